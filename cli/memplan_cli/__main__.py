@@ -1,0 +1,3 @@
+from memplan_cli.main import main
+
+main(prog_name="memplan")

@@ -1,0 +1,86 @@
+"""What `memplan plan` prints."""
+
+import json
+from collections.abc import Collection, Iterator
+
+import click
+
+from memplan import InputError, Plan
+from memplan.errors import listed
+from memplan.formats.plan_json import summary_entry
+from memplan.formats.sources import Source
+from memplan.model.plans import Summary
+from memplan.model.table import TablePlan
+from memplan_cli.output import say, show
+from memplan_viz import terminal
+from memplan_viz.terminal import counted, size_text
+
+
+def print_json(result: Plan | TablePlan) -> None:
+    entry = summary_entry(result.summary)
+    entry["memories"] = {name: memory._asdict() for name, memory in result.memories.items()}
+    entry["notes"] = result.graph.notes if isinstance(result, Plan) else ()
+    click.echo(json.dumps(entry))
+
+
+def print_text(result: Plan | TablePlan, source: Source, details: Collection[str], output: str | None) -> None:
+    say(f"{source.name}: {_contents(result)}, mode {result.options.mode}")
+    show(terminal.summary_table(result.summary, _stored_figures(source)))
+    for line in (*_verdict(result), *_capacity_lines(result)):
+        say(line)
+    if output is not None:
+        say(f"Wrote {output}.")
+    if "chains" in details:
+        say()
+        show(terminal.region_table(result.regions, result.memories))
+    if "registers" in details and isinstance(result, Plan):
+        say()
+        show(terminal.register_table(result))
+        for line in terminal.ctrl_lines(result):
+            say(line)
+
+
+def _contents(result: Plan | TablePlan) -> str:
+    if isinstance(result, TablePlan):
+        return counted(len(result.table.ids), "buffer")
+    graph = result.graph
+    return f"{counted(len(graph.tasks), 'task')}, {counted(len(graph.registers), 'register')}, {graph.execution}"
+
+
+def _stored_figures(source: Source) -> tuple[str, Summary] | None:
+    try:
+        stored = source.read_stored() if source.read_stored else None
+    except InputError:
+        return None  # a damaged old placement is no obstacle to a new one
+    return (stored.maker, stored.plan.summary) if stored else None
+
+
+def _verdict(result: Plan | TablePlan) -> Iterator[str]:
+    summary = result.summary
+    gap = summary.arena_bytes - summary.lower_bound_bytes
+    quality = "Proved optimal." if summary.optimal else f"At most {size_text(gap)} above the optimum."
+    with_ctrl = f", with {counted(summary.ctrl_registers, 'ctrl register')}" if summary.ctrl_registers else ""
+    yield f"{quality} Verified safe{with_ctrl}."
+    if summary.cut_short:
+        yield "The search was cut short, so another run may give another plan."
+    if len(result.memories) > 1:
+        yield ("Memories: " + ", ".join(f"{name} {size_text(m.bytes)}" for name, m in result.memories.items()) + ".")
+    if summary.external_bytes:
+        yield f"External registers take another {size_text(summary.external_bytes)}."
+    if isinstance(result, Plan):
+        yield from (f"Assumed: {assumption}." for assumption in result.assumptions)
+        yield from result.graph.notes
+
+
+def _capacity_lines(result: Plan | TablePlan) -> Iterator[str]:
+    for name, capacity in result.options.capacity.items():
+        where = size_text(capacity) + (f" of {name}" if len(result.memories) > 1 else "")
+        needed = result.memories[name].bytes
+        if needed <= capacity:
+            yield f"Fits in {where}, with {size_text(capacity - needed)} to spare."
+        else:
+            yield f"Does not fit in {where}: the best plan found takes {size_text(needed)}."
+    if result.summary.status == "infeasible":
+        yield f"It cannot fit: these registers alone need more: {listed(result.summary.proof, 20)}."
+    if result.summary.status == "unknown":
+        yield "No fit was found within this effort, and none is ruled out; try a higher --effort."

@@ -1,0 +1,24 @@
+"""A static memory planner that proves its plans safe. Only the names in `__all__` are public."""
+
+from memplan.bare_intervals import Packing, pack
+from memplan.errors import InputError, MemplanError, OutputError
+from memplan.loading import load, load_plan, verify
+from memplan.model.faults import Fault
+from memplan.model.graph import Graph
+from memplan.model.plans import Plan
+from memplan.planning import plan
+
+__all__ = [
+    "Fault",
+    "Graph",
+    "InputError",
+    "MemplanError",
+    "OutputError",
+    "Packing",
+    "Plan",
+    "load",
+    "load_plan",
+    "pack",
+    "plan",
+    "verify",
+]

@@ -1,0 +1,24 @@
+from collections.abc import Callable
+
+from memplan.bulk import Ints
+
+def pack(
+    size: Ints,
+    alignment: Ints,
+    pin: Ints,
+    hint: Ints,
+    owner: Ints,
+    lower: Ints,
+    upper: Ints,
+    begin: Ints,
+    end: Ints,
+    capacity: int,
+    effort: float,
+    threads: int,
+    keep_going: Callable[[int, int], bool],
+) -> tuple[Ints, int, int]: ...
+def sections(lower: Ints, upper: Ints) -> tuple[Ints, Ints]: ...
+def running_depth(first: Ints, stop: Ints) -> Ints: ...
+def first_fit_colours(first: Ints, stop: Ints) -> Ints: ...
+def collisions(lower: Ints, upper: Ints, begin: Ints, end: Ints, most: int) -> Ints: ...
+def detours(edges: Ints, queries: Ints) -> Ints: ...

@@ -1,0 +1,106 @@
+"""Reading and writing whole files."""
+
+import codecs
+import gzip
+import io
+import os
+import secrets
+import shutil
+import sys
+import zlib
+from pathlib import Path
+from typing import IO
+
+from memplan.errors import InputError, OutputError
+from memplan.model.graph import Origin
+
+MAX_FILE_BYTES = 2**31 - 1  # also protobuf's limit
+_GZIP_MAGIC = b"\x1f\x8b"
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+def display_name(path: str | os.PathLike[str]) -> str:
+    return "<stdin>" if path == "-" else os.fspath(path)
+
+
+def read_origin(path: str | os.PathLike[str]) -> Origin:
+    """The content of a file, or of standard input for "-", unpacked if it is gzipped."""
+    try:
+        if path == "-":
+            data = _read_limited(sys.stdin.buffer)
+        else:
+            with Path(path).open("rb") as stream:
+                data = _read_limited(stream)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from None
+    if data.startswith(_GZIP_MAGIC):
+        try:
+            data = _read_limited(gzip.GzipFile(fileobj=io.BytesIO(data)))
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"the gzip data is cut off or damaged: {error}") from None
+    return Origin(display_name(path), None if path == "-" else Path(path).absolute(), data)
+
+
+def _read_limited(stream: IO[bytes] | gzip.GzipFile) -> bytes:
+    content = io.BytesIO()
+    while chunk := stream.read(1 << 24):
+        content.write(chunk)
+        if content.tell() > MAX_FILE_BYTES:
+            raise InputError("it holds 2 GiB or more, which is past the limit")
+    return content.getvalue()
+
+
+def text_encoding(data: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return encoding
+    start = data[:64]
+    if len(start) >= 8 and all(start[::2]) and not any(start[1::2]):
+        return "utf-16-le"
+    if len(start) >= 8 and all(start[1::2]) and not any(start[::2]):
+        return "utf-16-be"
+    return "utf-8"
+
+
+def decode_text(data: bytes, fallback: str | None = None) -> str:
+    encoding = text_encoding(data)
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        if fallback and encoding == "utf-8":
+            return data.decode(fallback, errors="surrogateescape")
+        raise InputError(f"byte {error.start} is not valid {encoding}: {error.reason}") from None
+
+
+def refuse_overwriting(target: Path, origin: Origin | None) -> None:
+    if origin is None or origin.path is None:
+        return
+    if target.exists() and origin.path.exists() and target.samefile(origin.path):
+        raise OutputError(f"{target}: this is the input; name another file")
+
+
+def write_whole(target: Path, data: bytes) -> None:
+    """Whatever happens, `target` holds either what it held before or all of `data`."""
+    if target.suffix.lower() == ".gz":
+        data = gzip.compress(data, compresslevel=6, mtime=0)
+    final = Path(os.path.realpath(target))
+    draft = final.with_name(f".memplan-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if final.is_file():
+            shutil.copymode(final, draft)
+        draft.replace(final)
+    except OSError as error:
+        raise OutputError(f"{target}: cannot be written: {error.strerror}") from None
+    finally:
+        if os.path.lexists(draft):
+            draft.unlink()

@@ -1,0 +1,158 @@
+"""MiniMalloc's interval CSV."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from memplan.bulk import Ints, ints
+from memplan.errors import InputError, quoted
+from memplan.formats.files import decode_text
+from memplan.formats.sheet import Sheet, find_header, read_sheet, whole_number, write_sheet
+from memplan.model.graph import Gap
+from memplan.model.table import UNSET, Table
+from memplan.model.validation import check_gaps
+from memplan.units import MAX_BYTES
+
+_COLUMNS = ("id", "lower", "upper", "end", "size", "alignment", "offset", "hint", "gaps")
+_SYNONYMS = {"start": "lower", "begin": "lower", "buffer": "id", "buffer_id": "id", "align": "alignment"}
+_GAP = re.compile(r"(-?\d{1,19})-(-?\d{1,19})(?:@(\d{1,19}):(\d{1,19}))?", re.ASCII)
+
+
+def _meaning(cell: str) -> str:
+    name = re.sub(r"[\s-]+", "_", cell.strip().lower())
+    return _SYNONYMS.get(name, name)
+
+
+def _is_header(cells: list[str]) -> bool:
+    return len({_meaning(cell) for cell in cells}.intersection(_COLUMNS)) >= 2
+
+
+def looks_like_csv(start: str) -> bool:
+    return find_header(start, _is_header) is not None
+
+
+def _sheet(data: bytes) -> tuple[Sheet, dict[str, int]]:
+    text = decode_text(data, fallback="cp1252")
+    found = find_header(text, _is_header)
+    if found is None:
+        raise InputError("there is no header such as id,lower,upper,size")
+    sheet = read_sheet(text, *found)
+    try:
+        return sheet, _columns(sheet.header)
+    except InputError as error:
+        raise InputError(f"line {found[0] + 1}: {error}") from None
+
+
+def _columns(header: Sequence[str]) -> dict[str, int]:
+    columns: dict[str, int] = {}
+    for index, cell in enumerate(header):
+        name = _meaning(cell)
+        if name in _COLUMNS and columns.setdefault(name, index) != index:
+            raise InputError(f"the columns {quoted(header[columns[name]])} and {quoted(cell)} mean the same")
+    absent = [name for name in _COLUMNS if name not in columns]
+    for cell in header:
+        # Ignoring a misspelt alignment or offset would give a plan that looks right and is not.
+        near = difflib.get_close_matches(_meaning(cell), absent, n=1, cutoff=0.8)
+        if near and _meaning(cell) not in _COLUMNS:
+            raise InputError(f"unknown column {quoted(cell)}; did you mean {quoted(near[0])}?")
+    if "upper" in columns and "end" in columns:
+        raise InputError("there are both 'upper' (exclusive) and 'end' (inclusive) columns; keep one")
+    for name in ("id", "lower", "end" if "end" in columns else "upper", "size"):
+        if name not in columns:
+            raise InputError(f"the header has no {quoted(name)} column")
+    return columns
+
+
+def read_table(data: bytes) -> Table:
+    sheet, columns = _sheet(data)
+    if not sheet.rows:
+        raise InputError("there is a header but no registers to plan")
+    inclusive = "end" in columns
+    lower = _numbers(sheet, columns["lower"], least=-MAX_BYTES)
+    upper = _numbers(sheet, columns["end" if inclusive else "upper"], least=-MAX_BYTES) + inclusive
+    size = _numbers(sheet, columns["size"], least=0)
+    for row in np.flatnonzero(upper <= lower)[:1]:
+        raise InputError(f"line {sheet.lines[row]}: the lifetime [{lower[row]}, {upper[row]}) is empty")
+    return Table(
+        ids=_ids(sheet, columns["id"]),
+        lower=lower,
+        upper=upper,
+        size=size,
+        alignment=_numbers(sheet, columns.get("alignment"), least=1, default=1),
+        offset=_numbers(sheet, columns.get("offset"), least=0, default=UNSET),
+        hint=_numbers(sheet, columns.get("hint"), least=UNSET, default=UNSET),
+        gaps=_gaps(sheet, columns, lower, upper, size) if "gaps" in columns else {},
+    )
+
+
+def _ids(sheet: Sheet, column: int) -> list[str]:
+    ids = [row[column].strip() for row in sheet.rows]
+    if "" in ids:
+        raise InputError(f"line {sheet.lines[ids.index('')]}: the id is empty")
+    if len(set(ids)) < len(ids):
+        seen: dict[str, int] = {}
+        for name, line in zip(ids, sheet.lines, strict=True):
+            if seen.setdefault(name, line) != line:
+                raise InputError(f"line {line}: the id {quoted(name)} already stands on line {seen[name]}")
+    return ids
+
+
+def _numbers(sheet: Sheet, column: int | None, least: int, default: int | None = None) -> Ints:
+    if column is None:
+        return np.full(len(sheet.rows), default, dtype=np.int64)
+    cells = [row[column] for row in sheet.rows]
+    try:
+        values = ints(list(map(int, cells)))
+        if least <= values.min() and values.max() <= MAX_BYTES:
+            return values
+    except (ValueError, OverflowError):
+        pass  # the slow reading below takes other spellings, or names the cell at fault
+    slow = []
+    for cell, line in zip(cells, sheet.lines, strict=True):
+        try:
+            slow.append(default if default is not None and not cell.strip() else _number(cell, least))
+        except InputError as error:
+            raise InputError(f"line {line}, column {quoted(sheet.header[column])}: {error}") from None
+    return ints(slow)
+
+
+def _number(cell: str, least: int) -> int:
+    value = whole_number(cell)
+    if value < least:
+        raise InputError(f"{value} is negative" if least == 0 else f"{value} is less than {least}")
+    return value
+
+
+def _gaps(sheet: Sheet, columns: Mapping[str, int], lower: Ints, upper: Ints, size: Ints) -> dict[int, tuple[Gap, ...]]:
+    found = {}
+    for index, row in enumerate(sheet.rows):
+        try:
+            gaps = tuple(sorted(_gap(word, "end" in columns) for word in row[columns["gaps"]].split()))
+            check_gaps(gaps, int(size[index]))
+            if gaps and (gaps[0].lower < int(lower[index]) or gaps[-1].upper > int(upper[index])):
+                raise InputError(f"a gap lies outside the lifetime [{lower[index]}, {upper[index]})")
+        except InputError as error:
+            raise InputError(f"line {sheet.lines[index]}, column 'gaps': {error}") from None
+        if gaps:
+            found[index] = gaps
+    return found
+
+
+def _gap(word: str, inclusive: bool) -> Gap:
+    match = _GAP.fullmatch(word)
+    if not match:
+        raise InputError(f"{quoted(word)} is not a gap; write FROM-TO or FROM-TO@BEGIN:END")
+    lower, upper, begin, end = map(int, match.groups("0"))
+    return Gap(lower, upper + inclusive, begin, end)
+
+
+def write_offsets(data: bytes, offsets: Sequence[int]) -> bytes:
+    """The rows of the CSV in `data`, with the offset column filled in."""
+    sheet, columns = _sheet(data)
+    column = columns.get("offset", len(sheet.header))
+    for row, offset in zip(sheet.rows, offsets, strict=True):
+        row[column : column + 1] = [str(offset)]
+    header = sheet.header if "offset" in columns else [*sheet.header, "offset"]
+    return write_sheet(header, sheet.rows, sheet.delimiter)

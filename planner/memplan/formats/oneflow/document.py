@@ -1,0 +1,96 @@
+"""A parsed OneFlow Plan, with its tasks and regsts found by id."""
+
+import re
+from dataclasses import dataclass
+
+from memplan.errors import InputError
+from memplan.formats.oneflow import schema
+from memplan.formats.proto.binary import BinaryDocument
+from memplan.formats.proto.schema import Document, Node
+from memplan.formats.proto.text import TextDocument
+
+_LEGACY_FIELD = re.compile(r"\b(?:enable_mem_sharing|mem_shared_id|normal_regst_desc)\s*[:{]")
+_MODERN_FIELD = re.compile(r"\b(?:enable_reuse_mem|mem_block_id|data_regst_desc)\s*[:{]")
+
+
+@dataclass(frozen=True, slots=True)
+class Regst:
+    id: int
+    key: str  # its name in its producer
+    node: Node
+    producer: int
+    consumers: tuple[int, ...]
+
+    @property
+    def is_ctrl(self) -> bool:
+        return self.node.child("regst_desc_type").has("ctrl_regst_desc")
+
+    @property
+    def is_guard(self) -> bool:
+        return self.key == schema.GUARD_KEY and self.is_ctrl
+
+
+@dataclass(frozen=True)
+class PlanDocument:
+    document: Document
+    legacy: bool  # the 2018 layout
+    tasks: dict[int, Node]
+    regsts: dict[int, Regst]
+
+    @property
+    def blocks(self) -> Node:
+        return self.document.root.child("block_chunk_list")
+
+
+def parse_plan(data: bytes, text_start: str | None) -> PlanDocument:
+    """`text_start` is how a text Plan begins, and None for a binary one."""
+    document: Document
+    if text_start is None:
+        probe = BinaryDocument(data, schema.LAYOUT_PROBE, "Plan")
+        legacy = probe.root.child("task").has("task_set_info")
+        document = BinaryDocument(data, schema.LEGACY if legacy else schema.MODERN, "Plan")
+    else:
+        legacy = not _MODERN_FIELD.search(text_start) and bool(_LEGACY_FIELD.search(text_start))
+        document = TextDocument(data, schema.LEGACY if legacy else schema.MODERN, "Plan")
+    tasks = _tasks(document.root)
+    if not legacy and not document.root.has("block_chunk_list"):
+        raise InputError(f"no block_chunk_list follows its {len(tasks):,} tasks: the file is cut off")
+    return PlanDocument(document, legacy, tasks, _regsts(tasks))
+
+
+def required(node: Node, name: str) -> int:
+    if not node.has(name):
+        raise InputError(f"{node.place}: the field {name} of a OneFlow Plan is missing")
+    return int(node.get(name))
+
+
+def _tasks(root: Node) -> dict[int, Node]:
+    tasks: dict[int, Node] = {}
+    for task in root.children("task"):
+        if tasks.setdefault(required(task, "task_id"), task) is not task:
+            raise InputError(f"{task.place}: task_id {task.get('task_id')} stands twice")
+    return tasks
+
+
+def _regsts(tasks: dict[int, Node]) -> dict[int, Regst]:
+    produced: dict[int, tuple[int, Node]] = {}
+    for task_id, task in tasks.items():
+        for entry in task.children("produced_regst_desc"):
+            regst_id = required(entry.child("value"), "regst_desc_id")
+            if produced.setdefault(regst_id, (task_id, entry))[1] is not entry:
+                raise InputError(f"{entry.place}: regst {regst_id} has two writers")
+    # Both ends list each edge. Should they differ, a consumer that only one lists must still be kept safe.
+    consumers = {key: entry.child("value").values("consumer_task_id") for key, (_, entry) in produced.items()}
+    for task_id, task in tasks.items():
+        for entry in task.children("consumed_regst_desc_id"):
+            for regst_id in entry.child("value").values("regst_desc_id"):
+                if regst_id not in consumers:
+                    raise InputError(f"{entry.place}: no task produces regst {regst_id}; is the file cut off?")
+                consumers[regst_id].append(task_id)
+    regsts = {}
+    for regst_id, (task_id, entry) in sorted(produced.items()):
+        for missing in sorted(set(consumers[regst_id]).difference(tasks))[:1]:
+            raise InputError(f"{entry.place}: there is no consumer task {missing}; is the file cut off?")
+        readers = tuple(sorted(set(consumers[regst_id])))
+        regsts[regst_id] = Regst(regst_id, entry.get("key", ""), entry.child("value"), task_id, readers)
+    return regsts

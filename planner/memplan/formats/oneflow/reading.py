@@ -1,0 +1,57 @@
+"""A OneFlow Plan as a graph."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from memplan.errors import InputError
+from memplan.formats.oneflow.document import PlanDocument
+from memplan.formats.oneflow.regsts import BODY_ALIGNMENT, LEGACY_ALIGNMENT, read_registers
+from memplan.formats.oneflow.tasks import read_tasks
+from memplan.model.graph import Graph, Register, Task
+from memplan.model.validation import validated
+
+
+def read_graph(plan: PlanDocument) -> Graph:
+    if not plan.regsts:
+        raise InputError("there are no registers to plan")
+    tasks = read_tasks(plan)
+    registers = read_registers(plan, tasks)
+    job = None if plan.legacy else plan.document.root.child("job_confs", "job_id2job_conf", "value")
+    graph = Graph(
+        name=job.get("job_name") if job else None,
+        execution="pipelined",
+        mode="blocks" if plan.legacy else None,
+        alignment=LEGACY_ALIGNMENT if plan.legacy else BODY_ALIGNMENT,
+        exclusive_chains=() if plan.legacy else _overlaid_chains(plan, tasks, registers),
+        notes=tuple(_notes(plan, registers)),
+        registers=tuple(registers.values()),
+        tasks=tuple(tasks.values()),
+    )
+    return validated(graph)
+
+
+def _overlaid_chains(
+    plan: PlanDocument, tasks: Mapping[int, Task], registers: Mapping[int, Register]
+) -> tuple[tuple[int, ...], ...]:
+    """An overlay shows only as chains whose shared regsts have one block id."""
+    chains: dict[int, set[int]] = defaultdict(set)
+    for regst in plan.regsts.values():
+        register = registers[regst.id]
+        if register.enable_mem_sharing and register.view_of is None and register.bytes:
+            chains[regst.node.get("mem_block_id", -1)].add(tasks[regst.producer].chain_id)
+    chains.pop(-1, None)
+    # A plan in blocks mode spreads one overlay over many blocks, each with some of its chains.
+    groups = {frozenset(group) for group in chains.values() if len(group) > 1}
+    return tuple(sorted(tuple(sorted(group)) for group in groups if not any(group < g for g in groups)))
+
+
+def _notes(plan: PlanDocument, registers: Mapping[int, Register]) -> Iterator[str]:
+    if plan.legacy:
+        blobs = (r.node.child("regst_desc_type", "normal_regst_desc") for r in plan.regsts.values())
+        if count := sum(blob.child("packed_blob_desc").get("has_data_id_field", False) for blob in blobs):
+            yield f"{count} regsts also hold data ids, which are not counted: the Plan does not give their length."
+    elif all(register.memory.endswith("cpu") for register in registers.values()):
+        yield (
+            "Nothing is shared, because all regsts are on the CPU. OneFlow writes a host regst's header "
+            "beside its data once, at start-up, and sharing would overwrite it."
+        )

@@ -1,0 +1,153 @@
+"""A OneFlow Plan's regsts as registers: their sizes, memories and aliases."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from memplan.errors import InputError
+from memplan.formats.oneflow import schema
+from memplan.formats.oneflow.document import PlanDocument, Regst
+from memplan.formats.oneflow.tasks import NO_CHAIN, device_of, stated_chain
+from memplan.formats.proto.schema import Node
+from memplan.model.dtypes import tensor_bytes
+from memplan.model.graph import Register, Task
+from memplan.units import round_up
+
+BODY_ALIGNMENT = 512
+HEADER_ALIGNMENT = 64
+LEGACY_ALIGNMENT = 8
+
+# These leave their input's bytes as they are, so OneFlow aliases them while others still read the input.
+_VIEW_OPERATORS = frozenset(
+    {"reshape", "reshape_like", "flatten", "squeeze", "expand_dims", "identity", "parallel_cast"}
+)
+
+
+def read_registers(plan: PlanDocument, tasks: Mapping[int, Task]) -> dict[int, Register]:
+    several_ranks = len({task.get("machine_id", 0) for task in plan.tasks.values()}) > 1
+    registers = {}
+    for regst in plan.regsts.values():
+        try:
+            register = _legacy(plan, regst, tasks) if plan.legacy else _modern(plan, regst, tasks)
+        except InputError as error:
+            raise InputError(f"{regst.node.place}: regst {regst.id}: {error}") from None
+        if several_ranks:
+            rank = plan.tasks[regst.producer].get("machine_id", 0)
+            register = replace(register, memory=f"rank{rank}/{register.memory}")
+        registers[regst.id] = register
+    return registers
+
+
+def _memory(device_type: int, index: int) -> str:
+    if device_type == schema.CPU:
+        return "cpu"
+    names = (name[1:].lower() for name, code in schema.DEVICE_TYPES.items() if code == device_type)
+    return f"{next(names, f'device{device_type}')}:{index}"
+
+
+def _copies(regst: Regst) -> int:
+    copies = int(regst.node.get("register_num", 1))
+    if copies < 1:
+        raise InputError(f"register_num is {copies}")
+    return copies
+
+
+def _tensor(blob: Node) -> tuple[tuple[int, ...], str]:
+    shape, code = tuple(blob.child("shape").values("dim")), blob.get("data_type")
+    if any(extent < 0 for extent in shape):
+        raise InputError(f"its shape {list(shape)} has a negative dimension")
+    if code in schema.HOST_OBJECT_TYPES.values():
+        raise InputError("it holds host objects (kOFRecord, kTensorBuffer), whose size the Plan does not give")
+    if code not in schema.DTYPES:
+        raise InputError("its data_type is missing or unknown, so it cannot be sized")
+    return shape, schema.DTYPES[code]
+
+
+def _label(data: Node, regst: Regst) -> str:
+    name = data.child("lbi2blob_desc", "lbi")
+    return f"{name.get('op_name')}/{name.get('blob_name', '')}" if name.has("op_name") else regst.key
+
+
+def _empty(regst: Regst, memory: str) -> Register:
+    return Register(
+        id=str(regst.id),
+        name=regst.key,
+        bytes=0,
+        memory=memory,
+        enable_mem_sharing=False,
+        register_num=_copies(regst),
+        guard=regst.is_guard,
+    )
+
+
+def _modern(plan: PlanDocument, regst: Regst, tasks: Mapping[int, Task]) -> Register:
+    mem_case = regst.node.child("mem_case")
+    device = (mem_case.get("device_type", schema.CPU), mem_case.get("device_id", 0))
+    if regst.is_ctrl:
+        return _empty(regst, _memory(*device))
+    data = regst.node.child("regst_desc_type", "data_regst_desc")
+    blobs = data.children("lbi2blob_desc")
+    if len(blobs) != 1:
+        raise InputError(f"it holds {len(blobs)} blobs; the layouts of 0.9 and 1.0 have exactly one")
+    shape, dtype = _tensor(blobs[0].child("blob_desc"))
+    size = tensor_bytes(shape, dtype)
+    producer = plan.tasks[regst.producer]
+    on_host = device[0] == schema.CPU
+    header = round_up(8 * len(shape), HEADER_ALIGNMENT) if on_host else 0
+    inline_header = header > 0 and not regst.node.get("variable_op_name")
+    register = Register(
+        id=str(regst.id),
+        name=_label(data, regst),
+        bytes=header + round_up(size, BODY_ALIGNMENT) if inline_header else size,
+        shape=None if inline_header else shape,
+        dtype=None if inline_header else dtype,
+        memory=_memory(*device),
+        register_num=_copies(regst),
+        enable_mem_sharing=regst.node.get("enable_reuse_mem", False)
+        and not on_host
+        and device == device_of(producer)
+        and stated_chain(plan, producer) != NO_CHAIN,
+    )
+    return _with_alias(register, plan, regst, tasks)
+
+
+def _with_alias(register: Register, plan: PlanDocument, regst: Regst, tasks: Mapping[int, Task]) -> Register:
+    source = regst.node.get("inplace_consumed_regst_desc_id", -1)
+    if source == -1:
+        return register
+    if source not in plan.regsts:
+        raise InputError(f"it runs in place on regst {source}, which no task produces")
+    writer = tasks[regst.producer]
+    still_read = any(
+        tasks[other].order_in_graph > writer.order_in_graph or tasks[other].chain_id != writer.chain_id
+        for other in plan.regsts[source].consumers
+    )
+    forced = regst.node.get("force_inplace_consumed_regst_desc_id", -1) != -1
+    if forced or (still_read and writer.op in _VIEW_OPERATORS):
+        return replace(register, view_of=str(source))
+    return replace(register, may_overwrite=(str(source),))
+
+
+def _legacy(plan: PlanDocument, regst: Regst, tasks: Mapping[int, Task]) -> Register:
+    mem_case, kind = regst.node.child("mem_case"), regst.node.child("regst_desc_type")
+    device = schema.CUDA if mem_case.has("device_cuda_mem") else schema.CPU
+    memory = _memory(device, mem_case.child("device_cuda_mem").get("device_id", 0))
+    if regst.is_ctrl or kind.has("record_regst_desc"):
+        return _empty(regst, memory)
+    blob = kind.child("normal_regst_desc", "packed_blob_desc")
+    shape, dtype = _tensor(blob)
+    size = tensor_bytes(shape, dtype)
+    counts = round_up(4 * shape[0], LEGACY_ALIGNMENT) if shape and blob.get("has_col_num_field") else 0
+    born = tasks[regst.producer].order_in_graph
+    read_next_iteration = any(tasks[other].order_in_graph <= born for other in regst.consumers)
+    return Register(
+        id=str(regst.id),
+        name=_label(kind.child("normal_regst_desc"), regst),
+        bytes=round_up(size, LEGACY_ALIGNMENT) + counts if counts else size,
+        shape=None if counts else shape,
+        dtype=None if counts else dtype,
+        memory=memory,
+        register_num=_copies(regst),
+        enable_mem_sharing=regst.node.get("enable_mem_sharing", False)
+        and not read_next_iteration
+        and stated_chain(plan, plan.tasks[regst.producer]) != NO_CHAIN,
+    )

@@ -1,0 +1,145 @@
+"""memplan's plan file: a graph file plus the answer."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+from memplan.errors import InputError, located, quoted
+from memplan.formats import json_values as check
+from memplan.formats.graph_json import FORMAT_VERSION, graph_header, read_graph, register_entry, task_entry
+from memplan.model.graph import MODES, Graph, Register
+from memplan.model.options import Options
+from memplan.model.plans import CTRL_REASONS, STATUSES, CtrlRegister, Memory, Placement, Plan, Summary
+
+_PLACEMENT_KEYS: dict[str, check.Check] = {
+    "offset": check.integer,
+    "mem_shared_id": check.integer,
+    "overwrites": check.identifier,
+}
+_OPTION_KEYS: dict[str, check.Check] = {
+    "mode": partial(check.choice, MODES),
+    "capacity": partial(check.dict_of, check.count),
+    "effort": check.number,
+    "keep_inputs": check.flag,
+    "inplace": check.flag,
+    "dims": partial(check.dict_of, check.count),
+}
+_SUMMARY_KEYS: dict[str, check.Check] = {
+    "arena_bytes": check.count,
+    "shared_bytes": check.count,
+    "lower_bound_bytes": check.count,
+    "unshared_bytes": check.count,
+    "external_bytes": check.count,
+    "optimal": check.flag,
+    "cut_short": check.flag,
+    "ctrl_registers": check.count,
+    "status": partial(check.choice, STATUSES),
+    "proof": check.identifiers,
+}
+
+
+def _memory(value: Any) -> Memory:
+    entry = check.record(value, {"bytes": check.count, "alignment": check.positive}, ("bytes",))
+    return Memory(entry["bytes"], entry.get("alignment", 1))
+
+
+def _ctrl_register(value: Any) -> CtrlRegister:
+    keys: dict[str, check.Check] = {
+        "from": check.identifier,
+        "to": check.identifier,
+        "lag": check.integer,
+        "reason": partial(check.choice, CTRL_REASONS),
+    }
+    entry = check.record(value, keys, ("from", "to"))
+    return CtrlRegister(entry["from"], entry["to"], entry.get("lag", 0), entry.get("reason", "memory"))
+
+
+_PLAN_KEYS: dict[str, check.Check] = {
+    "made_by": partial(check.dict_of, check.text),
+    "options": partial(check.record, checks=_OPTION_KEYS),
+    "passes": partial(check.tuple_of, check.free_form),
+    "memories": partial(check.dict_of, _memory),
+    "ctrl_registers": partial(check.tuple_of, _ctrl_register),
+    "summary": partial(check.record, checks=_SUMMARY_KEYS),
+}
+
+
+def is_plan(document: Any) -> bool:
+    return "memories" in check.mapping(document)
+
+
+def read_planned_graph(document: Any, dims: Mapping[str, int]) -> Graph:
+    """The graph in a plan file, without the answer."""
+    question = {key: value for key, value in document.items() if key not in _PLAN_KEYS}
+    graph = read_graph(question, dims, tuple(_PLACEMENT_KEYS))
+    with located("options"):
+        options = check.record(document.get("options") or {}, _OPTION_KEYS)
+    return replace(graph, dims=options.get("dims", {}))
+
+
+def read_plan(document: Any, graph: Graph) -> Plan:
+    answer = check.record({key: document.get(key) for key in _PLAN_KEYS}, _PLAN_KEYS, ("memories",))
+    options = {"mode": graph.mode or "offsets"} | answer.pop("options", {})
+    options.pop("dims", None)
+    arena = sum(memory.bytes for memory in answer["memories"].values())
+    unstated = {"arena_bytes": arena, "shared_bytes": arena, "lower_bound_bytes": 0, "unshared_bytes": arena}
+    summary = Summary(**unstated | answer.pop("summary", {}))
+    placements = {}
+    for register, entry in zip(graph.registers, document["registers"], strict=True):
+        if placement := _placement(register, entry):
+            placements[register.id] = placement
+    return Plan(graph=graph, placements=placements, summary=summary, options=Options(**options), **answer)
+
+
+def _placement(register: Register, entry: Mapping[str, Any]) -> Placement | None:
+    try:
+        found = check.record({key: entry.get(key) for key in _PLACEMENT_KEYS}, _PLACEMENT_KEYS)
+    except InputError as error:
+        raise InputError(f"register {quoted(register.id)}: {error}") from None
+    return Placement(**found) if "offset" in found else None
+
+
+def summary_entry(summary: Summary) -> dict[str, Any]:
+    return {key: value for key, value in asdict(summary).items() if value != ()}
+
+
+def write_plan(plan: Plan) -> bytes:
+    """One register, task or ctrl register to a line, so that a plan can be searched and compared as text."""
+    options = asdict(plan.options) | {"dims": dict(sorted(plan.graph.dims.items()))}
+    header = {
+        "memplan": FORMAT_VERSION,
+        **graph_header(plan.graph),
+        "made_by": dict(plan.made_by),
+        "options": options,
+        "passes": plan.passes,
+        "summary": summary_entry(plan.summary),
+        "memories": {name: memory._asdict() for name, memory in plan.memories.items()},
+    }
+    ctrl = ({"from": c.source, "to": c.target, "lag": c.lag, "reason": c.reason} for c in plan.ctrl_registers)
+    members = [f'"{key}": {_encode(value)}' for key, value in header.items()]
+    members += [
+        _list_member("ctrl_registers", ctrl),
+        _list_member("registers", (_placed_entry(register, plan) for register in plan.graph.registers)),
+        _list_member("tasks", map(task_entry, plan.graph.tasks)),
+    ]
+    # A lone surrogate in a name becomes the JSON escape that it was read from.
+    return ("{\n " + ",\n ".join(members) + "\n}\n").encode(errors="backslashreplace")
+
+
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def _list_member(key: str, entries: Iterable[Mapping[str, Any]]) -> str:
+    return f'"{key}": [' + ",".join(f"\n  {_encode(entry)}" for entry in entries) + "]"
+
+
+def _placed_entry(register: Register, plan: Plan) -> dict[str, Any]:
+    entry = register_entry(register)
+    if placement := plan.placements.get(register.id):
+        entry["mem_shared_id"] = placement.mem_shared_id
+        entry["offset"] = placement.offset
+        if placement.overwrites is not None:
+            entry["overwrites"] = placement.overwrites
+    return entry

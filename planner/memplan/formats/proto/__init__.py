@@ -1,0 +1,1 @@
+"""Protobuf documents, text or binary, read through a partial schema and edited without loss."""

@@ -1,0 +1,86 @@
+"""Delimited text as people and spreadsheets save it: the header, the rows and their numbers."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice
+
+from memplan.errors import InputError, quoted
+from memplan.units import MAX_BYTES
+
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 30  # how far down a header is looked for
+_NUMBER = re.compile(r"[+-]?\d+(?:[.,](?P<fraction>\d*))?(?:[eE](?P<exponent>[+-]?\d{1,3}))?", re.ASCII)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. '\u2019\u00a0\u202f])\d{3}(?:\1\d{3})*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    header: list[str]
+    rows: list[list[str]]  # each as long as the header
+    lines: Sequence[int]  # where each row starts in the file, from 1
+    delimiter: str
+
+
+def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[int, str] | None:
+    """The number of lines above the header, and the delimiter."""
+    for number, line in enumerate(islice(io.StringIO(text[:65536], newline=None), _TITLE_LINES)):
+        for delimiter in _DELIMITERS:
+            if is_header([cell.strip().strip('"') for cell in line.split(delimiter)]):
+                return number, delimiter
+    return None
+
+
+def read_sheet(text: str, skipped: int, delimiter: str) -> Sheet:
+    stream = islice(io.StringIO(text, newline=""), skipped, None)
+    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
+    rows, lines = [], []
+    try:
+        header = next(reader)
+        line = skipped + reader.line_num + 1
+        for row in reader:
+            if "".join(row).strip():
+                rows.append(row if len(row) == len(header) else _fitted(row, len(header), line))
+                lines.append(line)
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"line {skipped + reader.line_num}: not valid CSV: {error}") from None
+    return Sheet(header, rows, lines, delimiter)
+
+
+def _fitted(row: list[str], width: int, line: int) -> list[str]:
+    if "".join(row[width:]).strip():
+        raise InputError(f"line {line}: it has {len(row)} cells, but the header has {width}")
+    return row[:width] + [""] * (width - len(row))
+
+
+def whole_number(cell: str) -> int:
+    """The integer in a cell, unless it could mean two things or has lost digits."""
+    cell = cell.strip()
+    if grouped := _GROUPED.fullmatch(cell):
+        mark = grouped[1]
+        if mark in ",." and cell.count(mark) == 1:
+            raise InputError(f"in {quoted(cell)}, {mark!r} could mark thousands or decimals; write plain digits")
+        cell = cell.replace(mark, "")
+    match = _NUMBER.fullmatch(cell) if len(cell) < 100 else None
+    if not match:
+        raise InputError(f"{quoted(cell)} is not a whole number" if cell else "the cell is empty")
+    value = Decimal(cell.replace(",", "."))
+    if value != int(value):
+        raise InputError(f"{quoted(cell)} is not a whole number")
+    if match["exponent"] and int(match["exponent"]) > len(match["fraction"] or ""):
+        raise InputError(f"{quoted(cell)} may have lost digits; save the column as plain numbers")
+    if abs(value) > MAX_BYTES:
+        raise InputError(f"{quoted(cell)} is past the limit of 2^62")
+    return int(value)
+
+
+def write_sheet(header: Sequence[str], rows: Sequence[Sequence[object]], delimiter: str = ",") -> bytes:
+    content = io.StringIO()
+    writer = csv.writer(content, delimiter=delimiter, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows(rows)
+    return content.getvalue().encode(errors="backslashreplace")

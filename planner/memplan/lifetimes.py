@@ -1,0 +1,140 @@
+"""Lifetimes: a graph as one interval problem for each memory."""
+
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from memplan.bulk import ints
+from memplan.errors import InputError, quoted
+from memplan.model.graph import Gap, Graph
+from memplan.model.table import UNSET
+from memplan.solve.problem import PRIVATE, Intervals, MemoryProblem
+from memplan.storage import Storage, Usage
+from memplan.units import MAX_BYTES
+
+START = -1  # the step before the first task, at which inputs are live
+
+Family = Sequence[Storage]  # storages that follow each other in place, and so are one buffer
+
+
+@dataclass(frozen=True)
+class MemoryLifetimes:
+    problem: MemoryProblem
+    families: Sequence[Family]  # one for each buffer of the problem
+
+
+class _Lifetime(NamedTuple):
+    lower: int
+    upper: int
+
+
+def lifetimes(usage: Usage, overwrites: Mapping[str, str]) -> dict[str, MemoryLifetimes]:
+    by_memory: dict[str, list[Family]] = defaultdict(list)
+    for family in _families(usage, overwrites):
+        by_memory[family[0].register.memory].append(family)
+    return {name: _memory_lifetimes(usage.graph, by_memory[name]) for name in sorted(by_memory)}
+
+
+def _families(usage: Usage, overwrites: Mapping[str, str]) -> list[list[Storage]]:
+    placed = (storage for storage in usage.storages if not storage.register.external)
+    families = {storage: [storage] for storage in placed if storage.register.id not in overwrites}
+    roots = list(families.values())
+    for result, source in overwrites.items():
+        family = families[usage.aliases[source].storage]
+        family.append(usage.aliases[result].storage)
+        families[family[-1]] = family
+    return roots
+
+
+def _memory_lifetimes(graph: Graph, families: Sequence[Family]) -> MemoryLifetimes:
+    groups, overlapping = _chain_groups(graph, {family[0].chain for family in families if family[0].may_share})
+    group_of = {chain: index for index, chains in enumerate(groups) for chain in chains}
+    ranks = [task.order_in_graph for task in graph.tasks] if any(f[0].register.gaps for f in families) else []
+    rows, gaps = [], {}
+    for index, family in enumerate(families):
+        first = family[0]
+        group = group_of[first.chain] if first.may_share else PRIVATE
+        lifetime = _lifetime(graph, family)
+        if group != PRIVATE and len(groups[group]) > 1:
+            lifetime = _in_turn(graph, family, lifetime, groups[group])
+        elif first.register.gaps and graph.execution == "sequential" and _is_local(first):
+            gaps[index] = tuple(_gap_in_steps(gap, ranks) for gap in first.register.gaps)
+        rows.append((*lifetime, *_demands(family), group))
+    lower, upper, size, alignment, pin, hint, labels = map(ints, zip(*rows, strict=True))
+    problem = MemoryProblem(
+        intervals=Intervals(lower, upper, size, alignment, pin, hint, gaps),
+        names=[family[0].register.id for family in families],
+        group=labels,
+        chains=groups,
+        groups_add_up=not overlapping,
+    )
+    return MemoryLifetimes(problem, families)
+
+
+def _chain_groups(graph: Graph, chains: set[int]) -> tuple[list[tuple[int, ...]], bool]:
+    """Chains that share one region, and whether some chain could have joined more than one such group."""
+    groups, free, overlapping = [], set(chains), False
+    for exclusive in graph.exclusive_chains:
+        present = chains.intersection(exclusive)
+        overlapping |= len(present) > 1 and not present <= free
+        if len(joining := present & free) > 1:
+            groups.append(tuple(sorted(joining)))
+            free -= joining
+    return sorted(groups + [(chain,) for chain in free]), overlapping
+
+
+def _lifetime(graph: Graph, family: Family) -> _Lifetime:
+    first, last = family[0], family[-1]
+    lower = START if first.writer is None else first.writer
+    if last.outlives_graph or last.outside_chains:
+        return _Lifetime(lower, len(graph.tasks) + 1)
+    return _Lifetime(lower, (last.users[-1] if last.users else START) + 1)
+
+
+def _is_local(storage: Storage) -> bool:
+    return not (storage.is_input or storage.outlives_graph or storage.outside_chains)
+
+
+def _gap_in_steps(gap: Gap, ranks: Sequence[int]) -> Gap:
+    return gap._replace(lower=bisect_left(ranks, gap.lower), upper=bisect_left(ranks, gap.upper))
+
+
+def _in_turn(graph: Graph, family: Family, lifetime: _Lifetime, chains: tuple[int, ...]) -> _Lifetime:
+    """The lifetime on a clock that runs through exclusive chains one after the other.
+
+    A buffer that is needed outside its chain's run must meet every buffer of the other chains. The last
+    chain's clock runs backwards, so that for it, as for the first, this is still one interval.
+    """
+    period = len(graph.tasks) + 2
+    turn, end = chains.index(family[0].chain), period * len(chains)
+    lower, upper = lifetime.lower - START, lifetime.upper - START
+    confined = not family[0].is_input and _ends_with_its_run(graph, family[-1])
+    if turn == len(chains) - 1:
+        return _Lifetime(end - upper if confined else 0, end - lower)
+    if confined:
+        return _Lifetime(turn * period + lower, turn * period + upper)
+    return _Lifetime(0 if turn else lower, end)
+
+
+def _ends_with_its_run(graph: Graph, storage: Storage) -> bool:
+    if storage.outlives_graph or not storage.outside_chains:
+        return not storage.outlives_graph
+    # No ctrl register can join tasks that run at different rates, so there the promise has to cover them.
+    rivals = {chain for chains in graph.exclusive_chains if storage.chain in chains for chain in chains}
+    return graph.tasks[storage.users[0]].runs > 1 and rivals.isdisjoint(storage.outside_chains)
+
+
+def _demands(family: Family) -> tuple[int, int, int, int]:
+    """Size, alignment, pin and hint."""
+    first = family[0].register
+    size, alignment, pin = family[0].size * first.register_num, 1, UNSET
+    for storage in family:
+        alignment = math.lcm(alignment, storage.alignment)
+        if storage.register.pinned_offset is not None:
+            pin = storage.register.pinned_offset
+    if max(size, alignment) > MAX_BYTES:
+        raise InputError(f"register {quoted(first.id)} needs more than 2^62 bytes")
+    return size, alignment, pin, UNSET if first.hint is None else first.hint

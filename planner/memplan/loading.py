@@ -1,0 +1,77 @@
+"""Reading graphs and plans, and judging the placement that a file holds."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from memplan.bulk import paused_gc
+from memplan.errors import InputError, listed, located, quoted
+from memplan.formats.sources import Source, json_source, read_source
+from memplan.formats.stored import Stored
+from memplan.model.faults import Fault
+from memplan.model.graph import DEFAULT_MEMORY, Graph
+from memplan.model.options import whole_number
+from memplan.model.plans import Plan
+from memplan.model.table import UNSET, Table
+from memplan.units import MAX_BYTES
+from memplan.verifier import Verdict, check_plan, check_table
+
+Input = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def open_source(source: Input, dims: Mapping[str, int] | None = None) -> Source:
+    bound = {name: whole_number(f"the dimension {quoted(name)}", value) for name, value in (dims or {}).items()}
+    with paused_gc():
+        if isinstance(source, Mapping):
+            return json_source(source, bound)
+        if not isinstance(source, str | os.PathLike):
+            raise InputError(f"expected a path, or a mapping laid out as a graph file, not {quoted(source)}")
+        return read_source(source, bound)
+
+
+def load(source: Input, *, dims: Mapping[str, int] | None = None) -> Graph:
+    """The graph in any supported file, or in a mapping laid out as a graph file.
+
+    `dims` binds named dimensions. A placement in the file is left behind.
+    """
+    with paused_gc():
+        return open_source(source, dims).graph()
+
+
+def load_plan(source: Input) -> Plan:
+    """The plan in a plan file, or the placement in a OneFlow Plan, as it stands and not yet verified."""
+    return stored_placement(open_source(source)).plan
+
+
+def verify(plan: Plan | Input) -> list[Fault]:
+    """Every way in which a plan, or the placement in a file, is unsafe. The list is empty if it is safe."""
+    return (check_plan(plan) if isinstance(plan, Plan) else check_source(open_source(plan))).faults
+
+
+def stored_placement(source: Source) -> Stored:
+    with paused_gc(), located(source.name):
+        if isinstance(source.content, Table):
+            raise InputError("an interval CSV is not a plan; its offsets are pins, which `plan` keeps")
+        if source.read_stored is None:
+            raise InputError("this graph has no placement yet; make one with `memplan plan`")
+        return source.read_stored()
+
+
+def _table_height(table: Table) -> int:
+    with located(table.origin.name if table.origin else None):
+        if len(missing := np.flatnonzero(table.offset == UNSET)):
+            raise InputError(f"there is no offset to verify for {listed(table.ids[row] for row in missing.tolist())}")
+        for row in np.flatnonzero(table.offset > MAX_BYTES - table.size)[:1].tolist():
+            raise InputError(f"{quoted(table.ids[row])} ends past the limit of 2^62 bytes")
+    return int((table.offset + table.size).max())
+
+
+def check_source(source: Source) -> Verdict:
+    if isinstance(table := source.content, Table):
+        height = _table_height(table)
+        return Verdict(check_table(table, table.offset, height), [], {DEFAULT_MEMORY: height})
+    stored = stored_placement(source)
+    faults, assumptions, memory_bytes = check_plan(stored.plan)
+    return Verdict([*faults, *stored.faults], [*assumptions, *stored.assumptions], memory_bytes)

@@ -1,0 +1,1 @@
+"""Plain frozen data: graphs, interval tables, options and plans."""

@@ -1,0 +1,41 @@
+"""Whether a promise to run chains one at a time can be kept."""
+
+import graphlib
+from collections.abc import Iterable
+
+from memplan.model.graph import Graph
+
+
+def entangled_chains(graph: Graph, edges: Iterable[tuple[int, int]]) -> list[int]:
+    """Exclusive chains that wait for each other in a cycle, so that none can run wholly first.
+
+    `edges` run forward, between positions in `graph.tasks`.
+    """
+    if not graph.exclusive_chains:
+        return []
+    earlier: list[list[int]] = [[] for _ in graph.tasks]
+    for source, target in edges:
+        earlier[target].append(source)
+    if graph.execution == "sequential":
+        previous: dict[int, int] = {}
+        for position, task in enumerate(graph.tasks):
+            if task.chain_id in previous:
+                earlier[position].append(previous[task.chain_id])
+            previous[task.chain_id] = position
+    bit = {chain: 1 << index for index, chain in enumerate({c for s in graph.exclusive_chains for c in s})}
+    behind_chain = dict.fromkeys(bit, 0)
+    behind_task: list[int] = []
+    for task, sources in zip(graph.tasks, earlier, strict=True):
+        behind = bit.get(task.chain_id, 0)
+        for source in sources:
+            behind |= behind_task[source]
+        behind_task.append(behind)
+        if task.chain_id in bit:
+            behind_chain[task.chain_id] |= behind
+    for chains in graph.exclusive_chains:
+        waits = {c: [d for d in chains if d != c and behind_chain[c] & bit[d]] for c in chains}
+        try:
+            graphlib.TopologicalSorter(waits).prepare()
+        except graphlib.CycleError as error:
+            return sorted(set(error.args[1]))
+    return []

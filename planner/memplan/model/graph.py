@@ -1,0 +1,100 @@
+"""Registers, tasks and the graph that they form. docs/formats.md gives each field's meaning."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+EXECUTIONS = ("sequential", "dataflow", "pipelined")
+MODES = ("offsets", "blocks")
+REGISTER_TYPES = ("dense", "selected_rows", "other")
+DEFAULT_MEMORY = "default"
+
+
+class Gap(NamedTuple):
+    """From rank `lower` up to, but not including, `upper`, only bytes `begin` up to `end` are in use."""
+
+    lower: int
+    upper: int
+    begin: int = 0
+    end: int = 0
+
+
+class Overlap(NamedTuple):
+    register: str
+    min_distance: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Register:
+    id: str
+    name: str | None = None
+    bytes: int  # one copy, unrounded
+    shape: tuple[int, ...] | None = None
+    dtype: str | None = None
+    strides: tuple[int, ...] | None = None  # in elements
+    type: str = "dense"
+    stop_gradient: bool | None = None
+    memory: str = DEFAULT_MEMORY
+    external: bool = False
+    persistable: bool = False
+    enable_mem_sharing: bool = True
+    register_num: int = 1
+    view_of: str | None = None
+    view_offset: int = 0  # in bytes
+    may_overwrite: tuple[str, ...] = ()
+    may_overlap: tuple[Overlap, ...] = ()
+    alignment: int = 1
+    pinned_offset: int | None = None
+    hint: int | None = None
+    gaps: tuple[Gap, ...] = ()
+    guard: bool = False  # protects the placement that came with the file, and nothing else
+    attrs: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Task:
+    id: str
+    op: str | None = None
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    updates: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    chain_id: int = 0
+    order_in_graph: int
+    runs: int = 1  # times in one iteration
+    effects: bool = False
+    layer: str | None = None
+    kind: str | None = None
+    cost: float | None = None
+    role: str | None = None
+    stage: int | None = None
+    attrs: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The file behind a graph. Writing a plan back into a framework's format needs its bytes."""
+
+    name: str  # for messages
+    path: Path | None
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Graph:
+    """Tasks and the registers that they pass to each other. `memplan.load` makes one."""
+
+    name: str | None = None
+    execution: str = "sequential"
+    mode: str | None = None
+    alignment: int = 1
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    exclusive_chains: tuple[tuple[int, ...], ...] = ()
+    notes: tuple[str, ...] = ()
+    attrs: Mapping[str, Any] | None = None
+    registers: tuple[Register, ...] = field(repr=False)
+    tasks: tuple[Task, ...] = field(repr=False)  # by rising order_in_graph
+    dims: Mapping[str, int] = field(default_factory=dict)  # what its named dimensions were bound to
+    origin: Origin | None = field(default=None, compare=False, repr=False)

@@ -1,0 +1,203 @@
+"""The door: every loader's graph passes through `validated`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from memplan.errors import InputError, listed, quoted, suggestion
+from memplan.model.dtypes import element_size
+from memplan.model.exclusion import entangled_chains
+from memplan.model.graph import DEFAULT_MEMORY, Gap, Graph, Register, Task
+from memplan.model.order import first_ready_order
+
+
+def validated(graph: Graph, *, ranked: bool = True) -> Graph:
+    """The graph with its tasks in rank order. Unless `ranked`, the ranks are assigned here."""
+    if not graph.registers:
+        raise InputError("there are no registers to plan")
+    _check_unique("register", [register.id for register in graph.registers])
+    _check_unique("task", [task.id for task in graph.tasks])
+    registers = {register.id: register for register in graph.registers}
+    _check_references(graph, registers)
+    writers = _writers(graph, registers)
+    nearest_writer = _check_views(registers, writers)
+    waits_for = _waits(graph.tasks, registers, nearest_writer)
+    order = _rank_order(graph.tasks, waits_for) if ranked else _file_order(graph.tasks, waits_for)
+    tasks = [graph.tasks[index] for index in order]
+    if not ranked:
+        tasks = [replace(task, order_in_graph=rank) for rank, task in enumerate(tasks)]
+    graph = replace(graph, tasks=tuple(tasks))
+    _check_gaps(graph)
+    _check_exclusive_chains(graph, order, waits_for)
+    return graph
+
+
+def _check_unique(noun: str, ids: Sequence[str]) -> None:
+    seen: dict[str, int] = {}
+    for index, name in enumerate(ids):
+        if seen.setdefault(name, index) != index:
+            raise InputError(f"{noun}s[{seen[name]}] and {noun}s[{index}] both have the id {quoted(name)}")
+
+
+def _require(names: Iterable[str], known: Mapping[str, object], place: str, noun: str = "register") -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(f"{place}: unknown {noun} {quoted(name)}{suggestion(name, known)}")
+
+
+def _check_references(graph: Graph, registers: Mapping[str, Register]) -> None:
+    _require(graph.inputs, registers, "inputs")
+    _require(graph.outputs, registers, "outputs")
+    tasks = {task.id: task for task in graph.tasks}
+    for task in graph.tasks:
+        _require(task.reads + task.writes + task.updates, registers, f"task {quoted(task.id)}")
+        if task.after:
+            _require(task.after, tasks, f"task {quoted(task.id)}, after", "task")
+    for register in graph.registers:
+        named = [*register.may_overwrite, *(overlap.register for overlap in register.may_overlap)]
+        if register.view_of is not None:
+            named.append(register.view_of)
+        if named:
+            _require(named, registers, f"register {quoted(register.id)}")
+
+
+def _writers(graph: Graph, registers: Mapping[str, Register]) -> dict[str, int]:
+    writers: dict[str, int] = {}
+    for index, task in enumerate(graph.tasks):
+        for name in task.writes:
+            if writers.setdefault(name, index) != index:
+                both = f"{quoted(graph.tasks[writers[name]].id)} and {quoted(task.id)}"
+                raise InputError(
+                    f"register {quoted(name)} has two writers, {both}; list it under 'updates' in the second"
+                )
+    inputs = set(graph.inputs)
+    for name, register in registers.items():
+        given = name in inputs or register.external or register.persistable
+        if given and name in writers:
+            raise InputError(
+                f"task {quoted(graph.tasks[writers[name]].id)} writes {quoted(name)}, but inputs, external "
+                "registers and state have no writer; list it under 'updates'"
+            )
+        if not given and name not in writers and register.view_of is None:
+            raise InputError(f"register {quoted(name)} has no writer, and is not an input, external or persistable")
+        if name in inputs and register.view_of is not None:
+            raise InputError(f"input {quoted(name)} is a view; make the register that it views the input")
+        if register.guard and register.bytes:
+            raise InputError(f"register {quoted(name)} is a guard, so it must have 0 bytes")
+        if register.may_overwrite:
+            _check_overwritten(register, graph.tasks[writers[name]] if name in writers else None)
+    return writers
+
+
+def _check_overwritten(register: Register, writer: Task | None) -> None:
+    operands = writer.reads + writer.updates if writer else ()
+    if strangers := [name for name in register.may_overwrite if name not in operands]:
+        raise InputError(
+            f"register {quoted(register.id)}: may_overwrite names {listed(strangers)}, which its writer does not read"
+        )
+
+
+def _check_views(registers: Mapping[str, Register], writers: Mapping[str, int]) -> dict[str, int]:
+    """Returns the writer of each register or, for a view with none, of the nearest base that has one."""
+    nearest = dict(writers)
+    roots: dict[str, tuple[Register, int]] = {}
+    for register in registers.values():
+        trail: dict[str, Register] = {}
+        while register.view_of is not None and register.id not in roots:
+            if register.id in trail:
+                raise InputError(f"registers {listed(trail)} are views of each other")
+            trail[register.id] = register
+            register = registers[register.view_of]
+        root, start = roots.get(register.id, (register, 0))
+        for view in reversed(trail.values()):
+            start += view.view_offset
+            _check_view(view, root, start)
+            roots[view.id] = root, start
+            if view.view_of in nearest:
+                nearest.setdefault(view.id, nearest[view.view_of])
+    return nearest
+
+
+def _check_view(view: Register, root: Register, start: int) -> None:
+    place = f"view {quoted(view.id)}"
+    if start + view.bytes > root.bytes:
+        raise InputError(
+            f"{place} spans bytes {start} to {start + view.bytes} of {quoted(root.id)}, which has {root.bytes}"
+        )
+    for unit in (view.alignment, element_size(view.dtype)):
+        if start % unit:
+            raise InputError(f"{place} starts {start} bytes into {quoted(root.id)}: not a multiple of {unit}")
+    if view.memory not in (DEFAULT_MEMORY, root.memory):
+        raise InputError(f"{place} is in memory {quoted(view.memory)}, but {quoted(root.id)} is not")
+    if view.pinned_offset is not None or view.gaps:
+        raise InputError(f"{place} has no bytes of its own to pin or free; do that to {quoted(root.id)}")
+    if view.external and not root.external:
+        raise InputError(f"{place} is external, but {quoted(root.id)} is not")
+
+
+def _waits(tasks: Sequence[Task], registers: Mapping[str, Register], writers: Mapping[str, int]) -> list[list[int]]:
+    index_of = {task.id: index for index, task in enumerate(tasks)}
+    waits_for = []
+    for index, task in enumerate(tasks):
+        earlier = [writers[name] for name in task.reads if name in writers]
+        earlier += [index_of[name] for name in task.after]
+        bases = [base for name in task.writes if (base := registers[name].view_of) is not None]
+        earlier += [writers[name] for name in (*task.updates, *bases) if writers.get(name, index) != index]
+        waits_for.append(earlier)
+    return waits_for
+
+
+def _file_order(tasks: Sequence[Task], waits_for: Sequence[Sequence[int]]) -> list[int]:
+    return first_ready_order([task.id for task in tasks], waits_for)
+
+
+def _rank_order(tasks: Sequence[Task], waits_for: Sequence[Sequence[int]]) -> list[int]:
+    ranks = [task.order_in_graph for task in tasks]
+    order = sorted(range(len(tasks)), key=ranks.__getitem__)
+    for one, other in pairwise(order):
+        if ranks[one] == ranks[other]:
+            both = f"{quoted(tasks[one].id)} and {quoted(tasks[other].id)}"
+            raise InputError(f"tasks {both} both have order_in_graph {ranks[one]}")
+    for index in order:
+        for source in waits_for[index]:
+            if ranks[source] >= ranks[index]:
+                _file_order(tasks, waits_for)  # a cycle, if there is one, is the deeper cause
+                raise InputError(
+                    f"order_in_graph contradicts the edge {quoted(tasks[source].id)} -> "
+                    f"{quoted(tasks[index].id)}: their ranks are {ranks[source]} and {ranks[index]}"
+                )
+    return order
+
+
+def check_gaps(gaps: Sequence[Gap], size: int) -> None:
+    """`gaps` are sorted."""
+    for gap in gaps:
+        if gap.lower >= gap.upper:
+            raise InputError(f"the gap {gap.lower}-{gap.upper} is empty")
+        if not 0 <= gap.begin <= gap.end <= size:
+            raise InputError(f"the gap {gap.lower}-{gap.upper} keeps bytes {gap.begin}:{gap.end} of {size}")
+    for one, other in pairwise(gaps):
+        if other.lower < one.upper:
+            raise InputError(f"the gaps {one.lower}-{one.upper} and {other.lower}-{other.upper} overlap")
+
+
+def _check_gaps(graph: Graph) -> None:
+    for register in graph.registers:
+        try:
+            check_gaps(register.gaps, register.bytes)
+        except InputError as error:
+            raise InputError(f"register {quoted(register.id)}: {error}") from None
+
+
+def _check_exclusive_chains(graph: Graph, order: Sequence[int], waits_for: Sequence[Sequence[int]]) -> None:
+    if not graph.exclusive_chains:
+        return
+    chains = {task.chain_id for task in graph.tasks}
+    if unknown := [chain for group in graph.exclusive_chains for chain in group if chain not in chains]:
+        raise InputError(f"exclusive_chains: no task is in chain {listed(unknown)}")
+    position = {index: place for place, index in enumerate(order)}
+    edges = ((position[source], position[index]) for index in order for source in waits_for[index])
+    if entangled := entangled_chains(graph, edges):
+        raise InputError(
+            f"exclusive_chains: chains {listed(entangled)} wait for each other, so they cannot run one after the other"
+        )

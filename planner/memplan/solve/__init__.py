@@ -1,0 +1,1 @@
+"""From intervals to a placement, and from a placement to ctrl registers."""

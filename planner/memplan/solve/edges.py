@@ -1,0 +1,66 @@
+"""The waits that the runtime honours without being told."""
+
+from collections.abc import Iterator
+
+from memplan.bulk import Ints
+from memplan.paths import Pair, pair_array, two_iterations
+from memplan.storage import Storage, Usage
+
+
+def runtime_edges(usage: Usage) -> Ints:
+    """Edges between task positions. If iterations overlap, those of two iterations; longer lags never help."""
+    graph = usage.graph
+    position = {task.id: index for index, task in enumerate(graph.tasks)}
+    nearest, outermost = _writers(usage)
+    same: list[Pair] = []
+    following: list[Pair] = []
+    for index, task in enumerate(graph.tasks):
+        same += [(position[name], index) for name in task.after]
+        for name in task.reads + task.updates + task.writes:
+            if name in nearest and nearest[name] != index:
+                same.append((nearest[name], index))
+            if name in outermost:
+                following.append((index, outermost[name]))
+        following.append((index, index))
+    for register in graph.registers:
+        if register.view_of in nearest and nearest[register.view_of] != nearest[register.id]:
+            same.append((nearest[register.view_of], nearest[register.id]))
+    for storage in usage.storages:
+        if storage.updaters:
+            same += _around_updates(storage)
+            first, last = storage.updaters[0], storage.updaters[-1]
+            following += [(user, first) for user in storage.users if user >= last]
+            following += [(last, user) for user in storage.users if user <= first]
+    if graph.execution != "pipelined":
+        return pair_array(same)
+    return two_iterations(len(graph.tasks), pair_array(same), pair_array(following))
+
+
+def _writers(usage: Usage) -> tuple[dict[str, int], dict[str, int]]:
+    """Among a register and its bases: the last writer, and the first one that waits for a single copy."""
+    registers = {register.id: register for register in usage.graph.registers}
+    nearest = {name: index for index, task in enumerate(usage.graph.tasks) for name in task.writes}
+    outermost: dict[str, int] = {}
+    for name, alias in usage.aliases.items():
+        base = registers[name].view_of
+        if base in outermost:
+            outermost[name] = outermost[base]
+        elif name in nearest and registers[name].register_num == alias.storage.register.register_num == 1:
+            outermost[name] = nearest[name]
+        if base in nearest:
+            nearest.setdefault(name, nearest[base])
+    return nearest, outermost
+
+
+def _around_updates(storage: Storage) -> Iterator[Pair]:
+    updaters = set(storage.updaters)
+    previous: int | None = None
+    since: list[int] = []
+    for user in storage.users:
+        if previous is not None:
+            yield previous, user
+        if user in updaters:
+            yield from ((other, user) for other in since)
+            previous, since = user, []
+        else:
+            since.append(user)

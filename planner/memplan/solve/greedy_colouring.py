@@ -1,0 +1,62 @@
+"""Colourings that take no search."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from memplan import _native
+from memplan.bulk import Ints, indices_by_label
+
+
+class Buffers(NamedTuple):
+    first: Ints  # lifetimes are in sections
+    stop: Ints
+    size: Ints
+
+
+class Colouring(NamedTuple):
+    block: Ints  # for each buffer
+    sizes: Ints  # for each block
+
+    @property
+    def height(self) -> int:
+        return int(self.sizes.sum())
+
+    @property
+    def held_in(self) -> Ints:
+        """The size of each buffer's block."""
+        return self.sizes[self.block]
+
+
+def first_fit(buffers: Buffers, order: Ints) -> Colouring:
+    block = np.empty_like(order)
+    block[order] = _native.first_fit_colours(buffers.first[order], buffers.stop[order])
+    sizes = np.zeros(int(block.max()) + 1, dtype=np.int64)
+    np.maximum.at(sizes, block, buffers.size)
+    return Colouring(block, sizes)
+
+
+def greedy_by_size(buffers: Buffers, goal: int, given: Ints | None = None) -> Colouring:
+    """The best of a few ways to order equal sizes. Buffers with a `given` block, not -1, come first, by block."""
+    first, stop, size = buffers
+    blocks = np.zeros_like(size) if given is None else np.where(given < 0, len(size), given)
+    tried = []
+    for ties in (np.zeros_like(first), first, -stop, first - stop):
+        tried.append(first_fit(buffers, np.lexsort((ties, -size, blocks))))
+        if tried[-1].height <= goal:
+            break
+    return min(tried, key=lambda colouring: colouring.height)
+
+
+def blocks_by_class(buffers: Buffers, held_in: Ints) -> Ints:
+    """Blocks, from the largest down, for the buffers with a block size in `held_in`; -1 for those with 0.
+
+    In order of start, first fit needs no more colours than there are intervals live together.
+    """
+    block, used = np.full_like(held_in, -1), 0
+    for size, rows in indices_by_label(-held_in).items():
+        if size:
+            rows = rows[np.argsort(buffers.first[rows], kind="stable")]
+            block[rows] = used + _native.first_fit_colours(buffers.first[rows], buffers.stop[rows])
+            used = int(block[rows].max()) + 1
+    return block

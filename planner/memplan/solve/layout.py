@@ -1,0 +1,172 @@
+"""One memory's arena: every group solved, and all blocks laid out together."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from memplan.bulk import Ints, indices_by_label, ints
+from memplan.model.plans import NOT_SHARED
+from memplan.model.table import UNSET
+from memplan.solve.admission import admit, admits_blocks
+from memplan.solve.bounds import peak_bytes, rank_floor
+from memplan.solve.budget import Budget, Progress
+from memplan.solve.colouring import colour
+from memplan.solve.packing import pack_offsets
+from memplan.solve.pinned import colour_around_pins, pack_around, taken_ranges
+from memplan.solve.problem import PRIVATE, Intervals, MemoryProblem, Solution
+from memplan.solve.stacking import runs_of_bytes, stack_blocks
+
+Solver = Callable[[Intervals, int | None, Budget], Solution]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    offsets: Ints
+    block: Ints  # numbered from 0 by address, or NOT_SHARED
+    height: int
+    floor: int
+    group_floors: Mapping[int, int]
+
+
+def lay_out(problem: MemoryProblem, mode: str, capacity: int | None, budget: Budget) -> Layout:
+    admit(problem, mode)
+    offsets, block = np.maximum(problem.intervals.pin, 0), np.full(len(problem.intervals), NOT_SHARED)
+    rows = np.flatnonzero(problem.intervals.size)
+    highest_pin = int((offsets + problem.intervals.size)[problem.intervals.pin != UNSET].max(initial=0))
+    if not len(rows):
+        return Layout(offsets, block, highest_pin, highest_pin, {})
+    solid = replace(problem, intervals=problem.intervals.take(rows), group=problem.group[rows])
+    found = (_in_offsets if mode == "offsets" else _in_blocks)(solid, capacity, budget)
+    offsets[rows] = found.offsets
+    shared = solid.group != PRIVATE
+    block[rows[shared]] = runs_of_bytes(found.offsets[shared], found.block[shared])
+    return Layout(offsets, block, max(found.height, highest_pin), max(found.floor, highest_pin), found.group_floors)
+
+
+def _groups(problem: MemoryProblem) -> tuple[dict[int, Ints], Ints]:
+    groups = indices_by_label(problem.group)
+    return groups, groups.pop(PRIVATE, ints([]))
+
+
+def _layout(problem: MemoryProblem, offsets: Ints, block: Ints, floors: Mapping[int, int]) -> Layout:
+    size = problem.intervals.size
+    shared = sum(floors.values()) if problem.groups_add_up else max(floors.values())
+    floor = shared + int(size[problem.group == PRIVATE].sum())
+    return Layout(offsets, block, int((offsets + size).max()), floor, floors)
+
+
+def _in_blocks(problem: MemoryProblem, capacity: int | None, budget: Budget) -> Layout:
+    whole = replace(problem, intervals=problem.intervals.without_gaps())
+    return _stacked(whole, _colour, capacity, budget)
+
+
+def _colour(intervals: Intervals, capacity: int | None, budget: Budget) -> Solution:
+    return (colour_around_pins if intervals.has_pins else colour)(intervals, capacity, budget)
+
+
+def _in_offsets(problem: MemoryProblem, capacity: int | None, budget: Budget) -> Layout:
+    groups, private = _groups(problem)
+    if problem.intervals.has_pins and groups:
+        layout = _around_pins(problem, capacity, budget)
+    else:
+        solver = pack_offsets if len(groups) == 1 and not len(private) else _pack_region
+        layout = _stacked(problem, solver, capacity, budget)
+    if layout.height > max(layout.floor, capacity or 0) and not budget.clock.cut_short:
+        layout = _no_larger_than_blocks(problem, layout, capacity, budget)
+    return replace(layout, block=runs_of_bytes(layout.offsets, problem.group))
+
+
+def _pack_region(intervals: Intervals, capacity: int | None, budget: Budget) -> Solution:
+    solution = pack_offsets(intervals, capacity, budget)
+    # The packer's proof takes the region to start at 0. Among other blocks, padding could fall elsewhere.
+    return solution._replace(floor=peak_bytes(intervals)) if intervals.needs_padding else solution
+
+
+def _no_larger_than_blocks(problem: MemoryProblem, layout: Layout, capacity: int | None, budget: Budget) -> Layout:
+    groups, private = _groups(problem)
+    intervals = problem.intervals
+    floor = int(intervals.size[private].sum()) + sum(rank_floor(intervals.take(rows)) for rows in groups.values())
+    if floor >= layout.height or not admits_blocks(problem):
+        return layout
+    rival = _in_blocks(problem, capacity, budget.aside(budget.effort))
+    return replace(layout, offsets=rival.offsets, height=rival.height) if rival.height < layout.height else layout
+
+
+def _stacked(problem: MemoryProblem, solver: Solver, capacity: int | None, budget: Budget) -> Layout:
+    """Solve all groups quickly, then spend the effort on those above their floor, until the whole fits."""
+    groups, _ = _groups(problem)
+    parts = {group: problem.intervals.take(rows) for group, rows in groups.items()}
+    private = int(problem.intervals.size[problem.group == PRIVATE].sum())
+    if len(parts) == 1:
+        [(group, part)] = parts.items()
+        room = None if capacity is None else capacity - private
+        layout = _assembled(problem, {group: solver(part, room, _shifted(budget, private, private))}, budget)
+        if room is None or layout.height <= room + private or layout.floor > room + private:
+            return layout
+        if not problem.intervals.needs_padding and not problem.intervals.has_pins:
+            return layout
+        # The search stopped at a height that fitted until padding came on top.
+        return _assembled(problem, {group: solver(part, None, _shifted(budget, private, private))}, budget)
+    solutions = {group: _first_try(solver, part, budget) for group, part in parts.items()}
+    layout = _assembled(problem, solutions, budget)
+    gaps = {group: solution.height - solution.floor for group, solution in solutions.items()}
+    height, floor, whole_gap = layout.height, layout.floor, sum(gaps.values())
+    for group in sorted((group for group in gaps if gaps[group]), key=gaps.__getitem__, reverse=True):
+        if capacity is not None and height <= capacity:
+            break
+        old = solutions[group]
+        room = None if capacity is None else capacity - height + old.height
+        share = _shifted(budget.share(gaps[group] / whole_gap), height - old.height, floor - old.floor)
+        solutions[group] = solver(parts[group], room, share)
+        height += solutions[group].height - old.height
+    return layout if not whole_gap else _assembled(problem, solutions, budget)
+
+
+def _first_try(solver: Solver, intervals: Intervals, budget: Budget) -> Solution:
+    if len(intervals) > 1:
+        return solver(intervals, None, budget.aside(0))
+    size = int(intervals.size[0])
+    return Solution(ints([0]), ints([0]), size, size)
+
+
+def _shifted(budget: Budget, height: int, floor: int) -> Budget:
+    """Progress on one group, reported as the whole memory's."""
+    return replace(budget, progress=partial(_report, budget.progress, height, floor)) if budget.progress else budget
+
+
+def _report(progress: Progress, other_height: int, other_floor: int, height: int, floor: int) -> None:
+    progress(other_height + height, other_floor + floor)
+
+
+def _assembled(problem: MemoryProblem, solutions: Mapping[int, Solution], budget: Budget) -> Layout:
+    groups, private = _groups(problem)
+    block, within = np.empty_like(problem.group), np.zeros_like(problem.group)
+    count = 0
+    for group, solution in solutions.items():
+        block[groups[group]] = solution.block + count
+        within[groups[group]] = solution.offsets
+        count += int(solution.block.max()) + 1
+    block[private] = np.arange(count, count + len(private))
+    offsets = stack_blocks(problem.intervals, block, within, budget)
+    return _layout(problem, offsets, block, {group: solution.floor for group, solution in solutions.items()})
+
+
+def _around_pins(problem: MemoryProblem, capacity: int | None, budget: Budget) -> Layout:
+    """Groups take turns, each keeping off the bytes of those before it and the pins of those after it."""
+    groups, private = _groups(problem)
+    intervals = problem.intervals
+    offsets = intervals.pin.copy()
+    floors = {group: peak_bytes(intervals.take(rows)) for group, rows in groups.items()}
+    turns = sorted(groups, key=floors.__getitem__, reverse=True)
+    for group in turns:
+        rows, last = groups[group], group == turns[-1]
+        loose = private[offsets[private] == UNSET] if last else private[:0]
+        others = np.flatnonzero((offsets != UNSET) & (problem.group != group))
+        fixed = intervals.take(loose).joined(taken_ranges(offsets[others], intervals.size[others]))
+        share = budget.share(len(rows) / (len(intervals) - len(private)))
+        solution = pack_around(intervals.take(rows), fixed, capacity if last else None, share)
+        offsets[np.append(rows, loose)] = solution.offsets[: len(rows) + len(loose)]
+    layout = _layout(problem, offsets, problem.group, floors)
+    return replace(layout, floor=solution.floor) if len(groups) == 1 else layout

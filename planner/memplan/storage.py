@@ -1,0 +1,98 @@
+"""The planner's view of a graph: each run of bytes, who uses it, and whether it may share."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from memplan.model.dtypes import element_size
+from memplan.model.graph import Graph, Register
+from memplan.units import round_up
+
+
+@dataclass(slots=True, eq=False)
+class Storage:
+    """A register that is no view, together with all views of it. Tasks are positions in `graph.tasks`."""
+
+    register: Register
+    size: int  # one copy, rounded
+    alignment: int
+    writer: int | None = None
+    users: list[int] = field(default_factory=list)  # rising
+    updaters: list[int] = field(default_factory=list)
+    chain: int = 0
+    is_input: bool = False
+    outlives_graph: bool = False  # an output or a kept input
+    outside_chains: frozenset[int] = frozenset()  # of its users
+    may_share: bool = False
+
+
+class Alias(NamedTuple):
+    storage: Storage
+    start: int  # bytes into the storage
+
+
+@dataclass(frozen=True)
+class Usage:
+    graph: Graph
+    storages: list[Storage]  # in the file's order
+    aliases: dict[str, Alias]  # for every register, bases before their views
+
+
+def analyse(graph: Graph, keep_inputs: bool) -> Usage:
+    aliases = _aliases(graph)
+    for position, task in enumerate(graph.tasks):
+        for name in task.reads + task.writes + task.updates:
+            users = aliases[name].storage.users
+            if not users or users[-1] != position:
+                users.append(position)
+        for name in task.writes:
+            if (storage := aliases[name].storage).register.id == name:
+                storage.writer = position
+        for name in task.updates:
+            aliases[name].storage.updaters.append(position)
+    for name in graph.inputs:
+        aliases[name].storage.is_input = True
+        aliases[name].storage.outlives_graph = keep_inputs
+    for name in graph.outputs:
+        aliases[name].storage.outlives_graph = True
+    storages = [aliases[register.id].storage for register in graph.registers if register.view_of is None]
+    chains = [task.chain_id for task in graph.tasks]
+    for storage in storages:
+        storage.chain = chains[storage.users[0]] if storage.users else next(iter(chains), 0)
+        if outside := [chains[user] for user in storage.users if chains[user] != storage.chain]:
+            storage.outside_chains = frozenset(outside)
+        storage.may_share = _may_share(storage, graph.execution)
+    return Usage(graph, storages, aliases)
+
+
+def _aliases(graph: Graph) -> dict[str, Alias]:
+    registers = {register.id: register for register in graph.registers}
+    aliases = {}
+    for register in graph.registers:
+        if register.view_of is None:
+            alignment = math.lcm(graph.alignment, register.alignment, element_size(register.dtype))
+            aliases[register.id] = Alias(Storage(register, round_up(register.bytes, graph.alignment), alignment), 0)
+    for register in graph.registers:
+        unresolved = []
+        while register.id not in aliases and register.view_of is not None:
+            unresolved.append(register)
+            register = registers[register.view_of]
+        storage, start = aliases[register.id]
+        for view in reversed(unresolved):
+            start += view.view_offset
+            storage.alignment = math.lcm(storage.alignment, view.alignment, element_size(view.dtype))
+            aliases[view.id] = Alias(storage, start)
+    return aliases
+
+
+def _may_share(storage: Storage, execution: str) -> bool:
+    register = storage.register
+    return (
+        register.enable_mem_sharing
+        and storage.size > 0
+        and register.register_num == 1
+        and register.type != "other"
+        and not (register.persistable or register.external)
+        and not (storage.is_input and storage.outside_chains)
+        and not (execution == "pipelined" and (storage.is_input or storage.outlives_graph))
+    )

@@ -1,0 +1,114 @@
+"""Values that can be overwritten while a task, or the caller, still needs them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from memplan.bulk import Ints, ints
+from memplan.errors import quoted
+from memplan.model.faults import Fault
+from memplan.paths import has_path, latest_of, pair_array
+from memplan.verifier.program import Program
+from memplan.verifier.values import GIVEN, Landing, landings, rivals_of, values_by_memory
+
+
+def find_clobbers(program: Program, edges: Ints) -> tuple[list[Fault], list[str]]:
+    """The faults, and what had to be assumed."""
+    tasks, rivals = program.plan.graph.tasks, rivals_of(program)
+    faults: list[Fault] = []
+    excused: set[tuple[int, ...]] = set()
+    by_rate = defaultdict(list)
+    for old, new in dict(_distinct_landings(program)).values():
+        if old.confined_to is not None and new.confined_to in rivals[old.confined_to]:
+            excused.add(tuple(sorted((old.confined_to, new.confined_to))))
+        elif reason := _never_free(program, Landing(old, new)):
+            faults.append(_clobber(program, Landing(old, new), reason))
+        elif old.users:
+            by_rate[max(tasks[old.users[0]].runs, tasks[new.born % len(tasks)].runs)].append(Landing(old, new))
+    runs = ints([task.runs for task in tasks] * 2)
+    for rate, group in by_rate.items():
+        # A task that runs less often cannot keep one run of a faster task behind the run before.
+        faults += _unordered(program, group, edges if rate == 1 else edges[(runs[edges] == rate).all(axis=1)])
+    return faults, _assumptions(program, excused)
+
+
+def _distinct_landings(program: Program) -> Iterator[tuple[tuple[str, int, str, int], Landing]]:
+    count = len(program.plan.graph.tasks)
+    for values in values_by_memory(program).values():
+        if program.plan.graph.execution == "pipelined":
+            values += [value._replace(born=value.born + count) for value in values if value.born != GIVEN]
+        for landing in landings(values):
+            old, new = landing
+            if old.register != new.register and old.born < count and not (old.born == GIVEN and new.born >= count):
+                yield (old.register, old.born, new.register, new.born), landing
+
+
+def _never_free(program: Program, landing: Landing) -> str | None:
+    old, new = landing
+    for value in landing:
+        if value.born == GIVEN and (reason := program.why_private(value.register)):
+            return f"{quoted(value.register)} {reason}"
+    if new.born == GIVEN:
+        return "both are inputs"
+    if old.register in program.results:
+        return f"the caller reads {quoted(old.register)} after the last task"
+    return None
+
+
+def _unordered(program: Program, group: Sequence[Landing], edges: Ints) -> Iterator[Fault]:
+    olds = {(old.register, old.born): old.users for old, _ in group}
+    last_users = dict(zip(olds, latest_of(edges, list(olds.values())), strict=True))
+    demands = [
+        (landing, user)
+        for landing in group
+        for user in last_users[landing.old.register, landing.old.born]
+        if user != landing.new.born or not _declared_in_place(program, landing)
+    ]
+    ordered = has_path(edges, pair_array([(user, landing.new.born) for landing, user in demands]))
+    count = len(program.plan.graph.tasks)
+    for index in (~ordered).nonzero()[0].tolist():
+        landing, user = demands[index]
+        who = f"task {quoted(program.task_name(user))}"
+        if user == landing.new.born:
+            reason = "the same task uses both"
+        elif landing.new.born >= count:
+            reason = f"nothing makes it wait for {who}, which uses that in the iteration before"
+        else:
+            reason = f"{who} still needs that" if user > landing.new.born else f"nothing makes it wait for {who}"
+        yield _clobber(program, landing, reason, user)
+
+
+def _declared_in_place(program: Program, landing: Landing) -> bool:
+    """Whether the claim itself is sound is checked with the plan's structure."""
+    source = program.plan.placements[landing.new.register].overwrites
+    return source is not None and program.root.get(source) == landing.old.register
+
+
+def _clobber(program: Program, landing: Landing, reason: str, user: int | None = None) -> Fault:
+    old, new = landing
+    memory = program.registers[old.register].memory
+    begin, end = max(old.begin, new.begin), min(old.end, new.end)
+    writer = program.writer.get(new.register) if new.born == GIVEN else new.born % len(program.plan.graph.tasks)
+    action = f"{quoted(new.register)} lies"
+    if writer is not None:
+        action = f"task {quoted(program.task_name(writer))} writes {quoted(new.register)}"
+    needing = old.users[-1:] if user is None else [user]
+    return Fault(
+        kind="clobber",
+        message=f"{action} over {quoted(old.register)} at bytes {begin} to {end} of {quoted(memory)}, but {reason}",
+        registers=(old.register, new.register),
+        tasks=tuple(program.task_name(task) for task in (*needing, writer) if task is not None),
+        memory=memory,
+        bytes=(begin, end),
+    )
+
+
+def _assumptions(program: Program, excused: set[tuple[int, ...]]) -> list[str]:
+    assumed = [f"chains {one} and {other} never run at once" for one, other in sorted(excused)]
+    if repeated := sum(task.runs > 1 for task in program.plan.graph.tasks):
+        assumed.append(
+            f"{repeated} tasks run several times an iteration: their runs were checked against each other, "
+            "but not against tasks that run less often"
+        )
+        if excused:
+            assumed.append("where such a chain is overlaid, its outside consumers finish within its run")
+    return assumed

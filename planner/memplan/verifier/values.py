@@ -1,0 +1,111 @@
+"""The values that pass through each memory, and which one lands on which."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from memplan.verifier.program import Program
+
+GIVEN = -1  # the birth of a value that is there before any task runs
+
+
+class Value(NamedTuple):
+    born: int  # its writer; past the last task, it is in the second iteration
+    register: str
+    begin: int
+    end: int
+    users: Sequence[int]
+    confined_to: int | None = None  # an exclusive chain within whose run it lives and dies
+
+
+class Landing(NamedTuple):
+    old: Value
+    new: Value
+
+
+def rivals_of(program: Program) -> dict[int, set[int]]:
+    """For each chain, those that never run at the same time as it."""
+    rivals: dict[int, set[int]] = defaultdict(set)
+    for chains in program.plan.graph.exclusive_chains:
+        for chain in chains:
+            rivals[chain] |= set(chains) - {chain}
+    return dict(rivals)
+
+
+def values_by_memory(program: Program) -> dict[str, list[Value]]:
+    """Each list is in order of birth."""
+    tasks, rivals = program.plan.graph.tasks, rivals_of(program)
+    steps_of_chain = defaultdict(list)
+    for position, task in enumerate(tasks):
+        steps_of_chain[task.chain_id].append(position)
+    found: dict[str, list[Value]] = defaultdict(list)
+    for name in program.placed_roots():
+        register, begin = program.registers[name], program.plan.placements[name].offset
+        value = Value(GIVEN, name, begin, begin + program.extent(name), program.touching[name])
+        values = [value]
+        if name in program.writer and not program.why_private(name):
+            value = value._replace(born=program.writer[name])
+            values = [value]
+            if (rivals or register.gaps) and name not in program.results:
+                values = _refined(program, value, rivals, steps_of_chain[tasks[value.born].chain_id])
+        found[register.memory] += [value for value in values if value.begin < value.end]
+    return {memory: sorted(values, key=lambda value: value.born) for memory, values in found.items()}
+
+
+def _refined(program: Program, value: Value, rivals: dict[int, set[int]], steps: list[int]) -> list[Value]:
+    graph = program.plan.graph
+    writer = graph.tasks[value.born]
+    outside = {graph.tasks[user].chain_id for user in value.users} - {writer.chain_id}
+    if writer.chain_id in rivals and (not outside or (writer.runs > 1 and not outside & rivals[writer.chain_id])):
+        value = value._replace(confined_to=writer.chain_id)
+    if program.registers[value.register].gaps and graph.execution == "sequential" and not outside:
+        return list(_between_gaps(program, value, steps))
+    return [value]
+
+
+def _between_gaps(program: Program, value: Value, steps: list[int]) -> Iterator[Value]:
+    """One value for each stretch of the chain over which the same bytes are in use."""
+    tasks = program.plan.graph.tasks
+
+    def step_at(rank: int) -> int:
+        return bisect_left(steps, rank, key=lambda position: tasks[position].order_in_graph)
+
+    now, stop = bisect_left(steps, value.born), bisect_right(steps, value.users[-1])
+    stretches = []
+    for gap in program.registers[value.register].gaps:
+        stretches.append((step_at(gap.lower), value.begin, value.end))
+        stretches.append((step_at(gap.upper), value.begin + gap.begin, value.begin + gap.end))
+    for until, begin, end in (*stretches, (stop, value.begin, value.end)):
+        if now < (until := min(until, stop)):
+            yield value._replace(born=steps[now], begin=begin, end=end, users=[steps[until - 1]])
+            now = until
+
+
+def landings(values: Sequence[Value]) -> Iterator[Landing]:
+    """Each value with those that it directly replaces. If all such pairs are ordered, all others are too.
+
+    A value confined to an exclusive chain may be excused from waiting for another chain's. It then vouches
+    for nothing before it, so it replaces only values of its own chain, and the others stay to be checked.
+    """
+    bounds = sorted({value.begin for value in values})[:1]
+    holders: list[tuple[Value, ...]] = [()]
+    for new in values:
+        first, stop = _split(bounds, holders, new.begin), _split(bounds, holders, new.end)
+        for held in holders[first:stop]:
+            for old in held:
+                yield Landing(old, new)
+        if new.confined_to is None:
+            bounds[first + 1 : stop] = ()
+            holders[first:stop] = [(new,)]
+        else:
+            for index in range(first, stop):
+                holders[index] = (*(old for old in holders[index] if old.confined_to != new.confined_to), new)
+
+
+def _split(bounds: list[int], holders: list[tuple[Value, ...]], address: int) -> int:
+    index = bisect_left(bounds, address)
+    if index == len(bounds) or bounds[index] != address:
+        bounds.insert(index, address)
+        holders.insert(index, holders[index - 1])
+    return index

@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.18)
+project(memplan LANGUAGES CXX)
+
+option(MEMPLAN_WERROR "Treat compiler warnings as errors" OFF)
+option(MEMPLAN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+# NOMINSIZE, or nanobind would optimise the solvers for size.
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+  buffers.cpp collisions.cpp colours.cpp first_fit.cpp lanes.cpp module.cpp paths.cpp problem.cpp search.cpp
+  skyline.cpp strategy.cpp windows.cpp)
+target_link_libraries(_native PRIVATE Threads::Threads)
+
+if(NOT MSVC)
+  target_compile_options(_native PRIVATE -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${MEMPLAN_WERROR}>:-Werror>)
+endif()
+if(MEMPLAN_SANITIZE)
+  target_compile_definitions(_native PRIVATE _GLIBCXX_ASSERTIONS)
+  target_compile_options(_native PRIVATE -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_link_options(_native PRIVATE -fsanitize=address,undefined)
+endif()
+
+install(TARGETS _native LIBRARY DESTINATION memplan)

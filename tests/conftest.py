@@ -1,0 +1,14 @@
+import pytest
+from click.testing import CliRunner
+
+from memplan_cli.main import main
+
+
+@pytest.fixture
+def cli():
+    """Runs the command in this process. A traceback fails the test."""
+
+    def run(*arguments, stdin=None):
+        return CliRunner().invoke(main, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+
+    return run
