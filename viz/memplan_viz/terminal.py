@@ -26,7 +26,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def size_text(size: int) -> str:
-    return f"{size} B" if size < 1024 else f"{size:,} B ({format_size(size)})"
+    return f"{size:,} B" if size < 1024 else f"{size:,} B ({format_size(size)})"
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[str | int]]) -> Table:

@@ -104,11 +104,8 @@ def _clobber(program: Program, landing: Landing, reason: str, user: int | None =
 
 def _assumptions(program: Program, excused: set[tuple[int, ...]]) -> list[str]:
     assumed = [f"chains {one} and {other} never run at once" for one, other in sorted(excused)]
-    if repeated := sum(task.runs > 1 for task in program.plan.graph.tasks):
-        assumed.append(
-            f"{repeated} tasks run several times an iteration: their runs were checked against each other, "
-            "but not against tasks that run less often"
-        )
+    if any(task.runs > 1 for task in program.plan.graph.tasks):
+        assumed.append("tasks that run several times an iteration keep step; they were checked against each other")
         if excused:
-            assumed.append("where such a chain is overlaid, its outside consumers finish within its run")
+            assumed.append("the outside consumers of such a chain finish before a chain overlaid on it starts")
     return assumed

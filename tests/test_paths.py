@@ -1,0 +1,20 @@
+import random
+
+import networkx as nx
+import pytest
+
+from memplan.paths import has_detour, has_path, pair_array
+
+
+@pytest.mark.parametrize(("nodes", "edges", "reach"), [(12, 20, 12), (300, 250, 300), (400, 900, 6), (1500, 3000, 90)])
+def test_path_queries_agree_with_networkx(nodes, edges, reach):
+    rng = random.Random(nodes)
+    pairs = [(u := rng.randrange(nodes), u + rng.randint(1, reach)) for _ in range(edges)]
+    queries = pairs + [(u := rng.randrange(nodes), u + rng.randint(-1, 4 * reach)) for _ in range(5000)]
+    graph = nx.DiGraph(pairs)
+    graph.add_nodes_from(range(nodes))
+    below = {node: nx.descendants(graph, node) for node in graph}
+    detours = [any(v in below[step] for step in graph[u]) for u, v in queries]
+    assert has_detour(pair_array(pairs), pair_array(queries)).tolist() == detours
+    assert has_path(pair_array(pairs), pair_array(queries)).tolist() == [v in below[u] for u, v in queries]
+    assert 0 < sum(detours) < len(detours)
