@@ -51,7 +51,7 @@ def plan(
     from memplan.formats.sources import JSON
     from memplan.loading import open_source
     from memplan.planning import plan_source
-    from memplan.saving import output_format, save_plan
+    from memplan.saving import output_format, save_verified
     from memplan_cli import plan_summary
     from memplan_cli.output import progress_line
 
@@ -62,7 +62,7 @@ def plan(
             as_graph = wanted == JSON or "registers" in show
             result = plan_source(source, as_graph=as_graph, progress=progress, **options)
         if output is not None:
-            save_plan(result, output)
+            save_verified(result, output)
     if as_json:
         plan_summary.print_json(result)
     else:

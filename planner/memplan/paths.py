@@ -22,7 +22,9 @@ def two_iterations(tasks: int, same: Ints, following: Ints) -> Ints:
 
 
 def has_edge(edges: Ints, queries: Ints) -> NDArray[np.bool_]:
-    return np.isin(queries[:, 0] << 32 | queries[:, 1], edges[:, 0] << 32 | edges[:, 1])
+    known = np.append(np.sort(edges[:, 0] << 32 | edges[:, 1]), -1)
+    asked = queries[:, 0] << 32 | queries[:, 1]
+    return np.asarray(known[np.searchsorted(known[:-1], asked)] == asked, dtype=np.bool_)
 
 
 def has_detour(edges: Ints, queries: Ints) -> NDArray[np.bool_]:

@@ -37,7 +37,14 @@ def output_format(path: str | os.PathLike[str], origin: Origin | None) -> str:
     raise OutputError(f"{target}: only {wanted} can be written back as such, and the input is {given}; use .json")
 
 
-def save_plan(plan: Plan | TablePlan, path: str | os.PathLike[str]) -> None:
+def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
+    """For a plan that may have been changed, or loaded, since it was made."""
+    if faults := check_plan(plan).faults:
+        raise OutputError(f"{Path(path)}: the plan is unsafe, so it was not written: {faults[0]}")
+    save_verified(plan, path)
+
+
+def save_verified(plan: Plan | TablePlan, path: str | os.PathLike[str]) -> None:
     with paused_gc():
         try:
             data = _table_bytes(plan, path) if isinstance(plan, TablePlan) else _plan_bytes(plan, path)
@@ -56,8 +63,6 @@ def _table_bytes(plan: TablePlan, path: str | os.PathLike[str]) -> bytes:
 def _plan_bytes(plan: Plan, path: str | os.PathLike[str]) -> bytes:
     origin = plan.graph.origin
     wanted = output_format(path, origin)
-    if faults := check_plan(plan).faults:
-        raise OutputError(f"the plan is unsafe, so it was not written: {faults[0]}")
     if wanted == JSON or origin is None:
         return plan_json.write_plan(plan)
     if wanted == CSV:

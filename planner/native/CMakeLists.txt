@@ -22,7 +22,7 @@ if(NOT MSVC)
 endif()
 if(MEMPLAN_SANITIZE)
   target_compile_definitions(_native PRIVATE _GLIBCXX_ASSERTIONS)
-  target_compile_options(_native PRIVATE -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_compile_options(_native PRIVATE -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   target_link_options(_native PRIVATE -fsanitize=address,undefined)
 endif()
 

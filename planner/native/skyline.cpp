@@ -70,7 +70,8 @@ bool Skyline::build(const Priorities& priorities, Offsets& offsets, Work& work, 
     here = top;
     while (left_.back().height < here.height) right_.push_back(here), here = left_.back(), left_.pop_back();
   }
-  work += 35 * steps + 9 * ready_.take_visits() + 8 * problem_.size();
+  const Work per_visit = problem_.size() > (1 << 18) ? 15 : 9;  // a larger tree does not stay in the cache
+  work += 35 * steps + per_visit * ready_.take_visits() + 8 * problem_.size();
   if (pins_) work += pins_->take_work() + 9 * blocked_->take_visits();
   return true;
 }

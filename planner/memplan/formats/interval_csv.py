@@ -2,14 +2,16 @@
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from memplan.bulk import Ints, ints
-from memplan.errors import InputError, quoted
+from memplan.errors import InputError, located, quoted
 from memplan.formats.files import decode_text
-from memplan.formats.sheet import Sheet, find_header, read_sheet, whole_number, write_sheet
+from memplan.formats.sheet import Sheet, find_header, read_sheets, whole_number, write_sheet
 from memplan.model.graph import Gap
 from memplan.model.table import UNSET, Table
 from memplan.model.validation import check_gaps
@@ -33,16 +35,25 @@ def looks_like_csv(start: str) -> bool:
     return find_header(start, _is_header) is not None
 
 
-def _sheet(data: bytes) -> tuple[Sheet, dict[str, int]]:
+class _Contents(NamedTuple):
+    header: list[str]
+    columns: dict[str, int]
+    delimiter: str
+    sheets: Iterator[Sheet]
+
+
+def _contents(data: bytes) -> _Contents:
     text = decode_text(data, fallback="cp1252")
     found = find_header(text, _is_header)
     if found is None:
         raise InputError("there is no header such as id,lower,upper,size")
-    sheet = read_sheet(text, *found)
-    try:
-        return sheet, _columns(sheet.header)
-    except InputError as error:
-        raise InputError(f"line {found[0] + 1}: {error}") from None
+    sheets = read_sheets(text, *found)
+    first = next(sheets)
+    with located(f"line {found[0] + 1}"):
+        columns = _columns(first.header)
+    if not first.rows:
+        raise InputError("there is a header but no registers to plan")
+    return _Contents(first.header, columns, found[1], chain([first], sheets))
 
 
 def _columns(header: Sequence[str]) -> dict[str, int]:
@@ -66,9 +77,22 @@ def _columns(header: Sequence[str]) -> dict[str, int]:
 
 
 def read_table(data: bytes) -> Table:
-    sheet, columns = _sheet(data)
-    if not sheet.rows:
-        raise InputError("there is a header but no registers to plan")
+    contents = _contents(data)
+    line_of: dict[str, int] = {}
+    gaps: dict[int, tuple[Gap, ...]] = {}
+    parts = []
+    for sheet in contents.sheets:
+        parts.append(_part(sheet, contents.columns))
+        gaps |= {len(line_of) + row: found for row, found in parts[-1].gaps.items()}
+        for name, line in zip(map(str, parts[-1].ids), sheet.lines, strict=True):
+            if line_of.setdefault(name, line) != line:
+                raise InputError(f"line {line}: the id {quoted(name)} already stands on line {line_of[name]}")
+    names = ("lower", "upper", "size", "alignment", "offset", "hint")
+    numbers: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    return Table(ids=list(line_of), gaps=gaps, **numbers)
+
+
+def _part(sheet: Sheet, columns: Mapping[str, int]) -> Table:
     inclusive = "end" in columns
     lower = _numbers(sheet, columns["lower"], least=-MAX_BYTES)
     upper = _numbers(sheet, columns["end" if inclusive else "upper"], least=-MAX_BYTES) + inclusive
@@ -91,11 +115,6 @@ def _ids(sheet: Sheet, column: int) -> list[str]:
     ids = [row[column].strip() for row in sheet.rows]
     if "" in ids:
         raise InputError(f"line {sheet.lines[ids.index('')]}: the id is empty")
-    if len(set(ids)) < len(ids):
-        seen: dict[str, int] = {}
-        for name, line in zip(ids, sheet.lines, strict=True):
-            if seen.setdefault(name, line) != line:
-                raise InputError(f"line {line}: the id {quoted(name)} already stands on line {seen[name]}")
     return ids
 
 
@@ -150,9 +169,8 @@ def _gap(word: str, inclusive: bool) -> Gap:
 
 def write_offsets(data: bytes, offsets: Sequence[int]) -> bytes:
     """The rows of the CSV in `data`, with the offset column filled in."""
-    sheet, columns = _sheet(data)
-    column = columns.get("offset", len(sheet.header))
-    for row, offset in zip(sheet.rows, offsets, strict=True):
-        row[column : column + 1] = [str(offset)]
-    header = sheet.header if "offset" in columns else [*sheet.header, "offset"]
-    return write_sheet(header, sheet.rows, sheet.delimiter)
+    header, columns, delimiter, sheets = _contents(data)
+    column = columns.get("offset", len(header))
+    rows = zip((row for sheet in sheets for row in sheet.rows), offsets, strict=True)
+    filled = ((*row[:column], offset, *row[column + 1 :]) for row, offset in rows)
+    return write_sheet(header if "offset" in columns else [*header, "offset"], filled, delimiter)

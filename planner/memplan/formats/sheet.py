@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
@@ -12,6 +12,7 @@ from memplan.errors import InputError, quoted
 from memplan.units import MAX_BYTES
 
 _DELIMITERS = ",;\t|"
+_BATCH = 10_000
 _TITLE_LINES = 30  # how far down a header is looked for
 _NUMBER = re.compile(r"[+-]?\d+(?:[.,](?P<fraction>\d*))?(?:[eE](?P<exponent>[+-]?\d{1,3}))?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. '\u2019\u00a0\u202f])\d{3}(?:\1\d{3})*", re.ASCII)
@@ -19,10 +20,11 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. '\u2019\u00a0\u202f])\d{3}(?:\1\d{
 
 @dataclass(frozen=True)
 class Sheet:
+    """A header, and some of the rows under it."""
+
     header: list[str]
     rows: list[list[str]]  # each as long as the header
-    lines: Sequence[int]  # where each row starts in the file, from 1
-    delimiter: str
+    lines: list[int]  # where each row starts in the file, from 1
 
 
 def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[int, str] | None:
@@ -34,21 +36,24 @@ def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[int,
     return None
 
 
-def read_sheet(text: str, skipped: int, delimiter: str) -> Sheet:
+def read_sheets(text: str, skipped: int, delimiter: str) -> Iterator[Sheet]:
+    """The rows in batches, since a million rows of cells would take hundreds of megabytes. There is always one."""
     stream = islice(io.StringIO(text, newline=""), skipped, None)
     reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
-    rows, lines = [], []
     try:
         header = next(reader)
-        line = skipped + reader.line_num + 1
+        sheet, line = Sheet(header, [], []), skipped + reader.line_num + 1
         for row in reader:
             if "".join(row).strip():
-                rows.append(row if len(row) == len(header) else _fitted(row, len(header), line))
-                lines.append(line)
+                if len(sheet.rows) == _BATCH:
+                    yield sheet
+                    sheet = Sheet(header, [], [])
+                sheet.rows.append(row if len(row) == len(header) else _fitted(row, len(header), line))
+                sheet.lines.append(line)
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"line {skipped + reader.line_num}: not valid CSV: {error}") from None
-    return Sheet(header, rows, lines, delimiter)
+    yield sheet
 
 
 def _fitted(row: list[str], width: int, line: int) -> list[str]:
@@ -78,7 +83,7 @@ def whole_number(cell: str) -> int:
     return int(value)
 
 
-def write_sheet(header: Sequence[str], rows: Sequence[Sequence[object]], delimiter: str = ",") -> bytes:
+def write_sheet(header: Sequence[str], rows: Iterable[Sequence[object]], delimiter: str = ",") -> bytes:
     content = io.StringIO()
     writer = csv.writer(content, delimiter=delimiter, lineterminator="\n")
     writer.writerow(header)

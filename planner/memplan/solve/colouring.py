@@ -18,7 +18,7 @@ from memplan.solve.problem import Intervals, Solution
 
 _WORK = 5.0  # at effort 1, in CP-SAT's deterministic units
 _WORK_PER_CHOICE = 2e-5  # for building a model, which CP-SAT does not count
-_WORK_PER_BUFFER = 3e-6  # likewise, for the greedy passes around it
+_WORK_PER_BUFFER = 1e-5  # likewise, for the greedy passes around it
 _FIRST_CHOICES, _MOST_CHOICES = 600, 20_000
 
 
@@ -46,7 +46,8 @@ class _Search:
 
     def _is_open(self) -> bool:
         unmet = self.best.height > max(self.floor, self.capacity)
-        return unmet and self.work_left > 0 and self.budget.keep_going(self.best.height, self.floor)
+        affordable = self.work_left > 2 * _WORK_PER_BUFFER * len(self.own_class)
+        return unmet and affordable and self.budget.keep_going(self.best.height, self.floor)
 
     def _solve(self, rows: Ints, classes: Ints, prices: Ints, work: float) -> tuple[ClassProblem, Assignment]:
         first, stop, size = self.buffers
@@ -73,7 +74,7 @@ class _Search:
             rest = int(self.least[count:].sum())
             if count == solved or spent + rest <= self.floor:
                 continue
-            problem, found = self._solve(rows, classes, classes - next_size, self.work_left * 0.5)
+            problem, found = self._solve(rows, classes, classes - next_size, self.work_left * 0.8)
             held_in = np.zeros_like(self.buffers.size)
             held_in[rows] = classes[found.classes]
             self._offer(held_in)

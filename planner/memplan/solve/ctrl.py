@@ -4,7 +4,6 @@ Every wait that reuse calls for is added to the graph. A wait is then kept only 
 which is the transitive reduction, taken over two iterations when they overlap.
 """
 
-from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -70,33 +69,37 @@ def _reuses(usage: Usage, offsets: Mapping[Storage, int]) -> list[_Reuse]:
     reuses = []
     for storages in by_chain.values():
         storages.sort(key=lambda storage: -1 if storage.writer is None else storage.writer)
-        holders = _Holders()
+        holders = _Holders({storage: (offsets[storage], offsets[storage] + storage.size) for storage in storages})
         for storage in storages:
-            olds = holders.take(offsets[storage], storage)
-            reuses += [_Reuse(old, storage.users[0]) for old in olds if old]
+            reuses += [_Reuse(old, storage.users[0]) for old in holders.hand_over(storage, storage)]
         if usage.graph.execution == "pipelined":
             for storage in storages:
-                olds = holders.clear(offsets[storage], storage.size)
-                reuses += [_Reuse(old, storage.users[0] + len(usage.graph.tasks)) for old in olds if old]
+                writer = storage.users[0] + len(usage.graph.tasks)
+                reuses += [_Reuse(old, writer) for old in holders.hand_over(storage, None)]
     return reuses
 
 
 class _Holders:
-    """Who last held each byte: `holder[i]` has the bytes from `start[i]` up to the next start."""
+    """Who last held each byte. Addresses are numbered beforehand, so that splitting a run moves nothing."""
 
-    def __init__(self) -> None:
-        self.start = [0]
-        self.holder: list[Storage | None] = [None]
+    def __init__(self, spans: Mapping[Storage, tuple[int, int]]) -> None:
+        number = {
+            address: i for i, address in enumerate(sorted({0, *(end for span in spans.values() for end in span)}))
+        }
+        self.spans = {storage: (number[begin], number[end]) for storage, (begin, end) in spans.items()}
+        self.holder: list[Storage | None] = [None] * len(number)
+        self.is_boundary = bytearray(len(number))
+        self.is_boundary[0] = True
 
-    def take(self, offset: int, storage: Storage) -> list[Storage | None]:
-        return self._assign(offset, offset + storage.size, storage)
-
-    def clear(self, offset: int, size: int) -> list[Storage | None]:
-        return self._assign(offset, offset + size, None)
-
-    def _assign(self, begin: int, end: int, holder: Storage | None) -> list[Storage | None]:
-        previous = self.holder[bisect_right(self.start, begin) - 1 : bisect_left(self.start, end)]
-        first, stop = bisect_left(self.start, begin), bisect_right(self.start, end)
-        self.holder[first:stop] = holder, self.holder[stop - 1]
-        self.start[first:stop] = begin, end
-        return previous
+    def hand_over(self, storage: Storage, successor: Storage | None) -> list[Storage]:
+        """Give the bytes of `storage` to `successor`, and return those who had them."""
+        begin, end = self.spans[storage]
+        previous = [self.holder[self.is_boundary.rfind(True, 0, begin + 1)]]
+        while (inner := self.is_boundary.find(True, begin + 1, end)) >= 0:
+            previous.append(self.holder[inner])
+            self.is_boundary[inner] = False
+        if not self.is_boundary[end]:
+            self.holder[end] = previous[-1]
+        self.holder[begin] = successor
+        self.is_boundary[begin] = self.is_boundary[end] = True
+        return [old for old in previous if old]

@@ -7,6 +7,8 @@ import numpy as np
 from memplan import _native
 from memplan.bulk import Ints, indices_by_label
 
+_MOST_FOR_RETRIES = 20_000  # among more buffers, luck evens out
+
 
 class Buffers(NamedTuple):
     first: Ints  # lifetimes are in sections
@@ -43,7 +45,7 @@ def greedy_by_size(buffers: Buffers, goal: int, given: Ints | None = None) -> Co
     tried = []
     for ties in (np.zeros_like(first), first, -stop, first - stop):
         tried.append(first_fit(buffers, np.lexsort((ties, -size, blocks))))
-        if tried[-1].height <= goal:
+        if tried[-1].height <= goal or len(size) > _MOST_FOR_RETRIES:
             break
     return min(tried, key=lambda colouring: colouring.height)
 

@@ -88,24 +88,21 @@ def landings(values: Sequence[Value]) -> Iterator[Landing]:
     A value confined to an exclusive chain may be excused from waiting for another chain's. It then vouches
     for nothing before it, so it replaces only values of its own chain, and the others stay to be checked.
     """
-    bounds = sorted({value.begin for value in values})[:1]
-    holders: list[tuple[Value, ...]] = [()]
+    addresses = sorted({value.begin for value in values} | {value.end for value in values})
+    index_of = {address: index for index, address in enumerate(addresses)}
+    holders: dict[int, tuple[Value, ...]] = {0: ()}  # by where each run of bytes starts
+    starts_run = bytearray([1]) + bytearray(len(addresses))
     for new in values:
-        first, stop = _split(bounds, holders, new.begin), _split(bounds, holders, new.end)
-        for held in holders[first:stop]:
-            for old in held:
+        first, stop = index_of[new.begin], index_of[new.end]
+        for edge in (first, stop):
+            holders[edge] = holders[starts_run.rfind(1, 0, edge + 1)]
+            starts_run[edge] = 1
+        run = first
+        while run < stop:
+            for old in holders[run]:
                 yield Landing(old, new)
-        if new.confined_to is None:
-            bounds[first + 1 : stop] = ()
-            holders[first:stop] = [(new,)]
-        else:
-            for index in range(first, stop):
-                holders[index] = (*(old for old in holders[index] if old.confined_to != new.confined_to), new)
-
-
-def _split(bounds: list[int], holders: list[tuple[Value, ...]], address: int) -> int:
-    index = bisect_left(bounds, address)
-    if index == len(bounds) or bounds[index] != address:
-        bounds.insert(index, address)
-        holders.insert(index, holders[index - 1])
-    return index
+            if new.confined_to is None:
+                holders[run], starts_run[run] = (new,), run == first
+            else:
+                holders[run] = (*(old for old in holders[run] if old.confined_to != new.confined_to), new)
+            run = starts_run.find(1, run + 1)
