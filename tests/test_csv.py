@@ -36,6 +36,7 @@ def test_files_as_people_save_them(tmp_path, text):
         (CLEAN + "c,0,1,-4\n", ["line 4", "'size'", "negative"]),
         (CLEAN + "\nc,0,1\n", ["line 5", "'size'", "empty"]),
         (CLEAN + "c,0,1,4,9\n", ["line 4", "5 cells"]),
+        (CLEAN + "Total,1,5,2001024\n", ["line 4", "sum of the rows"]),
         (CLEAN + "c,2,2,4\n", ["line 4", "[2, 2) is empty"]),
         (CLEAN + "a,0,1,4\n", ["line 4", "line 2"]),
         (CLEAN + "c,0,1,1.5\n", ["line 4", "whole number"]),

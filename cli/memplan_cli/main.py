@@ -1,15 +1,25 @@
 """The command group. Commands import the library only when they run, so that --help is quick."""
 
+import importlib
+import pkgutil
 from typing import Any
 
 import click
 
+from memplan_cli import commands
 from memplan_cli.options import EXIT_INTERRUPTED, Unusable
-from memplan_cli.plan import plan
-from memplan_cli.verify import verify
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = getattr(importlib.import_module(f"{commands.__name__}.{cmd_name}"), cmd_name)
+        return command
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -24,13 +34,9 @@ class _Commands(click.Group):
 def main() -> None:
     """Lay a model's registers out in the smallest arena that is safe, and prove it.
 
-    Exit status: 0 yes; 1 no (does not fit, or unsafe); 2 the input or the call is unusable.
+    Exit status: 0 yes; 1 no (does not fit, unsafe, regressed); 2 the input or the call is unusable.
 
     \b
     Example:
       memplan plan model.json --capacity 256KiB -o plan.json
     """
-
-
-main.add_command(plan)
-main.add_command(verify)

@@ -1,10 +1,15 @@
 """Options, exit codes and error handling that the commands share."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import click
 
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_NUMBER = r"\d{1,19}"
 EXIT_NO = 1
 EXIT_INTERRUPTED = 130
 
@@ -23,15 +28,34 @@ def reported_errors() -> Iterator[None]:
         raise Unusable(str(error)) from None
 
 
-def _dims(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, int]:
-    dims: dict[str, int] = {}
+def _by_name(values: Sequence[str], pattern: str, form: str) -> dict[str, str]:
+    found: dict[str, str] = {}
     for value in values:
-        name, _equals, extent = value.rpartition("=")
-        if not name or not extent.isascii() or not extent.isdigit() or len(extent) > 19:
-            raise click.BadParameter(f"{value!r} is not NAME=N with a whole number, as in batch=8")
-        if dims.setdefault(name, int(extent)) != int(extent):
+        name, _equals, text = value.rpartition("=")
+        if not name or not re.fullmatch(pattern, text, re.ASCII):
+            raise click.BadParameter(f"{value!r} is not {form}")
+        if found.setdefault(name, text) != text:
             raise click.BadParameter(f"{name!r} is given two values")
-    return dims
+    return found
+
+
+def _dims(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, int]:
+    texts = _by_name(values, _NUMBER, "NAME=N with a whole number, as in batch=8")
+    return {name: int(text) for name, text in texts.items()}
+
+
+def _dim_lists(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, list[int]]:
+    texts = _by_name(values, f"{_NUMBER}(,{_NUMBER})*", "NAME=N with whole numbers, as in batch=8 or batch=1,8,32")
+    return {name: list(map(int, text.split(","))) for name, text in texts.items()}
+
+
+def _shapes(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    texts = _by_name(values, f"({_NUMBER}([x,]{_NUMBER})*)?", "INPUT=SHAPE, as in image=1x3x224x224")
+    return {name: tuple(map(int, re.findall(_NUMBER, text))) for name, text in texts.items()}
+
+
+def _sizes(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, str]:
+    return _by_name(values, ".+", "TENSOR=BYTES, as in boxes=4KiB")
 
 
 def _capacities(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, str]:
@@ -43,9 +67,6 @@ def _capacities(_: click.Context, __: click.Parameter, values: Sequence[str]) ->
     return sizes
 
 
-dim_option = click.option(
-    "--dim", "dims", metavar="NAME=N", multiple=True, callback=_dims, help="Bind a named dimension."
-)
 capacity_option = click.option(
     "--capacity",
     metavar="[MEMORY=]SIZE",
@@ -54,3 +75,60 @@ capacity_option = click.option(
     help="Bytes that this memory, or each, may take, such as 256KiB.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+as_is_option = click.option("--as-is", is_flag=True, help="Take the placement that the file holds, and do not plan.")
+dim_option = click.option(
+    "--dim", "dims", metavar="NAME=N", multiple=True, callback=_dims, help="Bind a named dimension."
+)
+dim_list_option = click.option(
+    "--dim",
+    "dims",
+    metavar="NAME=N[,N...]",
+    multiple=True,
+    callback=_dim_lists,
+    help="Bind a named dimension. Several values give a row each.",
+)
+
+# An option that is not given is None or empty, so that a command can tell.
+_PLANNING_OPTIONS = (
+    click.option(
+        "--shape",
+        "shapes",
+        metavar="INPUT=SHAPE",
+        multiple=True,
+        callback=_shapes,
+        help="Give a model's input a shape, such as 1x3x224x224.",
+    ),
+    click.option(
+        "--size",
+        "sizes",
+        metavar="TENSOR=BYTES",
+        multiple=True,
+        callback=_sizes,
+        help="Size a tensor whose shape depends on data.",
+    ),
+    click.option(
+        "--mode",
+        type=click.Choice(["offsets", "blocks"]),
+        help="An offset for each register, or whole shared blocks.  [default: the graph's, else offsets]",
+    ),
+    click.option("--effort", type=float, help="Scale the work spent searching; 0 takes the first plan.  [default: 1]"),
+    click.option("--time-limit", type=float, metavar="SECONDS", help="Stop by the clock, with the best plan so far."),
+    click.option("--threads", type=int, help="The result does not depend on it.  [default: all cores]"),
+    click.option("--align", metavar="SIZE", help="Round sizes and offsets to this, in place of the graph's alignment."),
+    click.option(
+        "--execution",
+        type=click.Choice(["sequential", "dataflow", "pipelined"]),
+        help="How the runtime orders tasks.  [default: the graph's]",
+    ),
+    click.option("--keep-inputs", is_flag=True, default=None, help="Never reuse the bytes of an input."),
+    click.option(
+        "--inplace/--no-inplace", default=None, help="Let results overwrite inputs that allow it.  [default: on]"
+    ),
+)
+
+
+def planning_options(command: Command) -> Command:
+    """All but --dim and --capacity, which mean more in some commands than in others."""
+    for option in reversed(_PLANNING_OPTIONS):
+        command = option(command)
+    return command

@@ -8,7 +8,7 @@ import click
 from memplan import InputError, Plan
 from memplan.errors import listed
 from memplan.formats.plan_json import summary_entry
-from memplan.formats.sources import Source
+from memplan.formats.source import Source
 from memplan.model.plans import Summary
 from memplan.model.table import TablePlan
 from memplan_cli.output import say, show

@@ -1,18 +1,18 @@
 """Reading graphs and plans, and judging the placement that a file holds."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from memplan.bulk import paused_gc
 from memplan.errors import InputError, listed, located, quoted
-from memplan.formats.sources import Source, json_source, read_source
-from memplan.formats.stored import Stored
+from memplan.formats.source import Bindings, Source, Stored
+from memplan.formats.sources import json_source, read_source
 from memplan.model.faults import Fault
 from memplan.model.graph import DEFAULT_MEMORY, Graph
-from memplan.model.options import whole_number
+from memplan.model.options import Size, size_option, whole_number
 from memplan.model.plans import Plan
 from memplan.model.table import UNSET, Table
 from memplan.units import MAX_BYTES
@@ -21,23 +21,48 @@ from memplan.verifier import Verdict, check_plan, check_table
 Input = str | os.PathLike[str] | Mapping[str, Any]
 
 
-def open_source(source: Input, dims: Mapping[str, int] | None = None) -> Source:
-    bound = {name: whole_number(f"the dimension {quoted(name)}", value) for name, value in (dims or {}).items()}
+def open_source(
+    source: Input,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    sizes: Mapping[str, Size] | None = None,
+) -> Source:
+    bindings = checked_bindings(dims, shapes, sizes)
     with paused_gc():
         if isinstance(source, Mapping):
-            return json_source(source, bound)
+            return json_source(source, bindings)
         if not isinstance(source, str | os.PathLike):
             raise InputError(f"expected a path, or a mapping laid out as a graph file, not {quoted(source)}")
-        return read_source(source, bound)
+        return read_source(source, bindings)
 
 
-def load(source: Input, *, dims: Mapping[str, int] | None = None) -> Graph:
+def checked_bindings(
+    dims: Mapping[str, int] | None, shapes: Mapping[str, Sequence[int]] | None, sizes: Mapping[str, Size] | None
+) -> Bindings:
+    return Bindings(
+        dims={name: whole_number(f"the dimension {quoted(name)}", n) for name, n in (dims or {}).items()},
+        shapes={
+            name: tuple(whole_number(f"a dimension of {quoted(name)}", extent) for extent in shape)
+            for name, shape in (shapes or {}).items()
+        },
+        sizes={name: size_option(f"the size of {quoted(name)}", size) for name, size in (sizes or {}).items()},
+    )
+
+
+def load(
+    source: Input,
+    *,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    sizes: Mapping[str, Size] | None = None,
+) -> Graph:
     """The graph in any supported file, or in a mapping laid out as a graph file.
 
-    `dims` binds named dimensions. A placement in the file is left behind.
+    `dims` binds named dimensions, `shapes` gives a model's inputs their shapes, and `sizes` gives the bytes of
+    tensors whose size depends on data. A placement in the file is left behind.
     """
     with paused_gc():
-        return open_source(source, dims).graph()
+        return open_source(source, dims, shapes, sizes).graph()
 
 
 def load_plan(source: Input) -> Plan:

@@ -8,7 +8,7 @@ from typing import Any
 from memplan.bare_intervals import plan_table
 from memplan.bulk import paused_gc
 from memplan.errors import InputError, located, quoted
-from memplan.formats.sources import Source
+from memplan.formats.source import Source
 from memplan.lifetimes import MemoryLifetimes, lifetimes
 from memplan.model.graph import DEFAULT_MEMORY, EXECUTIONS, MODES, Graph
 from memplan.model.options import (

@@ -7,6 +7,7 @@ from memplan.bulk import paused_gc
 from memplan.errors import OutputError
 from memplan.formats import interval_csv, plan_json, sources
 from memplan.formats.files import refuse_overwriting, write_whole
+from memplan.formats.source import Bindings
 from memplan.formats.sources import CSV, JSON, ONEFLOW_BINARY, ONEFLOW_TEXT
 from memplan.loading import check_source
 from memplan.model.graph import Origin
@@ -71,5 +72,5 @@ def _plan_bytes(plan: Plan, path: str | os.PathLike[str]) -> bytes:
 
     start = sources.text_start(origin.data) if wanted == ONEFLOW_TEXT else None
     data = writing.write_back(plan, document.parse_plan(origin.data, start))
-    insist_safe(check_source(sources.parse_source(Origin(os.fspath(path), None, data), {})).faults)
+    insist_safe(check_source(sources.parse_source(Origin(os.fspath(path), None, data), Bindings())).faults)
     return data

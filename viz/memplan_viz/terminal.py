@@ -17,7 +17,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def _name(text: str) -> str:
+def short_name(text: str) -> str:
     return printable(text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 3]}...")
 
 
@@ -29,11 +29,11 @@ def size_text(size: int) -> str:
     return f"{size:,} B" if size < 1024 else f"{size:,} B ({format_size(size)})"
 
 
-def _table(headers: Sequence[str], rows: Iterable[Sequence[str | int]]) -> Table:
+def plain_table(headers: Sequence[str], rows: Iterable[Sequence[str | int]]) -> Table:
     """A header that starts with ">" is aligned to the right."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
-        table.add_column(header.lstrip(">"), justify="right" if header.startswith(">") else "left")
+        table.add_column(Text(header.removeprefix(">")), justify="right" if header.startswith(">") else "left")
     for row in rows:
         table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else cell) for cell in row))
     return table
@@ -48,18 +48,28 @@ def summary_table(summary: Summary, stored: tuple[str, Summary] | None) -> Table
     rows.append(("memplan", summary.shared_bytes, summary.arena_bytes))
     rows.append(("floor", summary.lower_bound_bytes - private, summary.lower_bound_bytes))
     if not private:
-        return _table(["", ">arena bytes", ">"], ((label, size, format_size(size)) for label, _, size in rows))
-    return _table(["", ">shared bytes", ">arena bytes", ">"], ((*row, format_size(row[2])) for row in rows))
+        return plain_table(["", ">arena bytes", ">"], ((label, size, format_size(size)) for label, _, size in rows))
+    return plain_table(["", ">shared bytes", ">arena bytes", ">"], ((*row, format_size(row[2])) for row in rows))
+
+
+def dims_table(rows: Sequence[tuple[Mapping[str, int], Summary]], judged: bool) -> Table:
+    headers = [*(f">{short_name(name)}" for name in rows[0][0]), ">arena bytes", ">", ">floor", ">no reuse", ""]
+    return plain_table(headers, (_dims_row(dims, summary, judged) for dims, summary in rows))
+
+
+def _dims_row(dims: Mapping[str, int], summary: Summary, judged: bool) -> Sequence[str | int]:
+    figures = (summary.arena_bytes, format_size(summary.arena_bytes), summary.lower_bound_bytes, summary.unshared_bytes)
+    return (*dims.values(), *figures, summary.status if judged else "")
 
 
 def region_table(regions: Sequence[Region], memories: Mapping[str, Memory]) -> Table:
     headers = ["memory", "chain", ">buffers", ">no reuse", ">bytes", ">floor"]
-    return _table(headers, _region_rows(regions, memories))
+    return plain_table(headers, _region_rows(regions, memories))
 
 
 def _region_rows(regions: Sequence[Region], memories: Mapping[str, Memory]) -> Iterator[Sequence[str | int]]:
     for name, memory in memories.items():
-        yield _name(name), "all", "", "", memory.bytes, ""
+        yield short_name(name), "all", "", "", memory.bytes, ""
         for region in sorted((r for r in regions if r.memory == name), key=lambda region: -region.bytes):
             chains = "+".join(map(str, region.chains)) or "not shared"
             yield "", chains, region.buffers, region.unshared_bytes, region.bytes, region.lower_bound_bytes
@@ -68,7 +78,7 @@ def _region_rows(regions: Sequence[Region], memories: Mapping[str, Memory]) -> I
 def register_table(plan: Plan) -> Table:
     headers = ["memory", ">mem_shared_id", ">offset", "register", ">bytes", "writer", "last user", ""]
     skipped = int(len(plan.memories) == 1)
-    return _table(headers[skipped:], (row[skipped:] for row in _register_rows(plan)))
+    return plain_table(headers[skipped:], (row[skipped:] for row in _register_rows(plan)))
 
 
 def _register_rows(plan: Plan) -> Iterator[Sequence[str | int]]:
@@ -80,20 +90,20 @@ def _register_rows(plan: Plan) -> Iterator[Sequence[str | int]]:
     placed = [r for r in plan.graph.registers if r.id in plan.placements and r.bytes]
     for register in sorted(placed, key=lambda r: (r.memory, plan.placements[r.id].offset)):
         offset, block, overwrites = plan.placements[register.id]
-        remark = "" if overwrites is None else f"in place on {_name(overwrites)}"
+        remark = "" if overwrites is None else f"in place on {short_name(overwrites)}"
         yield (
-            _name(register.memory),
+            short_name(register.memory),
             "-" if block == NOT_SHARED else block,
             offset,
-            _name(register.id),
+            short_name(register.id),
             register.bytes,
-            _name(writers.get(register.id, "-")),
-            _name(last_users[register.id] or "-"),
-            remark if register.view_of is None else f"view of {_name(register.view_of)}",
+            short_name(writers.get(register.id, "-")),
+            short_name(last_users[register.id] or "-"),
+            remark if register.view_of is None else f"view of {short_name(register.view_of)}",
         )
 
 
 def ctrl_lines(plan: Plan) -> Iterator[str]:
     for source, target, lag, _ in plan.ctrl_registers:
         when = "" if lag == 0 else " of the iteration before" if lag == 1 else f" of {lag} iterations before"
-        yield f"ctrl register: {_name(target)} waits for {_name(source)}{when}"
+        yield f"ctrl register: {short_name(target)} waits for {short_name(source)}{when}"

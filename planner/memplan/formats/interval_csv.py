@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memplan.bulk import Ints, ints
+from memplan.bulk import Ints, exact_sum, ints
 from memplan.errors import InputError, located, quoted
 from memplan.formats.files import decode_text
 from memplan.formats.sheet import Sheet, find_header, read_sheets, whole_number, write_sheet
@@ -19,6 +19,7 @@ from memplan.units import MAX_BYTES
 
 _COLUMNS = ("id", "lower", "upper", "end", "size", "alignment", "offset", "hint", "gaps")
 _SYNONYMS = {"start": "lower", "begin": "lower", "buffer": "id", "buffer_id": "id", "align": "alignment"}
+_TOTALS = ("total", "totals", "sum", "grand total")
 _GAP = re.compile(r"(-?\d{1,19})-(-?\d{1,19})(?:@(\d{1,19}):(\d{1,19}))?", re.ASCII)
 
 
@@ -89,6 +90,11 @@ def read_table(data: bytes) -> Table:
                 raise InputError(f"line {line}: the id {quoted(name)} already stands on line {line_of[name]}")
     names = ("lower", "upper", "size", "alignment", "offset", "hint")
     numbers: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    last = next(reversed(line_of))
+    if last.lower() in _TOTALS and len(line_of) > 2 and 2 * int(numbers["size"][-1]) == exact_sum(numbers["size"]):
+        raise InputError(
+            f"line {line_of[last]}: {quoted(last)} is the sum of the rows above it, not a buffer; remove it"
+        )
     return Table(ids=list(line_of), gaps=gaps, **numbers)
 
 

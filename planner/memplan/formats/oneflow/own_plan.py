@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from memplan.errors import InputError
 from memplan.formats.oneflow.document import PlanDocument, Regst, required
-from memplan.formats.stored import Stored
+from memplan.formats.source import Stored
 from memplan.model.faults import Fault
 from memplan.model.graph import Graph, Register
 from memplan.model.options import Options

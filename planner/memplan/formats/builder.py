@@ -1,0 +1,113 @@
+"""Assembles a graph from a framework's tensors and operators, in program order."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from memplan.errors import InputError, listed, quoted
+from memplan.formats.operators import EVERY_RESULT, UNKNOWN, Operator
+from memplan.formats.source import Bindings
+from memplan.model.dtypes import BITS, tensor_bytes
+from memplan.model.graph import Graph, Register, Task
+from memplan.model.tensors import TensorMeta
+from memplan.model.validation import validated
+
+Slots = Sequence[str | None]  # operands or results by position; None where one is omitted
+
+
+class GraphBuilder:
+    """Declare each tensor, then add the operators that use it. A tensor is sized, or it is an error."""
+
+    def __init__(self, operators: Mapping[str, Operator], bindings: Bindings) -> None:
+        self.operators = operators
+        self.bindings = bindings
+        self.registers: dict[str, Register] = {}
+        self.tasks: list[Task] = []
+        self._writer: dict[str, str] = {}
+        self._sized_by_user: set[str] = set()
+
+    def declare(self, name: str, meta: TensorMeta | None, *, why_unsized: str = "", **keys: Any) -> None:
+        """`meta` is None for a tensor whose shape is unknown. `keys` are further fields of the register."""
+        label = meta.name if meta and meta.name else keys.get("name", name)
+        if meta:
+            described = {"dtype": meta.dtype, "stop_gradient": meta.stop_gradient, "persistable": meta.persistable}
+            keys = described | {"name": meta.name, "type": meta.type, "memory": meta.place} | keys
+        if given := [key for key in (name, label) if key in self.bindings.sizes]:
+            self._sized_by_user.add(given[0])
+            self.registers[name] = Register(id=name, bytes=self.bindings.sizes[given[0]], **keys)
+            return
+        if meta is None:
+            cause = f" ({why_unsized})" if why_unsized else ""
+            raise InputError(f"tensor {quoted(label)} cannot be sized{cause}; give its bytes with --size TENSOR=BYTES")
+        try:
+            shape = meta.bound(self.bindings.dims).extents
+            size = tensor_bytes(shape, meta.dtype, keys.get("strides"))
+        except InputError as error:
+            raise InputError(f"tensor {quoted(label)}: {error}") from None
+        self.registers[name] = Register(id=name, bytes=size, shape=shape, **keys)
+
+    def change(self, name: str, **keys: Any) -> None:
+        self.registers[name] = replace(self.registers[name], **keys)
+
+    def operate(
+        self, op: str, operands: Slots, results: Slots, *, operator: Operator | None = None, **keys: Any
+    ) -> None:
+        """Add an operator with the aliases that its table entry, or `operator`, allows."""
+        operator = operator or self.operators.get(op, UNKNOWN)
+        stored = list(_present(operator.stores, operands, results))
+        for operand, result in (*_present(operator.views, operands, results), *stored):
+            if self.registers[result].bytes <= self.registers[operand].bytes:
+                self.change(result, view_of=operand, memory=self.registers[operand].memory, persistable=False)
+        for operand, result in _present(operator.inplace, operands, results):
+            if self.registers[result].view_of is None and _alike(self.registers[operand], self.registers[result]):
+                self.change(
+                    result, may_overwrite=tuple(dict.fromkeys((*self.registers[result].may_overwrite, operand)))
+                )
+        read = [name for index, name in enumerate(operands) if name is not None and index not in operator.shape_only]
+        measured = [name for name in operands if name is not None and name not in read]
+        self.add_task(
+            op,
+            reads=read,
+            writes=[name for name in results if name is not None],
+            updates=tuple(dict.fromkeys(operand for operand, _ in stored)),
+            after=tuple(dict.fromkeys(self._writer[name] for name in measured if name in self._writer)),
+            **{"kind": operator.kind, "effects": operator.effects} | keys,
+        )
+
+    def add_task(self, op: str, reads: Iterable[str] = (), writes: Iterable[str] = (), **keys: Any) -> None:
+        """A task as it is given: for control flow, or to keep values alive to the end of a loop."""
+        rank = len(self.tasks)
+        keys = {"id": f"{op}#{rank}"} | keys
+        task = Task(op=op, reads=tuple(dict.fromkeys(reads)), writes=tuple(writes), order_in_graph=rank, **keys)
+        self._writer.update(dict.fromkeys(task.writes, task.id))
+        self.tasks.append(task)
+
+    def finish(self, inputs: Iterable[str], outputs: Iterable[str], **keys: Any) -> Graph:
+        """`keys` are further fields of the graph."""
+        if unused := [name for name in self.bindings.sizes if name not in self._sized_by_user]:
+            raise InputError(f"--size: there is no tensor {listed(unused)}")
+        graph = Graph(
+            inputs=tuple(dict.fromkeys(inputs)),
+            outputs=tuple(dict.fromkeys(outputs)),
+            registers=tuple(self.registers.values()),
+            tasks=tuple(self.tasks),
+            dims=dict(self.bindings.dims),
+            **keys,
+        )
+        return validated(graph)
+
+
+def _present(pairs: Iterable[tuple[int, int]], operands: Slots, results: Slots) -> Iterable[tuple[str, str]]:
+    for position, result_position in pairs:
+        operand = operands[position] if position < len(operands) else None
+        for result in results if result_position == EVERY_RESULT else results[result_position : result_position + 1]:
+            if operand is not None and result is not None:
+                yield operand, result
+
+
+def _alike(operand: Register, result: Register) -> bool:
+    """Element i of the one lies exactly on element i of the other: no broadcast, no strides, no change of width."""
+    if operand.shape is None or result.shape is None or operand.dtype is None or result.dtype is None:
+        return False
+    same_layout = operand.bytes == result.bytes and operand.strides is None and result.strides is None
+    return same_layout and BITS[operand.dtype] == BITS[result.dtype]
