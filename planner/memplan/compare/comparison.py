@@ -1,0 +1,120 @@
+"""Two plans side by side, and the cause of each arena that grew."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from memplan.bulk import paused_gc
+from memplan.compare.changes import Change, find_changes
+from memplan.compare.footprint import START, Buffer, Footprint, footprint
+from memplan.compare.matching import Matching, matchings
+from memplan.compare.peaks import Live, live_at_peaks
+from memplan.model.plans import Plan
+
+_GROWING = ("added", "longer", "unshared")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MemoryChange:
+    memory: str
+    old_bytes: int
+    new_bytes: int
+    old_live_bytes: int  # at the peak
+    new_live_bytes: int
+    # Only for an arena that grew:
+    layers: tuple[str, ...] = ()  # where the growth starts, the most costly first
+    new_at_peak: tuple[Change, ...] = ()  # live at the new peak, and not so, or smaller, at the old one
+
+    @property
+    def delta(self) -> int:
+        return self.new_bytes - self.old_bytes
+
+    @property
+    def packing_delta(self) -> int:
+        """The part of `delta` that is in holes, and not in live registers."""
+        return self.delta - (self.new_live_bytes - self.old_live_bytes)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Comparison:
+    old: Plan
+    new: Plan
+    memories: tuple[MemoryChange, ...]  # all of both plans, the largest growth first
+    changes: tuple[Change, ...]  # one for each register that differs, the largest first
+    old_ids: Mapping[str, str]  # for each register of `new` that has bytes of its own and a match
+
+    @property
+    def delta(self) -> int:
+        return sum(memory.delta for memory in self.memories)
+
+    @property
+    def same(self) -> bool:
+        return not self.changes and not any(memory.delta for memory in self.memories)
+
+
+def compare_plans(old: Plan, new: Plan) -> Comparison:
+    """Registers are matched by name and by their place in the graph, so ids may differ. Neither plan is verified."""
+    with paused_gc():
+        before, after = footprint(old), footprint(new)
+        matching, changes = _fewest_changes(before, after)
+        causes = _Causes(after, matching, changes)
+        old_peaks, new_peaks = live_at_peaks(before), live_at_peaks(after)
+        memories = [
+            causes.of_memory(name, _arena(old, name), _arena(new, name), old_peaks[name], new_peaks[name])
+            for name in sorted({*old.memories, *new.memories})
+        ]
+    return Comparison(
+        old=old,
+        new=new,
+        memories=tuple(sorted(memories, key=lambda memory: -memory.delta)),
+        changes=tuple(changes),
+        old_ids={now.register.id: then.register.id for now, then in matching.buffers.items()},
+    )
+
+
+def _arena(plan: Plan, memory: str) -> int:
+    return plan.memories[memory].bytes if memory in plan.memories else 0
+
+
+def _fewest_changes(old: Footprint, new: Footprint) -> tuple[Matching, list[Change]]:
+    tried = []
+    for matching in matchings(old, new):
+        tried.append((matching, find_changes(old, new, matching)))
+        if not tried[-1][1]:
+            break
+    return min(tried, key=lambda found: len(found[1]))
+
+
+class _Causes:
+    def __init__(self, new: Footprint, matching: Matching, changes: list[Change]) -> None:
+        self.matches = matching.buffers
+        self.changes = {change.new: change for change in changes if change.new}
+        # A wider layer widens the results of those behind it, so growth is traced back to where it starts.
+        self.starts: dict[Buffer, Buffer] = {}
+        grown = [change.buffer for change in changes if change.delta > 0]
+        for buffer in sorted(grown, key=lambda buffer: buffer.first):
+            sources = [] if buffer.first == START else new.steps[buffer.first].reads
+            source = max(filter(self.starts.__contains__, sources), key=self._cost, default=None)
+            self.starts[buffer] = self.starts[source] if source else buffer
+
+    def _cost(self, buffer: Buffer) -> int:
+        change = self.changes.get(buffer)
+        return 0 if change is None else buffer.bytes if change.kind in _GROWING else max(change.delta, 0)
+
+    def of_memory(self, name: str, old_bytes: int, new_bytes: int, old_live: Live, new_live: Live) -> MemoryChange:
+        risen: list[Buffer] = []
+        if new_bytes > old_bytes and sum(new_live.values()) > sum(old_live.values()):
+            risen = [b for b, size in new_live.items() if size > old_live.get(self.matches.get(b, b), 0)]
+            risen.sort(key=lambda buffer: (-self._cost(buffer), -buffer.bytes, buffer.first))
+        layers: Counter[str] = Counter()
+        for buffer in filter(self._cost, risen):
+            layers[self.starts.get(buffer, buffer).layer] += self._cost(buffer)
+        return MemoryChange(
+            memory=name,
+            old_bytes=old_bytes,
+            new_bytes=new_bytes,
+            old_live_bytes=sum(old_live.values()),
+            new_live_bytes=sum(new_live.values()),
+            layers=tuple(layer for layer, _ in layers.most_common()),
+            new_at_peak=tuple(self.changes.get(b) or Change("unchanged", self.matches[b], b, b) for b in risen),
+        )

@@ -1,0 +1,96 @@
+"""What a plan keeps in its arenas, and when. Weights, views and the tasks that touch nothing else are left out."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from memplan.model.graph import Gap, Register, Task
+from memplan.model.plans import Plan
+from memplan.storage import analyse
+
+START = -1  # the step before the first, at which inputs are live
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Buffer:
+    """A register with bytes of its own. Steps are positions in `Footprint.steps`."""
+
+    register: Register
+    name: str  # unique in its plan
+    layer: str  # its writer's, or its own name if it has no writer
+    bytes: int  # rounded, and all copies
+    chain: int
+    shared: bool
+    kept: bool  # never gives its bytes up
+    first: int
+    last: int  # included
+    users: tuple[int, ...]
+    gaps: tuple[Gap, ...]
+    overwrites: str | None  # the id of the buffer whose bytes it takes
+
+
+class Step(NamedTuple):
+    task: Task
+    name: str  # unique in its plan
+    reads: list[Buffer]
+    writes: list[Buffer]
+
+
+@dataclass(frozen=True)
+class Footprint:
+    plan: Plan
+    steps: list[Step]
+    buffers: list[Buffer]
+
+
+def footprint(plan: Plan) -> Footprint:
+    graph = plan.graph
+    usage = analyse(graph, plan.options.keep_inputs)
+    storages = [storage for storage in usage.storages if storage.size and not storage.register.external]
+    positions = sorted({user for storage in storages for user in storage.users})
+    step_at = {position: step for step, position in enumerate(positions)}
+    tasks = [graph.tasks[position] for position in positions]
+    ranks = [task.order_in_graph for task in tasks]
+    task_names = _unique(task.layer if task.layer and task.id.isdigit() else task.id for task in tasks)
+    storages.sort(key=lambda storage: (storage.users[:1], storage.register.name or storage.register.id))
+    buffers = {}
+    for storage, name in zip(storages, _unique(s.register.name or s.register.id for s in storages), strict=True):
+        register, users = storage.register, tuple(step_at[user] for user in storage.users)
+        first = START if storage.writer is None else step_at[storage.writer]
+        kept = storage.outlives_graph or bool(storage.outside_chains)
+        source = placement.overwrites if (placement := plan.placements.get(register.id)) else None
+        buffers[storage] = Buffer(
+            register=register,
+            name=name,
+            layer=name if first == START else tasks[first].layer or task_names[first],
+            bytes=storage.size * register.register_num,
+            chain=storage.chain,
+            shared=storage.may_share,
+            kept=kept,
+            first=first,
+            last=len(tasks) if kept else max(users, default=START),
+            users=users,
+            gaps=tuple(Gap(bisect_left(ranks, g.lower), bisect_left(ranks, g.upper), *g[2:]) for g in register.gaps),
+            overwrites=usage.aliases[source].storage.register.id if source in usage.aliases else None,
+        )
+    steps = []
+    for step, (task, name) in enumerate(zip(tasks, task_names, strict=True)):
+        touched = dict.fromkeys(usage.aliases[operand].storage for operand in task.reads + task.updates + task.writes)
+        used = [buffers[storage] for storage in touched if storage in buffers]
+        steps.append(Step(task, name, [b for b in used if b.first != step], [b for b in used if b.first == step]))
+    return Footprint(plan, steps, list(buffers.values()))
+
+
+def _unique(names: Iterable[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    result = []
+    for name in names:
+        unique = name
+        while unique in seen:
+            seen[name] += 1
+            unique = f"{name}#{seen[name]}"
+        seen[unique] = 1
+        result.append(unique)
+    return result
