@@ -1,0 +1,84 @@
+"""What the usual methods would take for the graph of a plan."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from memplan.bulk import exact_sum, indices_by_label, paused_gc
+from memplan.lifetimes import lifetimes
+from memplan.model.plans import Plan
+from memplan.passes.guards import without_guards
+from memplan.passes.inplace import choose_inplace
+from memplan.solve.bounds import peak_bytes, rank_floor, sections
+from memplan.solve.budget import Budget, Clock
+from memplan.solve.colouring import colour
+from memplan.solve.greedy_colouring import Buffers, first_fit, greedy_by_size
+from memplan.solve.problem import PRIVATE, Intervals
+from memplan.storage import analyse
+from memplan.units import MAX_BYTES
+
+COLOURING_EFFORT = 0.1  # a bar in a chart is not worth a full search
+MOST_FOR_GREEDY_OFFSETS = 20_000  # buffers; the method is quadratic
+
+
+class Strategies(NamedTuple):
+    """Arena bytes over all memories. Each method gets our lifetimes and in-place choices, and ignores pins."""
+
+    first_fit_colouring: int
+    greedy_colouring: int
+    cpsat_colouring: int
+    greedy_offsets: int | None  # None if there are too many buffers
+    live_floor: int
+
+
+def strategies(plan: Plan) -> Strategies | None:
+    """None if the sizes add up to more than the solvers can count."""
+    with paused_gc():
+        usage = analyse(without_guards(plan.graph), plan.options.keep_inputs)
+        problems = [m.problem for m in lifetimes(usage, choose_inplace(usage) if plan.options.inplace else {}).values()]
+    if sum(exact_sum(problem.intervals.size) for problem in problems) > MAX_BYTES:
+        return None
+    private, groups = 0, []
+    for problem in problems:
+        for group, rows in indices_by_label(problem.group).items():
+            if group == PRIVATE:
+                private += exact_sum(problem.intervals.size[rows])
+            else:
+                groups.append(problem.intervals.take(rows))
+    whole = [group.without_gaps() for group in groups]
+    buffers = [Buffers(*sections(group.lower, group.upper), group.size) for group in whole]
+    floors = [rank_floor(group) for group in whole]
+    greedy = [greedy_by_size(group, floor).height for group, floor in zip(buffers, floors, strict=True)]
+    affordable = sum(len(group) ** 2 for group in whole) <= MOST_FOR_GREEDY_OFFSETS**2
+    return Strategies(
+        first_fit_colouring=private + sum(first_fit(b, np.argsort(b.first, kind="stable")).height for b in buffers),
+        greedy_colouring=private + sum(greedy),
+        cpsat_colouring=private + _searched_colourings(whole, greedy, floors),
+        greedy_offsets=private + sum(map(greedy_offsets, whole)) if affordable else None,
+        live_floor=private + sum(map(peak_bytes, groups)),
+    )
+
+
+def _searched_colourings(groups: Sequence[Intervals], heights: Sequence[int], floors: Sequence[int]) -> int:
+    budget, whole_gap = Budget(COLOURING_EFFORT, 1, Clock(None)), sum(heights) - sum(floors)
+    return sum(
+        colour(group, None, budget.share((height - floor) / whole_gap)).height if height > floor else height
+        for group, height, floor in zip(groups, heights, floors, strict=True)
+    )
+
+
+def greedy_offsets(intervals: Intervals) -> int:
+    """The height when each buffer, largest first, goes into the lowest gap that fits it."""
+    order = np.argsort(-intervals.size, kind="stable")
+    lower, upper, size, alignment = (
+        column[order] for column in (intervals.lower, intervals.upper, intervals.size, intervals.alignment)
+    )
+    offset = np.zeros_like(size)
+    for row in range(1, len(size)):
+        rivals = np.flatnonzero((lower[:row] < upper[row]) & (lower[row] < upper[:row]))
+        rivals = rivals[np.argsort(offset[rivals])]
+        starts = np.append(0, np.maximum.accumulate(offset[rivals] + size[rivals]))
+        starts += -starts % alignment[row]
+        offset[row] = starts[np.append(starts[:-1] + size[row] <= offset[rivals], True).argmax()]
+    return int((offset + size).max())

@@ -1,0 +1,184 @@
+"""A plan as it unfolds: which bytes each register holds, at which steps, and why."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from memplan import _native
+from memplan.bulk import ints, paused_gc
+from memplan.model.graph import Register, Task
+from memplan.model.plans import Placement, Plan
+from memplan.storage import Storage, Usage, analyse
+
+# Why a register keeps its bytes after its last user. With all but the first three, it never shares them.
+HOLDS = {
+    "output": "an output, kept to the end",
+    "kept input": "an input that is kept to the end",
+    "other chain": "used in another chain, so never given up",
+    "state": "state, kept for ever",
+    "copies": "has several copies in flight, so not shared",
+    "boundary": "an input or output that the caller may touch at any time",
+    "unshared": "not allowed to share",
+}
+
+
+class Part(NamedTuple):
+    """Steps and addresses, both half-open."""
+
+    lower: int
+    upper: int
+    begin: int
+    end: int
+
+
+@dataclass(slots=True, eq=False)
+class Span:
+    """A placed register, with its views. Steps are indices into `Timeline.steps`."""
+
+    register: Register
+    offset: int
+    size: int  # rounded, and for all copies
+    block: int  # its mem_shared_id
+    chain: int | None  # None if it may not share
+    writer: int | None
+    users: list[int]  # rising, and without the writer
+    lower: int
+    upper: int  # an in-place result takes over at its own writer, so that no byte counts twice
+    hold: str | None  # a key of HOLDS
+    is_input: bool
+    overwrites: str | None
+    gaps: Sequence[Part] = ()  # what it still uses while partly idle
+    views: list[Register] = field(default_factory=list)
+
+    @property
+    def padding(self) -> int:
+        return self.size - self.register.bytes * self.register.register_num
+
+    @property
+    def last_use(self) -> int:
+        return self.users[-1] if self.users else self.writer or 0
+
+    def parts(self) -> Iterator[Part]:
+        now, end = self.lower, self.offset + self.size
+        pieces = []
+        for gap in self.gaps:
+            pieces.append(Part(now, min(gap.lower, self.upper), self.offset, end))
+            pieces.append(gap._replace(lower=max(gap.lower, now), upper=min(gap.upper, self.upper)))
+            now = max(now, gap.upper)
+        pieces.append(Part(now, self.upper, self.offset, end))
+        return (part for part in pieces if part.lower < part.upper and part.begin < part.end)
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    plan: Plan
+    steps: Sequence[Task | None]  # None is the start, at which only inputs and state are live
+    memories: Mapping[str, Sequence[Span]]
+    spans: Mapping[str, Span]  # by register; a view gives its base's
+
+    def arena_bytes(self, memory: str) -> int:
+        """What the plan states, unless it is damaged and its registers reach further."""
+        stated = self.plan.memories[memory].bytes if memory in self.plan.memories else 0
+        return max([stated, *(span.offset + span.size for span in self.memories[memory] if span.size)])
+
+
+def timeline_of(plan: Plan) -> Timeline:
+    graph = plan.graph
+    with paused_gc():
+        usage = analyse(graph, plan.options.keep_inputs)
+        steps: list[Task | None] = [None] if graph.inputs or not graph.tasks else []
+        steps += graph.tasks
+        spans = {
+            storage.register.id: _span(storage, plan.placements[storage.register.id], plan, len(steps))
+            for storage in usage.storages
+            if storage.register.id in plan.placements and not storage.register.external
+        }
+        memories: dict[str, list[Span]] = defaultdict(list, {name: [] for name in plan.memories})
+        for span in spans.values():
+            memories[span.register.memory].append(span)
+        _add_views(usage, spans)
+        _add_gaps(plan, steps, spans)
+        for members in memories.values():
+            _hand_over(members, spans)
+            _release_taken(members)
+    return Timeline(plan, steps, dict(memories), spans)
+
+
+def _span(storage: Storage, placement: Placement, plan: Plan, steps: int) -> Span:
+    shift = steps - len(plan.graph.tasks)
+    writer = None if storage.writer is None else storage.writer + shift
+    hold = _hold(storage, storage.is_input and plan.options.keep_inputs)
+    return Span(
+        register=storage.register,
+        offset=placement.offset,
+        size=storage.size * storage.register.register_num,
+        block=placement.mem_shared_id,
+        chain=storage.chain if storage.may_share else None,
+        writer=writer,
+        users=[user + shift for user in storage.users if user != storage.writer],
+        lower=(writer or 0) if storage.may_share or not hold else 0,
+        upper=steps if hold else (storage.users[-1] + shift if storage.users else 0) + 1,
+        hold=hold,
+        is_input=storage.is_input,
+        overwrites=placement.overwrites,
+    )
+
+
+def _hold(storage: Storage, kept_input: bool) -> str | None:
+    register = storage.register
+    if not storage.size:
+        return None
+    if storage.may_share:
+        if storage.outlives_graph:
+            return "kept input" if kept_input else "output"
+        return "other chain" if storage.outside_chains else None
+    if register.persistable:
+        return "state"
+    if register.register_num > 1:
+        return "copies"
+    return "boundary" if register.enable_mem_sharing and register.type != "other" else "unshared"
+
+
+def _add_views(usage: Usage, spans: dict[str, Span]) -> None:
+    for register in usage.graph.registers:
+        if register.view_of is not None and (base := spans.get(usage.aliases[register.id].storage.register.id)):
+            base.views.append(register)
+            spans[register.id] = base
+
+
+def _add_gaps(plan: Plan, steps: Sequence[Task | None], spans: Mapping[str, Span]) -> None:
+    if plan.options.mode != "offsets" or plan.graph.execution != "sequential":
+        return
+    ranks = [task.order_in_graph for task in plan.graph.tasks]
+    shift = len(steps) - len(ranks)
+    for span in spans.values():
+        if span.register.gaps and not (span.hold or span.is_input):
+            span.gaps = [
+                Part(bisect_left(ranks, a) + shift, bisect_left(ranks, b) + shift, span.offset + x, span.offset + y)
+                for a, b, x, y in span.register.gaps
+            ]
+
+
+def _hand_over(members: Sequence[Span], spans: Mapping[str, Span]) -> None:
+    for span in members:
+        source = spans.get(span.overwrites) if span.overwrites is not None else None
+        span.overwrites = source.register.id if source else None
+        if source and span.writer is not None and source.last_use == span.writer:
+            source.upper, source.hold, span.lower = span.writer, None, span.writer
+
+
+def _release_taken(members: Sequence[Span]) -> None:
+    """A framework's placement may reuse bytes that our rules would hold. Then the placement is what counts."""
+    if not any(span.hold for span in members):
+        return
+    solid = [span for span in members if span.size]
+    columns = zip(*((span.lower, span.upper, span.offset, span.offset + span.size) for span in solid), strict=True)
+    lower, upper, begin, end = map(ints, columns)
+    for one, other in _native.collisions(lower, upper, begin, end, 64 * len(solid)).tolist():
+        for span, rival in ((solid[one], solid[other]), (solid[other], solid[one])):
+            if span.hold and (rival.writer or 0) > span.last_use:
+                span.lower, span.upper, span.hold = span.writer or 0, span.last_use + 1, None
+            elif span.hold and rival.last_use < (span.writer or 0):
+                span.lower = span.writer or 0

@@ -1,0 +1,173 @@
+"""Why a peak is as high as it is, in lines for a terminal."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.cells import cell_len
+
+from memplan.analysis.layers import by_layer, register_name, step_layers, task_name
+from memplan.analysis.peaks import Peak, peak_of
+from memplan.analysis.tenants import neighbours
+from memplan.analysis.timeline import HOLDS, Span, Timeline, timeline_of
+from memplan.model.plans import NOT_SHARED, Plan
+from memplan.units import format_size
+from memplan_viz.labels import label, percent, shape_text, step_number
+from memplan_viz.terminal import counted, size_text
+
+_SHORT_LIST = 5
+_MOST_LISTED = 8
+
+
+def short_explanation(plan: Plan, memory: str) -> Iterable[str]:
+    timeline = timeline_of(plan)
+    peak = peak_of(timeline, memory)
+    return [
+        _headline(timeline, peak),
+        *_live_lines(timeline, peak, _SHORT_LIST),
+        next_peak_text(timeline, peak),
+        "`memplan explain` tells more.",
+    ]
+
+
+def full_explanation(timeline: Timeline, peak: Peak, capacity: int | None, top: int) -> Iterator[str]:
+    yield _headline(timeline, peak)
+    yield from _live_lines(timeline, peak, top)
+    layers = by_layer(peak.live, step_layers(timeline.steps))
+    if 1 < len(layers) < len(peak.live):
+        yield from ("", "By layer:")
+        rows = [(format_size(n), percent(n, peak.bytes), label(name), counted(k, "register")) for name, k, n in layers]
+        yield from _columns(rows, 2, top)
+    yield from ("", f"The arena, {size_text(peak.arena)}, at that step:")
+    shares = [(f"{n:,} B", percent(n, peak.arena), name, meaning) for name, n, meaning in arena_shares(timeline, peak)]
+    yield from _columns(shares, 2, len(shares))
+    if len(peak.chains) > 1:
+        yield from ("", "Chains run side by side, so each needs room for its own peak:")
+        chains = sorted(peak.chains.items(), key=lambda item: -item[1].bytes)
+        yield from _columns(
+            [(format_size(own.bytes), f"chain {chain}", step_text(timeline, own.step)) for chain, own in chains], 1, 5
+        )
+    yield from ("", next_peak_text(timeline, peak))
+    if capacity is not None:
+        yield capacity_text(peak, capacity)
+
+
+def arena_shares(timeline: Timeline, peak: Peak) -> list[tuple[str, int, str]]:
+    """Name, bytes and meaning."""
+    in_blocks = timeline.plan.options.mode == "blocks"
+    shares = [
+        ("live data", peak.data, "what the live registers hold"),
+        ("padding", peak.padding, f"sizes rounded up to {timeline.plan.graph.alignment:,} B"),
+        ("other chains", peak.other_chains, "kept for chains that peak at another step"),
+        ("fragmentation", peak.fragmentation, "idle or part-filled blocks" if in_blocks else "holes between registers"),
+    ]
+    return [share for share in shares if share[1] or share[0] != "other chains"]
+
+
+def step_text(timeline: Timeline, step: int) -> str:
+    task = timeline.steps[step]
+    if task is None:
+        return "the start"
+    name, number = label(task_name(task)), f"step {task.order_in_graph}"
+    return name if name == number else f"{name} ({number})"
+
+
+def next_peak_text(timeline: Timeline, peak: Peak) -> str:
+    if peak.next_peak is None:
+        return "There is no second peak: live bytes only fall away from this one."
+    step, size = peak.next_peak
+    where = step_text(timeline, step)
+    if size == peak.bytes:
+        return f"The same height is reached again at {where}, so lowering this peak alone gains nothing."
+    worth = format_size(peak.bytes - size)
+    return f"The next peak is {format_size(size)}, at {where}, so lowering this one alone frees at most {worth}."
+
+
+def capacity_text(peak: Peak, capacity: int) -> str:
+    if peak.arena <= capacity:
+        return f"It fits in {size_text(capacity)}, with {size_text(capacity - peak.arena)} to spare."
+    over = sum(size > capacity for size in peak.curve)
+    cause = f"Live bytes alone pass it at {counted(over, 'step')}." if over else "Live bytes never pass it."
+    return f"It is {size_text(peak.arena - capacity)} over the capacity of {size_text(capacity)}. {cause}"
+
+
+def reason(timeline: Timeline, span: Span, step: int) -> str:
+    """Why the register has its bytes at this step."""
+    if span.hold:
+        return HOLDS[span.hold]
+    later = [user for user in span.users if user > step]
+    now = "written here" if span.writer == step else "used here" if step in span.users else ""
+    if not later:
+        return f"{now}, for the last time" if step in span.users else f"{now or 'given'}, and never read"
+    until = f"needed until {step_text(timeline, later[-1])}"
+    return f"{now}, {until}" if now else until
+
+
+def _headline(timeline: Timeline, peak: Peak) -> str:
+    whose = f"The peak of {label(peak.memory)}" if len(timeline.memories) > 1 else "The peak"
+    where = step_text(timeline, peak.step)
+    return f"{whose} is {size_text(peak.bytes)} in {counted(len(peak.live), 'register')}, at {where}:"
+
+
+def _live_lines(timeline: Timeline, peak: Peak, top: int) -> Iterator[str]:
+    rows = [
+        (
+            format_size(entry.bytes),
+            percent(entry.bytes, peak.bytes),
+            label(register_name(entry.span.register), 48),
+            label(shape_text(entry.span.register), 40),
+            reason(timeline, entry.span, peak.step),
+        )
+        for entry in peak.live[:top]
+    ]
+    if rest := sum(entry.bytes for entry in peak.live[top:]):
+        rows.append((format_size(rest), percent(rest, peak.bytes), f"{len(peak.live) - top:,} more", "", ""))
+    return _columns(rows, 2, len(rows))
+
+
+def _columns(rows: Sequence[Sequence[str]], figures: int, most: int) -> Iterator[str]:
+    """The first `figures` columns are aligned to the right. An empty column takes no room."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows[:most], strict=True)]
+    for row in rows[:most]:
+        pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = [pads[i] + cell if i < figures else cell + pads[i] for i, cell in enumerate(row) if widths[i]]
+        yield "  ".join(["", *cells]).rstrip()
+    if len(rows) > most:
+        yield f"  and {len(rows) - most:,} more"
+
+
+def register_story(timeline: Timeline, span: Span) -> Iterator[str]:
+    register, peak = span.register, peak_of(timeline, span.register.memory)
+    before, after = neighbours(timeline, span)
+    takers = [other for other in timeline.memories[register.memory] if other.overwrites == register.id]
+    at_peak = next((entry.bytes for entry in peak.live if entry.span is span), 0)
+    last = max(span.upper - 1, span.last_use)
+    sharing = "not shared" if span.block == NOT_SHARED else f"mem_shared_id {span.block}"
+    copies = f", {register.register_num:,} copies" if register.register_num > 1 else ""
+    facts = {
+        "id": label(register.id) if register.name else "",
+        "shape": label(shape_text(register)),
+        "size": size_text(register.bytes) + copies + (f", and {span.padding:,} B of padding" if span.padding else ""),
+        "place": f"bytes {span.offset:,} to {span.offset + span.size:,} of {label(register.memory)}, {sharing}",
+        "live": f"step {step_number(timeline, span.lower)} to step {step_number(timeline, last)}"
+        + (f": {HOLDS[span.hold]}" if span.hold else ""),
+        "writer": "none" if span.writer is None else step_text(timeline, span.writer),
+        "readers": _listed([step_text(timeline, user) for user in span.users]) or "none",
+        "views": _listed([label(register_name(view)) for view in span.views]),
+        "in place on": "" if span.overwrites is None else _names([timeline.spans[span.overwrites]]),
+        "overwritten by": _names(takers),
+        "bytes before": _names(before) or "unused",
+        "bytes after": _names(after) or "unused",
+        "at the peak": f"{percent(at_peak, peak.bytes)} of it; {reason(timeline, span, peak.step)}"
+        if at_peak
+        else "not live, so shrinking it does not lower the peak",
+    }
+    yield label(register_name(register), 200)
+    yield from _columns([item for item in facts.items() if item[1]], 0, len(facts))
+
+
+def _names(spans: Sequence[Span]) -> str:
+    return _listed([label(register_name(span.register)) for span in spans])
+
+
+def _listed(texts: Sequence[str]) -> str:
+    rest = f" and {len(texts) - _MOST_LISTED:,} more" if len(texts) > _MOST_LISTED else ""
+    return ", ".join(texts[:_MOST_LISTED]) + rest
