@@ -1,4 +1,4 @@
-"""The work of `memplan plan`: one plan, or one for each value of some dimensions."""
+"""The work of `plan` and `fit`: one plan, one for each value of some dimensions, or the largest that fits."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -8,14 +8,17 @@ from typing import Any
 import click
 
 from memplan.formats.plan_json import summary_entry
+from memplan.formats.source import Source
 from memplan.formats.sources import CSV
 from memplan.planning import plan_source
 from memplan.saving import output_format, save_verified
-from memplan.shapes import ModelFile
+from memplan.shapes import ModelFile, largest_fitting
 from memplan_cli import plan_summary
 from memplan_cli.inputs import given, open_input
-from memplan_cli.output import progress_line, show
+from memplan_cli.output import progress_line, say, show
 from memplan_viz.terminal import dims_table
+
+_NEXT_VALUE = {"infeasible": "cannot fit", "unknown": "was not found to fit within this effort"}
 
 
 def plan_once(path: str, output: str | None, details: Collection[str], as_json: bool, options: dict[str, Any]) -> bool:
@@ -43,3 +46,20 @@ def plan_each(path: str, dims: Mapping[str, Sequence[int]], as_json: bool, optio
     else:
         show(dims_table(rows, judged=bool(options["capacity"])))
     return all(summary.status == "fits" for _, summary in rows)
+
+
+def plan_largest(path: str, name: str, output: str | None, as_json: bool, options: dict[str, Any]) -> bool:
+    model = ModelFile(path, options.pop("shapes"), options.pop("sizes"))
+    if output is not None:
+        output_format(output, model.origin)
+    with progress_line() as progress:
+        value, best, next_value = largest_fitting(model, name, options.pop("dims"), progress=progress, **given(options))
+    if output is not None:
+        save_verified(best, output)
+    if as_json:
+        click.echo(json.dumps({**summary_entry(best.summary), "largest": {name: value or None}, "next": next_value}))
+        return value > 0
+    beyond = _NEXT_VALUE.get(next_value, f"cannot be planned: {next_value}")
+    say(f"The largest {name} that fits is {value:,}; {value + 1:,} {beyond}." if value else f"Even {name}=1 {beyond}.")
+    plan_summary.print_text(best, Source(model.origin.name, best.graph), (), output)
+    return value > 0

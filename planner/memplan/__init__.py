@@ -1,11 +1,13 @@
 """A static memory planner that proves its plans safe. Only the names in `__all__` are public."""
 
 from memplan.bare_intervals import Packing, pack
+from memplan.cache import PlanCache
 from memplan.errors import InputError, MemplanError, OutputError
-from memplan.loading import load, load_plan, verify
+from memplan.loading import from_exported_program, load, load_plan, verify
 from memplan.model.faults import Fault
 from memplan.model.graph import Graph
 from memplan.model.plans import Plan
+from memplan.model.tensors import TensorMeta
 from memplan.planning import plan
 
 __all__ = [
@@ -16,6 +18,9 @@ __all__ = [
     "OutputError",
     "Packing",
     "Plan",
+    "PlanCache",
+    "TensorMeta",
+    "from_exported_program",
     "load",
     "load_plan",
     "pack",

@@ -60,8 +60,8 @@ def _memory_lifetimes(graph: Graph, families: Sequence[Family]) -> MemoryLifetim
         lifetime = _lifetime(graph, family)
         if group != PRIVATE and len(groups[group]) > 1:
             lifetime = _in_turn(graph, family, lifetime, groups[group])
-        elif first.register.gaps and graph.execution == "sequential" and _is_local(first):
-            gaps[index] = tuple(_gap_in_steps(gap, ranks) for gap in first.register.gaps)
+        elif first.register.gaps and (idle := gaps_in_steps(graph, first, ranks)):
+            gaps[index] = idle
         rows.append((*lifetime, *_demands(family), group))
     lower, upper, size, alignment, pin, hint, labels = map(ints, zip(*rows, strict=True))
     problem = MemoryProblem(
@@ -94,12 +94,12 @@ def _lifetime(graph: Graph, family: Family) -> _Lifetime:
     return _Lifetime(lower, (last.users[-1] if last.users else START) + 1)
 
 
-def _is_local(storage: Storage) -> bool:
-    return not (storage.is_input or storage.outlives_graph or storage.outside_chains)
-
-
-def _gap_in_steps(gap: Gap, ranks: Sequence[int]) -> Gap:
-    return gap._replace(lower=bisect_left(ranks, gap.lower), upper=bisect_left(ranks, gap.upper))
+def gaps_in_steps(graph: Graph, storage: Storage, ranks: Sequence[int]) -> tuple[Gap, ...]:
+    """A gap counts only where its ranks are a clock: in a sequential chain that has the register to itself."""
+    if graph.execution != "sequential" or storage.is_input or storage.outlives_graph or storage.outside_chains:
+        return ()
+    gaps = storage.register.gaps if storage.may_share else ()
+    return tuple(gap._replace(lower=bisect_left(ranks, gap.lower), upper=bisect_left(ranks, gap.upper)) for gap in gaps)
 
 
 def _in_turn(graph: Graph, family: Family, lifetime: _Lifetime, chains: tuple[int, ...]) -> _Lifetime:

@@ -8,6 +8,7 @@ import numpy as np
 
 from memplan.bulk import paused_gc
 from memplan.errors import InputError, listed, located, quoted
+from memplan.formats import torch
 from memplan.formats.source import Bindings, Source, Stored
 from memplan.formats.sources import json_source, read_source
 from memplan.model.faults import Fault
@@ -63,6 +64,17 @@ def load(
     """
     with paused_gc():
         return open_source(source, dims, shapes, sizes).graph()
+
+
+def from_exported_program(
+    program: Any,
+    *,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    sizes: Mapping[str, Size] | None = None,
+) -> Graph:
+    """The graph of a `torch.export.ExportedProgram`. The options are those of `load`."""
+    return torch.read_exported_program(program, checked_bindings(dims, shapes, sizes))
 
 
 def load_plan(source: Input) -> Plan:

@@ -4,18 +4,20 @@ import os
 from pathlib import Path
 
 from memplan.bulk import paused_gc
-from memplan.errors import OutputError
-from memplan.formats import interval_csv, plan_json, sources
+from memplan.errors import OutputError, located
+from memplan.export import write_csv
+from memplan.formats import c_header, interval_csv, plan_json, sources, tflite
 from memplan.formats.files import refuse_overwriting, write_whole
 from memplan.formats.source import Bindings
-from memplan.formats.sources import CSV, JSON, ONEFLOW_BINARY, ONEFLOW_TEXT
+from memplan.formats.sources import CSV, JSON, ONEFLOW_BINARY, ONEFLOW_TEXT, TFLITE
 from memplan.loading import check_source
 from memplan.model.graph import Origin
 from memplan.model.plans import Plan
 from memplan.model.table import TablePlan
-from memplan.verifier import check_plan, insist_safe
+from memplan.verifier import check_plan
 
-_FORMATS = {".json": JSON, ".csv": CSV, ".txt": ONEFLOW_TEXT, ".pb": ONEFLOW_BINARY}
+C_HEADER = "a C header"
+_FORMATS = {".json": JSON, ".csv": CSV, ".h": C_HEADER, ".tflite": TFLITE, ".txt": ONEFLOW_TEXT, ".pb": ONEFLOW_BINARY}
 
 
 def output_format(path: str | os.PathLike[str], origin: Origin | None) -> str:
@@ -28,7 +30,7 @@ def output_format(path: str | os.PathLike[str], origin: Origin | None) -> str:
     if wanted is None:
         raise OutputError(f"{target}: the suffix picks the format, and must be one of {', '.join(_FORMATS)}")
     given = sources.detect(origin.data) if origin else JSON
-    if wanted in (JSON, given):
+    if wanted in (JSON, CSV, C_HEADER, given):
         return wanted
     if {wanted, given} == {ONEFLOW_TEXT, ONEFLOW_BINARY}:
         raise OutputError(
@@ -64,13 +66,22 @@ def _table_bytes(plan: TablePlan, path: str | os.PathLike[str]) -> bytes:
 def _plan_bytes(plan: Plan, path: str | os.PathLike[str]) -> bytes:
     origin = plan.graph.origin
     wanted = output_format(path, origin)
+    if wanted == C_HEADER:
+        return c_header.write_header(plan, Path(path).name.split(".")[0])
+    if wanted == CSV and (origin is None or sources.detect(origin.data) != CSV):
+        return write_csv(plan)
     if wanted == JSON or origin is None:
         return plan_json.write_plan(plan)
+    if wanted == TFLITE:
+        return tflite.write(plan, origin.data)
     if wanted == CSV:
         return interval_csv.write_offsets(origin.data, [plan.placements[r.id].offset for r in plan.graph.registers])
     from memplan.formats.oneflow import document, writing
 
     start = sources.text_start(origin.data) if wanted == ONEFLOW_TEXT else None
-    data = writing.write_back(plan, document.parse_plan(origin.data, start))
-    insist_safe(check_source(sources.parse_source(Origin(os.fspath(path), None, data), Bindings())).faults)
+    with located(origin.name):
+        data = writing.write_back(plan, document.parse_plan(origin.data, start))
+    # Regsts that may not share stay where they were, so a fault among them is still there.
+    if faults := check_source(sources.parse_source(Origin(os.fspath(path), None, data), Bindings())).faults:
+        raise OutputError(f"the Plan would be unsafe, so it was not written: {faults[0]}")
     return data

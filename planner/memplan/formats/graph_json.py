@@ -114,6 +114,24 @@ def read_graph(document: Any, dims: Mapping[str, int], answer_keys: tuple[str, .
     return validated(Graph(**top, registers=registers, tasks=tasks, dims=dict(dims)), ranked=ranked)
 
 
+def dims_from_shapes(document: Any, dims: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+    """`dims`, and what the given shapes of registers make of their named dimensions."""
+    bound = dict(dims)
+    if not shapes:
+        return bound
+    entries = map(check.mapping, check.array(check.mapping(document).get("registers", [])))
+    declared = {str(entry.get("id")): entry.get("shape") for entry in entries}
+    for name, shape in shapes.items():
+        if declared.get(name) is None:
+            raise InputError(f"--shape: there is no register {quoted(name)} with a shape")
+        extents = check.tuple_of(_extent, declared[name])
+        pairs = zip(extents, shape, strict=False)
+        wanted = tuple(bound.setdefault(own, given) if isinstance(own, str) else own for own, given in pairs)
+        if len(extents) != len(shape) or wanted != shape:
+            raise InputError(f"--shape: {quoted(name)} is {list(extents)}, which with {bound} cannot be {list(shape)}")
+    return bound
+
+
 def _ignored(value: Any) -> None:
     return None
 

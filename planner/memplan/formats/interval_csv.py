@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from memplan.bulk import Ints, exact_sum, ints
-from memplan.errors import InputError, located, quoted
+from memplan.errors import InputError, listed, located, quoted
 from memplan.formats.files import decode_text
 from memplan.formats.sheet import Sheet, find_header, read_sheets, whole_number, write_sheet
 from memplan.model.graph import Gap
@@ -82,7 +82,12 @@ def read_table(data: bytes) -> Table:
     line_of: dict[str, int] = {}
     gaps: dict[int, tuple[Gap, ...]] = {}
     parts = []
+    memory = next((index for index, cell in enumerate(contents.header) if _meaning(cell) == "memory"), None)
+    memories: set[str] = set()
     for sheet in contents.sheets:
+        memories.update(() if memory is None else (row[memory].strip() for row in sheet.rows))
+        if len(memories) > 1:
+            raise InputError(f"a table is one arena, but the column 'memory' has {listed(sorted(memories))}; split it")
         parts.append(_part(sheet, contents.columns))
         gaps |= {len(line_of) + row: found for row, found in parts[-1].gaps.items()}
         for name, line in zip(map(str, parts[-1].ids), sheet.lines, strict=True):

@@ -89,3 +89,8 @@ def write_sheet(header: Sequence[str], rows: Iterable[Sequence[object]], delimit
     writer.writerow(header)
     writer.writerows(rows)
     return content.getvalue().encode(errors="backslashreplace")
+
+
+def inert(cell: str) -> str:
+    """Text that a spreadsheet will not take for a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

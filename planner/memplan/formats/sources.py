@@ -79,9 +79,10 @@ def parse_source(origin: Origin, bindings: Bindings) -> Source:
 
 
 def json_source(document: Any, bindings: Bindings, origin: Origin | None = None) -> Source:
-    if bindings.shapes or bindings.sizes:
-        raise InputError("--shape and --size are for models; a graph file names its dimensions, and --dim binds them")
-    name, dims = origin.name if origin else None, bindings.dims
+    if bindings.sizes:
+        raise InputError("--size is for models; in a graph file, give the register its 'bytes'")
+    name = origin.name if origin else None
+    dims = graph_json.dims_from_shapes(document, bindings.dims, bindings.shapes)
     if not plan_json.is_plan(document):
         return Source(name, replace(graph_json.read_graph(document, dims), origin=origin))
     graph = replace(plan_json.read_planned_graph(document, dims), origin=origin)

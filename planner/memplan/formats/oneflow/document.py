@@ -41,6 +41,17 @@ class PlanDocument:
     def blocks(self) -> Node:
         return self.document.root.child("block_chunk_list")
 
+    def blocks_by_id(self) -> dict[int, Node]:
+        """Every regst's block is among them."""
+        blocks: dict[int, Node] = {}
+        for block in self.blocks.children("mem_block"):
+            if blocks.setdefault(required(block, "mem_block_id"), block) is not block:
+                raise InputError(f"{block.place}: mem_block_id {block.get('mem_block_id')} stands twice")
+        for regst in self.regsts.values():
+            if (block_id := required(regst.node, "mem_block_id")) not in blocks:
+                raise InputError(f"{regst.node.place}: block {block_id} of regst {regst.id} is not in the Plan")
+        return blocks
+
 
 def parse_plan(data: bytes, text_start: str | None) -> PlanDocument:
     """`text_start` is how a text Plan begins, and None for a binary one."""

@@ -73,12 +73,10 @@ def _summary(graph: Graph, total: int, in_turns: Mapping[int, list[int]], regist
 
 
 def _modern_spots(plan: PlanDocument, registers: Mapping[int, Register]) -> dict[int, _Spot]:
-    blocks = {block.get("mem_block_id"): block for block in plan.blocks.children("mem_block")}
+    blocks = plan.blocks_by_id()
     spots = {}
     for regst in plan.regsts.values():
         block_id, offset = required(regst.node, "mem_block_id"), required(regst.node, "mem_block_offset")
-        if block_id not in blocks:
-            raise InputError(f"{regst.node.place}: block {block_id} of regst {regst.id} is not in the Plan")
         if offset < 0:
             raise InputError(f"{regst.node.place}: regst {regst.id} has the negative offset {offset}")
         shared_id = block_id if _may_share(registers[regst.id]) else NOT_SHARED

@@ -54,7 +54,7 @@ class _Blocks:
 
     def __init__(self, target: PlanDocument) -> None:
         self.listing = target.blocks
-        self.old = {block.get("mem_block_id"): block for block in self.listing.children("mem_block")}
+        self.old = target.blocks_by_id()
         self.spare_ids = count(max(self.old, default=-1) + 1)
         self.resized: dict[int, int] = {}
         self.dropped: set[int] = set()

@@ -1,0 +1,35 @@
+"""`memplan fit`."""
+
+from typing import Any
+
+import click
+
+from memplan_cli.options import EXIT_NO, capacity_option, dim_option, json_option, planning_options, reported_errors
+
+
+@click.command(short_help="Find a plan, or the largest dimension, that fits a capacity.")
+@click.argument("path", metavar="INPUT")
+@capacity_option
+@click.option("--largest", metavar="NAME", help="Find the largest value of this dimension that fits.")
+@click.option("-o", "--output", metavar="OUT", help="Write the plan, in any format that `plan` writes.")
+@dim_option
+@planning_options
+@json_option
+def fit(path: str, largest: str | None, output: str | None, as_json: bool, **options: Any) -> None:
+    """Fit INPUT into --capacity. The exit status is 1 if nothing fits.
+
+    \b
+    Example:
+      memplan fit model.onnx --capacity 2GiB --largest batch
+    """
+    from memplan_cli.planning import plan_largest, plan_once
+
+    if not options["capacity"]:
+        raise click.UsageError("fit needs a --capacity")
+    with reported_errors():
+        if largest is None:
+            fits = plan_once(path, output, (), as_json, options)
+        else:
+            fits = plan_largest(path, largest, output, as_json, options)
+    if not fits:
+        raise SystemExit(EXIT_NO)

@@ -1,0 +1,92 @@
+"""Plans for a model whose input shapes change from call to call."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from memplan.errors import InputError, located, quoted
+from memplan.model.graph import Graph
+from memplan.model.options import Size, whole_number
+from memplan.model.plans import Plan
+from memplan.model.tensors import TensorMeta
+from memplan.planning import plan
+from memplan.shapes import ModelFile
+
+Guard = dict[str, TensorMeta]  # only shape, dtype and stop_gradient are set
+Axis = int | tuple[str, int]
+
+
+class PlanCache:
+    """Keeps each plan behind a guard on the inputs' shape, dtype and stop_gradient, and on nothing else.
+
+    `model` is a file, or a function from each input's `TensorMeta` to a graph. `buckets` rounds extents up to the
+    next of the given values, for an axis of every input or for `(input, axis)`. `options` go to `memplan.plan`.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | Callable[[Guard], Graph],
+        *,
+        buckets: Mapping[Axis, Sequence[int]] | None = None,
+        sizes: Mapping[str, Size] | None = None,
+        max_plans: int = 128,
+        **options: Any,
+    ) -> None:
+        self._model = model if callable(model) else ModelFile(model, sizes=sizes)
+        self._buckets = {
+            axis: sorted(whole_number("a bucket", value) for value in values)
+            for axis, values in (buckets or {}).items()
+        }
+        self._max_plans = whole_number("max_plans", max_plans, 1)
+        self._options = options
+        self._plans: OrderedDict[frozenset[tuple[str, TensorMeta]], Plan] = OrderedDict()
+        self.hits = self.misses = 0
+
+    def __len__(self) -> int:
+        return len(self._plans)
+
+    def get(self, inputs: Mapping[str, Any]) -> Plan:
+        """The plan for these inputs, by name: arrays, a framework's tensors, or `TensorMeta`."""
+        guard = {name: self._rounded(name, _guarded(name, value)) for name, value in inputs.items()}
+        key = frozenset(guard.items())
+        if key in self._plans:
+            self.hits += 1
+            self._plans.move_to_end(key)
+            return self._plans[key]
+        self.misses += 1
+        result = plan(self._graph(guard), **self._options)
+        self._plans[key] = result
+        if len(self._plans) > self._max_plans:
+            self._plans.popitem(last=False)
+        return result
+
+    def _rounded(self, name: str, meta: TensorMeta) -> TensorMeta:
+        shape = []
+        for axis, extent in enumerate(meta.extents):
+            buckets = self._buckets.get((name, axis), self._buckets.get(axis, ()))
+            shape.append(next((bucket for bucket in buckets if bucket >= extent), extent))
+        return replace(meta, shape=tuple(shape))
+
+    def _graph(self, guard: Guard) -> Graph:
+        if not isinstance(self._model, ModelFile):
+            return self._model(dict(guard))
+        graph = self._model.graph({}, {name: meta.extents for name, meta in guard.items()})
+        inputs = set(graph.inputs)
+        for register in graph.registers:
+            meta = guard.get(register.id) or guard.get(register.name or register.id)
+            if register.id in inputs and meta and register.dtype not in (None, meta.dtype):
+                name = quoted(register.name or register.id)
+                raise InputError(f"input {name} is {meta.dtype}, but the model takes {register.dtype}")
+        return graph
+
+
+def _guarded(name: str, value: Any) -> TensorMeta:
+    if not hasattr(value, "shape") or not hasattr(value, "dtype"):
+        raise InputError(f"input {quoted(name)} has no shape and dtype: it is {quoted(type(value).__name__)}")
+    stop_gradient = getattr(value, "stop_gradient", None)
+    if stop_gradient is None:
+        stop_gradient = not getattr(value, "requires_grad", False)
+    with located(f"input {quoted(name)}"):
+        return TensorMeta(shape=tuple(value.shape), dtype=str(value.dtype), stop_gradient=bool(stop_gradient))
