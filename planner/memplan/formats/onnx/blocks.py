@@ -1,0 +1,136 @@
+"""A model's graphs with every name resolved to a register id, and their nodes in an order that can run."""
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+
+from memplan.errors import InputError, quoted
+from memplan.formats.onnx.document import domain_name, subgraphs, text
+from memplan.formats.operators import UNKNOWN, Operator, operator_table
+from memplan.model.order import first_ready_order
+
+OPERATORS = operator_table("memplan.formats.onnx")
+_BODIES = {"If": ["then_branch", "else_branch"], "Loop": ["body"], "Scan": ["body"], "SequenceMap": ["body"]}
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    node: onnx.NodeProto
+    index: int  # in its graph
+    op: str  # with its domain in front, unless that is the default one
+    operands: tuple[str | None, ...]
+    results: tuple[str | None, ...]
+    bodies: tuple["Block", ...]
+
+    @property
+    def needs(self) -> list[str]:
+        """Its operands, and the outer values that its bodies use."""
+        return [name for name in self.operands if name] + [name for body in self.bodies for name in body.captures]
+
+    @property
+    def label(self) -> str:
+        return f"{quoted(self.op)} node {quoted(self.node.name) if self.node.name else self.index}"
+
+    @property
+    def operator(self) -> Operator:
+        operator = OPERATORS.get(self.op, UNKNOWN)
+        if self.op == "Dropout" and any(self.operands[2:]):  # it may be in training mode
+            return operator._replace(effects=True)
+        if self.op in ("Sum", "Mean", "Max", "Min") and len(self.operands) > 2:  # kernels accumulate in the result
+            return operator._replace(inplace=())
+        return operator
+
+    def attribute(self, name: str, default: Any) -> Any:
+        """An integer, or a list of them, as `default` is."""
+        for attribute in self.node.attribute:
+            if attribute.name == name:
+                return list(attribute.ints) if isinstance(default, list) else attribute.i
+        return default
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    graph: onnx.GraphProto
+    name: str  # the attribute that holds it
+    ids: Mapping[str, str]  # of the names that it defines
+    inputs: tuple[str, ...]
+    weights: Mapping[str, onnx.TensorProto | onnx.SparseTensorProto]
+    steps: tuple[Step, ...]
+    outputs: tuple[str, ...]
+    captures: tuple[str, ...]
+
+    def nested(self) -> Iterator["Block"]:
+        yield self
+        for step in self.steps:
+            for body in step.bodies:
+                yield from body.nested()
+
+
+def main_block(graph: onnx.GraphProto) -> Block:
+    return _block(graph, "", "", {}, set())
+
+
+def _block(graph: onnx.GraphProto, name: str, prefix: str, outer: Mapping[str, str], taken: set[str]) -> Block:
+    weights: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {text(t.name): t for t in graph.initializer}
+    weights |= {text(sparse.values.name): sparse for sparse in graph.sparse_initializer}
+    inputs = [text(entry.name) for entry in graph.input]
+    if not prefix:  # old files list their weights among the inputs
+        inputs = [entry for entry in inputs if entry not in weights]
+    written = [text(result) for node in graph.node for result in node.output if result]
+    ids: dict[str, str] = {}
+    for defined in (*inputs, *(weight for weight in weights if weight not in inputs), *written):
+        if not defined or defined in ids:
+            raise InputError(f"tensor {quoted(defined)} is defined twice" if defined else "an input has no name")
+        ids[defined] = prefix + defined
+        while ids[defined] in taken:
+            ids[defined] += "'"
+        taken.add(ids[defined])
+    scope = ChainMap(ids, outer) if outer else ids  # type: ignore[arg-type]
+    steps = _in_order([_step(node, index, prefix, scope, taken) for index, node in enumerate(graph.node)])
+    outputs = tuple(_resolved(entry.name, scope, f"the {name or 'graph'} returns") for entry in graph.output)
+    own = set(ids.values())
+    used = dict.fromkeys([*(need for step in steps for need in step.needs), *outputs])
+    return Block(
+        graph=graph,
+        name=name,
+        ids=ids,
+        inputs=tuple(ids[entry] for entry in inputs),
+        weights={ids[weight]: tensor for weight, tensor in weights.items() if weight not in inputs},
+        steps=steps,
+        outputs=outputs,
+        captures=tuple(need for need in used if need not in own),
+    )
+
+
+def _resolved(name: str, scope: Mapping[str, str], user: str) -> str:
+    if name not in scope:
+        raise InputError(f"{user} {quoted(name)}, which nothing defines")
+    return scope[name]
+
+
+def _step(node: onnx.NodeProto, index: int, prefix: str, scope: Mapping[str, str], taken: set[str]) -> Step:
+    op = ".".join(filter(None, (domain_name(node.domain), text(node.op_type))))
+    place = f"{prefix}{op}#{index}"
+    graphs = dict(subgraphs(node))
+    if sorted(graphs) != sorted(expected := _BODIES.get(op, [])):
+        cause = f"must have the subgraphs {expected}" if expected else "has a subgraph that it runs in no known way"
+        raise InputError(f"node {quoted(place)} {cause}")
+    return Step(
+        node=node,
+        index=index,
+        op=op,
+        operands=tuple(_resolved(name, scope, f"node {quoted(place)} reads") if name else None for name in node.input),
+        results=tuple(scope[name] if name else None for name in node.output),
+        bodies=tuple(_block(graphs[name], name, f"{place}/{name}/", scope, taken) for name in expected),
+    )
+
+
+def _in_order(steps: list[Step]) -> tuple[Step, ...]:
+    """The file's order, unless a graph editor left a node before one that it needs."""
+    writers = {result: step.index for step in steps for result in step.results}
+    waits_for = [[writers[need] for need in step.needs if need in writers] for step in steps]
+    order = first_ready_order([f"{step.op}#{step.index}" for step in steps], waits_for)
+    return tuple(steps[index] for index in order)

@@ -1,0 +1,160 @@
+"""From a sized model to registers and tasks."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import onnx
+
+from memplan.errors import InputError, listed, quoted
+from memplan.formats.builder import GraphBuilder
+from memplan.formats.onnx.blocks import OPERATORS, Block, Step, main_block
+from memplan.formats.onnx.declarations import Declarations
+from memplan.formats.onnx.document import opset_versions, text
+from memplan.formats.onnx.sizing import Sizer, Sizes
+from memplan.formats.onnx.values import DTYPES
+from memplan.formats.source import Bindings
+from memplan.model.dtypes import BITS
+from memplan.model.graph import Graph, Register
+from memplan.model.tensors import TensorMeta
+from memplan.units import MAX_BYTES
+
+
+def graph_of_model(model: onnx.ModelProto, bindings: Bindings) -> Graph:
+    main = main_block(model.graph)
+    declarations = Declarations(main, bindings)
+    sizer = Sizer(declarations, opset_versions(model))
+    sizer.run(main, list(declarations.input_values().values()))
+    # A --size may name a value that needs no register at these shapes.
+    defined = {name for block in main.nested() for name in block.ids.values()}
+    if strangers := [name for name in bindings.sizes if name not in defined]:
+        raise InputError(f"--size: there is no tensor {listed(strangers)}")
+    lowering = _Lowering(GraphBuilder(OPERATORS, replace(bindings, sizes={})), sizer.sizes)
+    lowering.declare(main.inputs)
+    lowering.add_block(main, in_body=False)
+    lowering.declare(main.outputs)
+    lowering.refuse_unsized()
+    notes = tuple(lowering.notes())
+    return lowering.builder.finish(main.inputs, main.outputs, name=text(model.graph.name) or None, notes=notes)
+
+
+def layer_of(node: onnx.NodeProto) -> str | None:
+    """The node's name, less a last part that an exporter made up, such as Conv_12, node_relu_3 or n5."""
+    if not isinstance(node.name, str):
+        return None
+    *path, last = node.name.strip("/").split("/")
+    made_up = rf"(?:node_\w+|n|node|{re.escape(node.op_type)}|)[_.:]*\d*"
+    return "/".join(path if re.fullmatch(made_up, last, re.IGNORECASE) else [*path, last]) or None
+
+
+class _Lowering:
+    def __init__(self, builder: GraphBuilder, sizes: Sizes) -> None:
+        self.builder = builder
+        self.sizes = sizes
+        self.constants: set[str] = set()
+        self.unsized: list[str] = []
+        self.folded = 0
+        self.unknown: set[str] = set()
+        self._barrier: int | None = None  # the last task of control flow
+
+    def declare(self, names: Iterable[str | None]) -> None:
+        for name in names:
+            if name is None or name in self.builder.registers:
+                continue
+            value, external = self.sizes.values[name], name in self.constants
+            dtype = DTYPES[value.element] if DTYPES.get(value.element) in BITS else None
+            if dtype and value.extents is not None and value.most_bytes is None:
+                self.builder.declare(name, TensorMeta(shape=value.extents, dtype=dtype), external=external)
+                continue
+            if value.bytes is None:
+                self.unsized.append(name)
+            elif value.bytes > MAX_BYTES:
+                raise InputError(f"tensor {quoted(name)} needs more than 2^62 bytes")
+            kind = "dense" if value.is_tensor and value.element != onnx.TensorProto.STRING else "other"
+            # Without a known element type, it is aligned for the widest.
+            keys: dict[str, Any] = {"dtype": dtype} if dtype else {"alignment": 1 if value.bits else 8}
+            self.builder.registers[name] = Register(
+                id=name, bytes=value.bytes or 0, type=kind, external=external, **keys
+            )
+
+    def refuse_unsized(self) -> None:
+        if not self.unsized:
+            return
+        order = {name: place for place, name in enumerate(self.sizes.values)}
+        first, *rest = sorted(self.unsized, key=order.__getitem__)
+        why = self.sizes.values[first].why or "its type is not known"
+        more = f". These have no size either, though they may follow from it: {listed(rest, 4)}" if rest else ""
+        raise InputError(
+            f"tensor {quoted(first)} cannot be sized ({why}); give its bytes with --size TENSOR=BYTES{more}"
+        )
+
+    def add_block(self, block: Block, in_body: bool) -> None:
+        self.constants.update(block.weights)
+        for step in block.steps:
+            keys: dict[str, Any] = {"layer": layer_of(step.node), "attrs": None if in_body else {"node": step.index}}
+            if step.bodies:
+                self._add_control_flow(step, keys)
+            elif not step.operator.effects and self.constants.issuperset(step.needs):
+                self.constants.update(filter(None, step.results))
+                self.folded += step.op != "Constant"
+            else:
+                self._add_operator(step, keys, in_body)
+
+    def _add_operator(self, step: Step, keys: dict[str, Any], in_body: bool) -> None:
+        self.declare((*step.operands, *step.results))
+        operator = step.operator
+        if step.op not in OPERATORS:
+            self.unknown.add(step.op)
+        if any(name and self.builder.registers[name].type != "dense" for name in (*step.operands, *step.results)):
+            operator = operator._replace(views=(), inplace=())
+        if in_body:
+            operator = operator._replace(effects=True)
+        self.builder.operate(step.op, step.operands, step.results, operator=operator, **keys)
+        self._order_last_task(is_barrier=in_body)
+
+    def _add_control_flow(self, step: Step, keys: dict[str, Any]) -> None:
+        """The node's task makes room for the results, and each body ends by copying into them.
+
+        Between iterations, carried values lie in the results. A loop's end reads all that the next iteration needs.
+        """
+        results = [name for name in step.results if name]
+        repeats = step.op != "If"
+        carried = step.operands[2:] if step.op == "Loop" else ()
+        if repeats and len(results) < len(step.results):
+            raise InputError(f"{step.label} has an output without a name")
+        self._add_barrier(step.op, step.needs, writes=results, **keys)
+        operands = [name for name in step.operands[: len(step.operands) - len(carried)] if name]
+        for body in step.bodies:
+            if body not in self.sizes.reached:
+                continue
+            if repeats:
+                self._add_barrier(f"{step.op}.begin", [*results, *operands], writes=body.inputs, layer=keys["layer"])
+            self.add_block(body, in_body=True)
+            reads = [*body.outputs, *((*body.captures, *operands) if repeats else ())]
+            self._add_barrier(f"{step.op}.end", reads, updates=tuple(results), layer=keys["layer"])
+
+    def _add_barrier(self, op: str, reads: list[str], writes: Iterable[str] = (), **keys: Any) -> None:
+        self.declare((*reads, *writes))
+        self.builder.add_task(op, reads, writes, effects=True, kind="opaque", **keys)
+        self._order_last_task(is_barrier=True)
+
+    def _order_last_task(self, is_barrier: bool) -> None:
+        """No task may be moved into a body or out of one, nor run beside it."""
+        tasks = self.builder.tasks
+        if is_barrier:
+            earlier = tasks[self._barrier or 0 : -1]
+            self._barrier = len(tasks) - 1
+        else:
+            earlier = [] if self._barrier is None else [tasks[self._barrier]]
+        if earlier:
+            after = dict.fromkeys((*tasks[-1].after, *(task.id for task in earlier)))
+            tasks[-1] = replace(tasks[-1], after=tuple(after))
+
+    def notes(self) -> Iterator[str]:
+        if self.folded:
+            yield f"Nodes taken as folded, since they read constants alone: {self.folded:,}."
+        if self.unknown:
+            yield f"Unknown operators, taken as opaque and as having effects: {listed(sorted(self.unknown))}."
+        if others := [r.id for r in self.builder.registers.values() if r.type == "other" and not r.external]:
+            yield f"Sequences, maps and strings share no bytes, and only their payload is counted: {listed(others, 4)}."

@@ -1,0 +1,101 @@
+"""Shape rules of our own, where those of the onnx package say too little, or not what runtimes do."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from memplan.formats.onnx import sequences
+from memplan.formats.onnx.blocks import Step
+from memplan.formats.onnx.folding import Contents
+from memplan.formats.onnx.values import Value, value_of_weight
+
+Operands = Sequence[Value | None]
+_Tensor = onnx.TensorProto
+
+
+def _constant(step: Step, _: Operands) -> list[Value] | None:
+    for attribute in step.node.attribute:
+        match attribute.name:
+            case "value":
+                return [value_of_weight(attribute.t)]
+            case "sparse_value":
+                return [value_of_weight(attribute.sparse_tensor)]
+            case "value_int":
+                tensor = _Tensor(data_type=_Tensor.INT64, int64_data=[attribute.i])
+            case "value_ints":
+                tensor = _Tensor(data_type=_Tensor.INT64, int64_data=attribute.ints, dims=[len(attribute.ints)])
+            case "value_float":
+                tensor = _Tensor(data_type=_Tensor.FLOAT, float_data=[attribute.f])
+            case "value_floats":
+                tensor = _Tensor(data_type=_Tensor.FLOAT, float_data=attribute.floats, dims=[len(attribute.floats)])
+            case "value_string":
+                tensor = _Tensor(data_type=_Tensor.STRING, string_data=[attribute.s])
+            case "value_strings":
+                tensor = _Tensor(data_type=_Tensor.STRING, string_data=attribute.strings, dims=[len(attribute.strings)])
+            case _:
+                continue
+        return [value_of_weight(tensor)]
+    return None
+
+
+def known(array: object, element: int = _Tensor.INT64) -> Value:
+    contents = np.asarray(array, onnx.helper.tensor_dtype_to_np_dtype(element))
+    return Value(element, contents.shape, contents=Contents(contents))
+
+
+def _shape(step: Step, operands: Operands) -> list[Value] | None:
+    if not operands or not operands[0] or operands[0].shape is None:
+        return None
+    extents = operands[0].shape[step.attribute("start", 0) : step.attribute("end", None)]
+    return [Value(_Tensor.INT64, (len(extents),)) if None in extents else known(extents)]
+
+
+def _size(_: Step, operands: Operands) -> list[Value]:
+    count = operands[0].count if operands and operands[0] else None
+    return [Value(_Tensor.INT64, ()) if count is None or count >= 2**63 else known(count)]
+
+
+def _zip_map(step: Step, operands: Operands) -> list[Value] | None:
+    """A map for each row, counted as its keys and its float values."""
+    if not operands or not operands[0] or not operands[0].extents:
+        return [Value(is_tensor=False)]
+    *rows, classes = operands[0].extents
+    keys = sum(sum(map(len, labels.strings)) + 8 * len(labels.ints) for labels in step.node.attribute)
+    return [Value(is_tensor=False, most_bytes=(rows[0] if rows else 1) * (keys + 4 * classes))]
+
+
+def _like_first(_: Step, operands: Operands) -> list[Value] | None:
+    return (
+        [Value(operands[0].element, operands[0].shape, cases=operands[0].cases)] if operands and operands[0] else None
+    )
+
+
+def _dropout(_: Step, __: Operands, results: list[Value]) -> list[Value]:
+    """The mask has the input's shape. Before opset 10 it has its element type too."""
+    return [results[0], *(Value(mask.element or results[0].element, results[0].shape) for mask in results[1:])]
+
+
+def _batch_normalization(_: Step, operands: Operands, results: list[Value]) -> list[Value]:
+    """Each statistic is like the mean that came in."""
+    mean = operands[3] or Value()
+    return [results[0], *(result if result.shape else replace(mean, contents=None) for result in results[1:])]
+
+
+_SHAPE_KEEPING = ("BiasGelu", "FastGelu", "Gelu", "QuickGelu", "RotaryEmbedding")
+
+# In place of the package's rule, unless they return None.
+RULES: Mapping[str, Callable[[Step, Operands], list[Value] | None]] = {
+    "Constant": _constant,
+    "Shape": _shape,
+    "Size": _size,
+    "ai.onnx.ml.ZipMap": _zip_map,
+    **{f"com.microsoft.{op}": _like_first for op in _SHAPE_KEEPING},
+    **sequences.RULES,
+}
+# Applied to what the package's rule gives.
+CORRECTIONS: Mapping[str, Callable[[Step, Operands, list[Value]], list[Value]]] = {
+    "Dropout": _dropout,
+    "BatchNormalization": _batch_normalization,
+}

@@ -1,0 +1,90 @@
+"""One forward pass that sizes every value. A value in a body gets the most that it takes in any run of that body."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from memplan.errors import InputError, quoted
+from memplan.formats.onnx.blocks import Block, Step
+from memplan.formats.onnx.control_flow import CONTROL_FLOW
+from memplan.formats.onnx.declarations import Declarations
+from memplan.formats.onnx.inference import infer, schema_of
+from memplan.formats.onnx.values import Value, either, value_of_weight
+
+MAX_REPEATED_STEPS = 20_000  # nodes visited again, to follow loops whose shapes change
+
+
+@dataclass
+class Sizes:
+    values: dict[str, Value] = field(default_factory=dict)
+    reached: set[Block] = field(default_factory=set)  # a branch that these shapes rule out is not
+
+    def record(self, name: str, value: Value) -> None:
+        self.values[name] = either([self.values[name], value]) if name in self.values else value
+
+
+class Sizer:
+    def __init__(self, declarations: Declarations, opsets: Mapping[str, int]) -> None:
+        self.declarations = declarations
+        self.opsets = opsets
+        self.sizes = Sizes()
+        self._current: dict[str, Value] = {}
+        self._seen: set[Block] = set()
+        self._repeated = 0
+
+    @property
+    def exhausted(self) -> bool:
+        return self._repeated > MAX_REPEATED_STEPS
+
+    def run(self, block: Block, inputs: Sequence[Value]) -> list[Value]:
+        if len(inputs) != len(block.inputs):
+            raise InputError(f"a {quoted(block.name)} takes {len(block.inputs)} inputs, but is given {len(inputs)}")
+        self._repeated += len(block.steps) + 1 if block in self._seen else 0
+        if self._repeated > 4 * MAX_REPEATED_STEPS:
+            raise InputError("its loops are nested too deeply to be sized")
+        self._seen.add(block)
+        self.sizes.reached.add(block)
+        for name, weight in block.weights.items():
+            self._define(name, value_of_weight(weight))
+        for name, value in zip(block.inputs, inputs, strict=True):
+            self._define(name, value)
+        for step in block.steps:
+            self._run_step(step)
+        return [self._current[name] for name in block.outputs]
+
+    def trial(self, block: Block, inputs: Sequence[Value]) -> tuple[list[Value], Sizes]:
+        """Run a body and leave no record, unless the sizes returned are passed to `accept`."""
+        kept, self.sizes = self.sizes, Sizes()
+        outputs = self.run(block, inputs)
+        found, self.sizes = self.sizes, kept
+        return outputs, found
+
+    def accept(self, found: Sizes) -> None:
+        self.sizes.reached |= found.reached
+        for name, value in found.values.items():
+            self.sizes.record(name, value)
+
+    def _run_step(self, step: Step) -> None:
+        operands = [self._current[name] if name else None for name in step.operands]
+        if step.bodies:
+            results = CONTROL_FLOW[step.op](self, step, operands)
+            if len(results) != len(step.results):
+                raise InputError(f"{step.label} has {len(step.results)} outputs, but its body gives {len(results)}")
+        else:
+            results = infer(step, operands, self.opsets)
+        for name, result in zip(step.results, results, strict=True):
+            if name and result.bytes is None:
+                without_rule = None if schema_of(step, self.opsets) else step
+                result = self.declarations.completed(name, result, without_rule, operands)
+            if name:
+                self._define(name, result)
+
+    def _define(self, name: str, value: Value) -> None:
+        if (given := self.declarations.bindings.sizes.get(name)) is not None:
+            if value.extents is None or value.bytes is None:
+                value = value.limited_to(given)
+            elif given < value.bytes:
+                raise InputError(f"--size: tensor {quoted(name)} takes {value.bytes} bytes, not {given}")
+            else:
+                value = replace(value, most_bytes=given)
+        self._current[name] = value
+        self.sizes.record(name, value)

@@ -1,0 +1,132 @@
+"""What is known of a value before the model runs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import onnx
+
+from memplan.formats.onnx.folding import Contents
+from memplan.model.dtypes import BITS
+
+Shape = tuple[int | None, ...]  # None is an extent that is not known, and equal to no other
+MAX_CASES = 16
+
+_DTYPES = {
+    "FLOAT": "float32",
+    "DOUBLE": "float64",
+    "FLOAT4E2M1": "float4_e2m1fn",
+    **{f"FLOAT8{form.upper()}": f"float8_{form}" for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")},
+    "FLOAT8E8M0": "float8_e8m0fnu",
+}
+_ODD_BITS = {"int2": 2, "uint2": 2, "float6e2m3": 6, "float6e3m2": 6}  # sized, though a graph has no such dtype
+DTYPES = {code: _DTYPES.get(name, name.lower()) for name, code in onnx.TensorProto.DataType.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    element: int = 0  # a TensorProto.DataType; 0 if it is not known
+    shape: Shape | None = None
+    is_tensor: bool = True
+    items: tuple["Value", ...] | None = None  # of a sequence
+    cases: tuple[tuple[int, ...], ...] = ()  # for an open shape: it is at most one of these, axis by axis
+    most_bytes: int | None = None  # a bound, where the shape gives none
+    contents: Contents | None = field(default=None, compare=False)
+    why: str = field(default="", compare=False)  # it has no size
+    is_weight: bool = field(default=False, compare=False)
+
+    @property
+    def bits(self) -> int | None:
+        dtype = DTYPES.get(self.element, "")
+        return BITS.get(dtype) or _ODD_BITS.get(dtype)
+
+    @property
+    def extents(self) -> tuple[int, ...] | None:
+        if self.shape is None or None in self.shape:
+            return None
+        return tuple(extent for extent in self.shape if extent is not None)
+
+    @property
+    def count(self) -> int | None:
+        return None if (extents := self.extents) is None else math.prod(extents)
+
+    @property
+    def largest_shapes(self) -> tuple[tuple[int, ...], ...]:
+        return self.cases if (extents := self.extents) is None else (extents,)
+
+    @property
+    def bytes(self) -> int | None:
+        if self.most_bytes is not None:
+            return self.most_bytes
+        if self.items is not None:
+            sizes = [item.bytes for item in self.items]
+            return None if None in sizes else sum(filter(None, sizes))
+        if self.bits is None or not self.largest_shapes:
+            return None
+        return -(-max(map(math.prod, self.largest_shapes)) * self.bits // 8)
+
+    def without_contents(self) -> "Value":
+        items = self.items and tuple(item.without_contents() for item in self.items)
+        return replace(self, contents=None, items=items)
+
+    def limited_to(self, size: int) -> "Value":
+        """With the size that the user gave. If only one extent is open, that bounds it too."""
+        known = [extent for extent in self.shape or () if extent is not None]
+        if self.shape is None or self.bits is None or len(known) != len(self.shape) - 1 or 0 in known:
+            return replace(self, most_bytes=size)
+        most = size * 8 // self.bits // math.prod(known)
+        return replace(self, most_bytes=size, cases=(tuple(most if d is None else d for d in self.shape),))
+
+
+def either(values: Sequence[Value]) -> Value:
+    """What holds for a value that may be any of these."""
+    first = values[0]
+    if all(value == first for value in values[1:]):
+        return first if len(values) == 1 else first.without_contents()
+    sizes = [value.bytes for value in values]
+    why = next((value.why for value in values if value.bytes is None), "")
+    most = None if None in sizes else max(filter(None, sizes), default=0)
+    if not all(value.is_tensor and value.element == first.element for value in values):
+        return Value(is_tensor=all(value.is_tensor for value in values), most_bytes=most, why=why)
+    shapes = [value.shape for value in values if value.shape is not None]
+    shape = None
+    if len(shapes) == len(values) and len(set(map(len, shapes))) == 1:
+        shape = tuple(axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=True))
+    cases: tuple[tuple[int, ...], ...] = ()
+    if shape is not None and all(value.largest_shapes for value in values):
+        cases = _maximal([case for value in values for case in value.largest_shapes])
+    return Value(first.element, shape, cases=cases, most_bytes=most, why=why)
+
+
+def _maximal(shapes: Sequence[tuple[int, ...]]) -> tuple[tuple[int, ...], ...]:
+    kept: list[tuple[int, ...]] = []
+    for shape in sorted(set(shapes), reverse=True):
+        if not any(all(a <= b for a, b in zip(shape, other, strict=True)) for other in kept):
+            kept.append(shape)
+        if len(kept) > MAX_CASES:
+            return ()
+    return tuple(kept)
+
+
+def value_of_type(proto: onnx.TypeProto) -> Value:
+    """Names of dimensions are dropped. An optional value takes the room of the one that it may hold."""
+    if proto.HasField("optional_type"):
+        return value_of_type(proto.optional_type.elem_type)
+    if not proto.HasField("tensor_type"):
+        return Value(is_tensor=proto.WhichOneof("value") is None)
+    tensor = proto.tensor_type
+    shape = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim
+    )
+    return Value(tensor.elem_type, shape if tensor.HasField("shape") else None)
+
+
+def value_of_weight(weight: onnx.TensorProto | onnx.SparseTensorProto) -> Value:
+    """Sized from its header, so it makes no difference where the data lies. Runtimes make sparse weights dense."""
+    if any(extent < 0 for extent in weight.dims):
+        return Value(why="it is a weight with a negative dimension")
+    if isinstance(weight, onnx.SparseTensorProto):
+        return Value(weight.values.data_type, tuple(weight.dims))
+    text_bytes = sum(map(len, weight.string_data)) if weight.data_type == onnx.TensorProto.STRING else None
+    contents = Contents.stored(weight)
+    return Value(weight.data_type, tuple(weight.dims), most_bytes=text_bytes, contents=contents, is_weight=True)
