@@ -1,0 +1,100 @@
+"""Whether a plan's offsets go into the file, or the runtime is left to plan.
+
+Kernels ask for scratch at start-up, and the runtime fits it around our offsets, so a smaller plan can end in a
+larger head. Offsets are written when they beat the simulated planner and one of two things holds:
+
+- No operator can ask for scratch. The simulation is then exact.
+- Our head is at most peak live bytes, and at each operator that may ask, no live tensor ends above their total size.
+  Its scratch then ends no higher than live bytes plus scratch, which the runtime's own plan needs too.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from memplan.errors import listed
+from memplan.formats.tflite import vela
+from memplan.formats.tflite.kernels import without_scratch
+from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation
+from memplan.formats.tflite.runtime import Head, Layout, head_of
+from memplan.formats.tflite.stored import layout_of
+from memplan.model.graph import Register
+from memplan.model.plans import Plan
+
+_COMPRESSED = "COMPRESSION_METADATA"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    offsets: Mapping[Key, int]  # empty for -1 throughout
+    head: int  # of the file that is written, without scratch
+    runtime_head: int  # with no offsets
+    reason: str
+    scratch_operators: tuple[str, ...]
+
+
+def choose(plan: Plan, model: Model) -> Choice:
+    head = head_of(model, {})
+    asking = [operation for operation in head.steps if _may_ask_for_scratch(model, operation)]
+    own, offsets = head.lay_out({}).head, _offsets(plan, head)
+    ours = head.lay_out(offsets)
+    names = tuple(dict.fromkeys(operation.op for operation in asking))
+    unplanned = Choice(offsets={}, head=own, runtime_head=own, reason="", scratch_operators=names)
+    planned = replace(unplanned, offsets=offsets, head=ours.head)
+    if vela.is_compiled(model):
+        kept = layout_of(model)
+        return replace(planned, offsets=kept.offsets, head=kept.head, runtime_head=kept.head, reason="they are Vela's")
+    if plan.options.keep_inputs or plan.graph.alignment > ALIGNMENT:
+        asked = "keep the inputs" if plan.options.keep_inputs else f"align to {plan.graph.alignment}"
+        return replace(planned, reason=f"the runtime's planner would not {asked}, though its head may be smaller")
+    if ours.head >= own:
+        return replace(unplanned, reason="the runtime's own planner does as well")
+    if spoilers := _spoilers(head, ours, asking):
+        offsets = _offsets(_with_room(plan, head, asking), head)
+        ours = head.lay_out(offsets)
+        if ours.head >= own or _spoilers(head, ours, asking):
+            culprits = listed(operation.id for operation in spoilers)
+            return replace(unplanned, reason=f"scratch for {culprits} could make our head larger than the runtime's")
+    saved = f"they save {own - ours.head:,} B before scratch" if asking else f"they save {own - ours.head:,} B"
+    moved = ", and were laid out again to leave room for it" if spoilers else ""
+    return replace(planned, offsets=offsets, head=ours.head, reason=saved + moved)
+
+
+def _may_ask_for_scratch(model: Model, operation: Operation) -> bool:
+    """Packed or compressed weights are unpacked into scratch, whatever the operator."""
+    tensors = [model.tensors[key] for key in operation.reads]
+    packed = any(tensor.type == "int4" or tensor.bytes is None for tensor in tensors)
+    compressed = _COMPRESSED in model.metadata and any(tensor.constant_bytes for tensor in tensors)
+    return packed or compressed or operation.op not in without_scratch()
+
+
+def _offsets(plan: Plan, head: Head) -> dict[Key, int]:
+    return {key: plan.placements[key.id].offset for key in head.keys if key.id in plan.placements}
+
+
+def _spoilers(head: Head, layout: Layout, asking: list[Operation]) -> list[Operation]:
+    if asking and layout.head > head.peak_live():
+        return asking
+    ends = head.size + list(layout.offsets.values())
+    spoilers = []
+    for operation in asking:
+        step, *later_calls = head.steps[operation]
+        live = head.live_at(step)
+        # The runtime holds the scratch of an operator from its first call to its last, or across its subgraphs.
+        if later_calls or operation.calls or ends[live].max(initial=0) > head.size[live].sum():
+            spoilers.append(operation)
+    return spoilers
+
+
+def _with_room(plan: Plan, head: Head, asking: list[Operation]) -> Plan:
+    """The plan made again, with everything above the live bytes of each asking operator held free."""
+    from memplan.planning import plan as make_plan  # late, since planning is built on the formats
+
+    top, rooms = plan.summary.arena_bytes, {}
+    for operation in asking:
+        live = int(head.size[head.live_at(head.steps[operation][0])].sum())
+        if live < top and not operation.calls:
+            rooms[operation.id] = Register(id=f"room for {operation.id}", bytes=top - live, pinned_offset=live)
+    tasks = tuple(replace(t, writes=(*t.writes, rooms[t.id].id)) if t.id in rooms else t for t in plan.graph.tasks)
+    graph = replace(plan.graph, tasks=tasks, registers=(*plan.graph.registers, *rooms.values()), execution="sequential")
+    effort = 0 if plan.summary.cut_short else plan.options.effort
+    return make_plan(graph, mode="offsets", effort=effort, inplace=plan.options.inplace)

@@ -1,0 +1,168 @@
+"""A model as a graph. Subgraphs are inlined, with the copies that the runtime makes on the way in and out."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from memplan.errors import InputError, quoted
+from memplan.formats.builder import GraphBuilder
+from memplan.formats.operators import UNKNOWN, operator_table
+from memplan.formats.source import Bindings
+from memplan.formats.tflite.kernels import PACKAGE
+from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation, Subgraph
+from memplan.formats.tflite.runtime import handles
+from memplan.model.graph import Graph, Register
+from memplan.model.tensors import TensorMeta
+
+
+def build_graph(model: Model, bindings: Bindings, offsets: Mapping[Key, int] | None = None) -> Graph:
+    """With `offsets`, the graph as it runs when laid out so: a reshape that lies apart from its input is a copy."""
+    return _Inliner(model, bindings, offsets).graph()
+
+
+class _Inliner:
+    def __init__(self, model: Model, bindings: Bindings, offsets: Mapping[Key, int] | None) -> None:
+        self.model = model
+        self.offsets = offsets
+        self.builder = GraphBuilder(operator_table(PACKAGE), bindings)
+        self.handles = handles(model)
+        self.ids: dict[Key, str] = {}
+        self.constants: dict[int, str] = {}  # by buffer, so that shared weights count once
+        self.unwritten: list[str] = []
+        self.task_ids: Counter[str] = Counter()
+        self.writers = Counter(key for subgraph in model.subgraphs for key in _written(subgraph))
+        # Nothing may be moved into or out of a branch or a loop.
+        self.branches = any(operation.op in ("IF", "WHILE") for operation in model.walk())
+
+    def graph(self) -> Graph:
+        main = self.model.subgraphs[0]
+        inputs = [self._declared(key) for key in main.inputs if self._in_head(key)]
+        self._run(main)
+        outputs = self._read(main.outputs)
+        notes = tuple(self._notes())
+        return self.builder.finish(
+            inputs + self.unwritten, outputs, name=main.name or None, alignment=ALIGNMENT, notes=notes
+        )
+
+    def _run(self, subgraph: Subgraph) -> None:
+        for operation in subgraph.operations:
+            called = [self.model.subgraphs[index] for index in operation.calls]
+            if operation.op == "WHILE":
+                self._loop(operation, *called)
+            elif called:
+                labels = ("then", "else") if operation.op == "IF" else ("init",)
+                for label, branch in zip(labels, called, strict=True):
+                    self._step(operation, f":{label}", operation.reads, branch.inputs)
+                    self._run(branch)
+                    self._step(operation, f":{label}:end", branch.outputs, operation.results)
+            else:
+                self._operate(operation)
+
+    def _loop(self, operation: Operation, cond: Subgraph, body: Subgraph) -> None:
+        """The results carry the values from one iteration to the next, so they are live throughout."""
+        self._step(operation, ":cond", operation.reads, operation.results + cond.inputs)
+        self._run(cond)
+        self._step(operation, ":test", cond.outputs, ())
+        # Some versions of the runtime copy from the operands only now, after the first test.
+        self._step(operation, ":body", operation.reads + operation.results, body.inputs)
+        self._run(body)
+        self._step(operation, ":body:end", body.outputs, operation.results)
+
+    def _operate(self, operation: Operation) -> None:
+        results = operation.results
+        variables = tuple(key for key in operation.reads if self.model.tensors[key].is_variable)
+        if variables or any(key in self.ids or not self._is_plain(key) for key in results):
+            self._step(operation, "", operation.reads, results + variables)
+            return
+        self._read(operation.reads)
+        operands = [None if key is None else self.ids[key] for key in operation.operands]
+        known = self.builder.operators.get(operation.op, UNKNOWN)
+        operator = known._replace(
+            views=tuple(pair for pair in known.views if self._may_view(operation, *pair)),
+            effects=known.effects or self.branches or operation.subgraph > 0,
+        )
+        written = [self._declared(key) for key in results]
+        self.builder.operate(operation.op, operands, written, operator=operator, **self._labels(operation, ""))
+
+    def _may_view(self, operation: Operation, operand: int, result: int) -> bool:
+        if operand >= len(operation.operands) or result >= len(operation.results):
+            return False
+        base, view = operation.operands[operand], operation.results[result]
+        if base is None or not self._is_plain(base) or base in self.handles:
+            return False
+        return self.offsets is None or self.offsets.get(base) == self.offsets.get(view)
+
+    def _step(self, operation: Operation, part: str, reads: Iterable[Key], writes: Iterable[Key]) -> None:
+        """A tensor has one offset, so every write after its first is an update, and it stays live in between."""
+        read, fresh, updated = self._read(reads), [], []
+        for key in dict.fromkeys(writes):
+            if self.model.tensors[key].constant_bytes:
+                raise InputError(f"{operation.id} writes the constant {self._label(key)}")
+            is_fresh = key not in self.ids and self._in_head(key)
+            (fresh if is_fresh else updated).append(self._declared(key))
+        read = [name for name in read if name not in updated]
+        keys = self._labels(operation, part)
+        self.builder.add_task(operation.op, read, fresh, updates=tuple(updated), kind="opaque", effects=True, **keys)
+
+    def _labels(self, operation: Operation, part: str) -> dict[str, Any]:
+        name = operation.id + part
+        self.task_ids[name] += 1
+        # The converter joins the names of fused nodes with ";", and each ends in the node's own operator.
+        path = self.model.tensors[operation.results[0]].name if operation.results else ""
+        layer = path.partition(";")[0].rpartition("/")[0]
+        return {"id": name if self.task_ids[name] == 1 else f"{name}@{self.task_ids[name]}", "layer": layer or None}
+
+    def _read(self, keys: Iterable[Key]) -> list[str]:
+        names = []
+        for key in keys:
+            if key not in self.ids and self._in_head(key):
+                if self.writers[key]:
+                    raise InputError(f"the tensor {self._label(key)} is read before it is written")
+                self.unwritten.append(key.id)
+            names.append(self._declared(key))
+        return names
+
+    def _in_head(self, key: Key) -> bool:
+        return not (self.model.tensors[key].constant_bytes or self.model.tensors[key].is_variable)
+
+    def _is_plain(self, key: Key) -> bool:
+        return self._in_head(key) and self.writers[key] == 1
+
+    def _label(self, key: Key) -> str:
+        return quoted(self.model.tensors[key].name or key.id)
+
+    def _declared(self, key: Key) -> str:
+        if key not in self.ids:
+            tensor = self.model.tensors[key]
+            self.ids[key] = self.constants.setdefault(tensor.buffer, key.id) if tensor.constant_bytes else key.id
+            if self.ids[key] == key.id:
+                self._declare(key)
+        return self.ids[key]
+
+    def _declare(self, key: Key) -> None:
+        tensor = self.model.tensors[key]
+        name, size = tensor.name or None, tensor.constant_bytes
+        if key in self.handles or (size and size != tensor.bytes):  # packed, sparse or text
+            self.builder.registers[key.id] = Register(id=key.id, name=name, bytes=size, external=size > 0)
+        elif tensor.dtype is None or tensor.bytes is None:
+            why = f"its type is {tensor.type}" if tensor.dtype is None else f"its shape is {quoted(list(tensor.shape))}"
+            self.builder.declare(key.id, None, why_unsized=why, name=name or key.id, external=tensor.is_variable)
+        else:
+            is_state = tensor.is_variable and key in (self.offsets or {})
+            meta = TensorMeta(shape=tensor.shape, dtype=tensor.dtype, name=name, persistable=is_state)
+            self.builder.declare(key.id, meta, external=not (self._in_head(key) or is_state))
+
+    def _notes(self) -> Iterator[str]:
+        if any(self.model.tensors[key].is_resizable for key in self.ids):
+            yield "Open dimensions are planned at the shapes stored in the file, as TFLite Micro runs them."
+        if self.handles or any(self.model.tensors[key].is_variable for key in self.ids):
+            yield "Variables are left to the runtime, which keeps them in the tail."
+        reached = {0, *(called for operation in self.model.walk() for called in operation.calls)}
+        if count := len(self.model.subgraphs) - len(reached):
+            yield f"Subgraphs that no IF, WHILE or CALL_ONCE reaches are left to the runtime, and not counted: {count}."
+
+
+def _written(subgraph: Subgraph) -> Iterator[Key]:
+    yield from set(subgraph.inputs)
+    for operation in subgraph.operations:
+        yield from operation.results

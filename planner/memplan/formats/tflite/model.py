@@ -1,0 +1,229 @@
+"""What a .tflite file says about memory, as plain data with every index checked."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, TypeVar
+
+from memplan.errors import InputError, located
+from memplan.formats.tflite.flat import FlatFile, FlatTable
+from memplan.formats.tflite.kernels import builtin_names
+from memplan.model.dtypes import tensor_bytes
+
+Item = TypeVar("Item")
+
+PLAN_ENTRY = "OfflineMemoryAllocation"
+UNPLANNED = -1
+ALIGNMENT = 16
+
+_TYPE_NAMES = (
+    "float32 float16 int32 uint8 int64 string bool int16 complex64 int8 float64 complex128 uint64 resource variant "
+    "uint32 uint16 int4 bfloat16"
+)
+_TYPES = dict(enumerate(_TYPE_NAMES.split()))
+_HELD_AS = {"int4": "int8", "resource": "int32", "string": None, "variant": None}  # in the arena
+_CUSTOM = 32
+_SUBGRAPHS_CALLED = {"IF": 2, "WHILE": 2, "CALL_ONCE": 1}
+_DEEPEST_CALL, _MOST_STEPS = 64, 1_000_000
+
+
+class Root(IntEnum):
+    VERSION = 0
+    OPERATOR_CODES = 1
+    SUBGRAPHS = 2
+    BUFFERS = 4
+    METADATA = 6
+
+
+class Key(NamedTuple):
+    subgraph: int
+    tensor: int
+
+    @property
+    def id(self) -> str:
+        """Names may be missing or repeat, so a register is known by its tensor's position."""
+        return f"s{self.subgraph}.t{self.tensor}" if self.subgraph else f"t{self.tensor}"
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    type: str
+    buffer: int
+    constant_bytes: int
+    is_variable: bool
+    is_resizable: bool
+
+    @property
+    def dtype(self) -> str | None:
+        """Of an element in the arena, if that has a fixed size."""
+        return _HELD_AS.get(self.type, self.type) if self.type in _TYPES.values() else None
+
+    @property
+    def bytes(self) -> int | None:
+        if self.dtype is None or any(extent < 0 for extent in self.shape):
+            return None
+        return tensor_bytes(self.shape, self.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    op: str
+    subgraph: int
+    position: int
+    operands: tuple[Key | None, ...]  # None where one is omitted
+    results: tuple[Key, ...]
+    calls: tuple[int, ...]  # subgraphs: then and else, cond and body, or init
+
+    @property
+    def id(self) -> str:
+        return f"s{self.subgraph}.{self.op}#{self.position}" if self.subgraph else f"{self.op}#{self.position}"
+
+    @property
+    def reads(self) -> tuple[Key, ...]:
+        return tuple(key for key in self.operands if key is not None)
+
+
+@dataclass(frozen=True, slots=True)
+class Subgraph:
+    name: str
+    inputs: tuple[Key, ...]
+    outputs: tuple[Key, ...]
+    operations: tuple[Operation, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    root: FlatTable
+    tensors: dict[Key, Tensor]  # in the order of the plan's offsets
+    subgraphs: tuple[Subgraph, ...]
+    metadata: dict[str, int]  # the buffer of each entry; of two with one name, the later
+
+    def walk(self, subgraph: int = 0) -> Iterator[Operation]:
+        """Every operation that an invoke can reach, once for each call of its subgraph."""
+        for operation in self.subgraphs[subgraph].operations:
+            yield operation
+            for called in operation.calls:
+                yield from self.walk(called)
+
+
+def parse_model(data: bytes) -> Model:
+    root = FlatFile(data).root()
+    buffers = [_buffer_bytes(table) for table in root.children(Root.BUFFERS)]
+    ops = [_op_name(table) for table in root.children(Root.OPERATOR_CODES)]
+    tensors: dict[Key, Tensor] = {}
+    subgraphs = []
+    for index, table in enumerate(root.children(Root.SUBGRAPHS)):
+        with located(f"subgraph {index}"):
+            own = {Key(index, n): _tensor(entry, n, buffers) for n, entry in enumerate(table.children(0))}
+            tensors |= own
+            subgraphs.append(_subgraph(table, index, list(own), ops))
+    if not subgraphs:
+        raise InputError("the model has no subgraph")
+    _count_steps(subgraphs, (0,), {})
+    metadata = {entry.text(0): entry.number(1, "I") for entry in root.children(Root.METADATA)}
+    return Model(root, tensors, tuple(subgraphs), metadata)
+
+
+def plan_entry(model: Model) -> range | None:
+    """Where the bytes of the file's own plan lie."""
+    if PLAN_ENTRY not in model.metadata:
+        return None
+    with located(PLAN_ENTRY):
+        return _item(model.root.children(Root.BUFFERS), model.metadata[PLAN_ENTRY], "buffer").vector(0)
+
+
+def stored_offsets(model: Model) -> dict[Key, int]:
+    """Those that the file fixes."""
+    if (entry := plan_entry(model)) is None:
+        return {}
+    words = model.root.file.numbers(entry.start, "i", len(entry) // 4)
+    count = len(model.tensors)
+    if len(words) < 3 + count or words[2] != count:
+        raise InputError(f"{PLAN_ENTRY} does not hold one offset for each of the {count:,} tensors")
+    offsets = {key: offset for key, offset in zip(model.tensors, words[3:], strict=False) if offset != UNPLANNED}
+    for key, offset in offsets.items():
+        if offset < 0:
+            raise InputError(f"{PLAN_ENTRY} gives {key.id} the negative offset {offset}")
+    return offsets
+
+
+def _item(items: Sequence[Item], index: int, noun: str) -> Item:
+    if not 0 <= index < len(items):
+        raise InputError(f"it refers to {noun} {index}, and there are {len(items):,}")
+    return items[index]
+
+
+def _buffer_bytes(table: FlatTable) -> int:
+    offset, size = table.number(1, "Q"), table.number(2, "Q")
+    if offset <= 1:
+        return len(table.vector(0))
+    table.file.require(offset, size)  # it lies after the FlatBuffer
+    return size
+
+
+def _op_name(table: FlatTable) -> str:
+    code = max(table.number(0, "b"), table.number(3, "i"))
+    if code != _CUSTOM:
+        return builtin_names().get(code, f"BUILTIN_{code}")
+    name = table.text(1)
+    # A custom kernel must not inherit what is known of a builtin one.
+    return f"CUSTOM_{name}" if not name or name in builtin_names().values() else name
+
+
+def _tensor(table: FlatTable, position: int, buffers: Sequence[int]) -> Tensor:
+    with located(f"tensor {position}"):
+        code, buffer, is_variable = table.number(1, "b"), table.number(2, "I"), bool(table.number(5, "B"))
+        stored = _item(buffers, buffer, "buffer") if buffer or buffers else 0
+        return Tensor(
+            name=table.text(3),
+            shape=table.ints(0),
+            type=_TYPES.get(code, f"number {code}"),
+            buffer=buffer,
+            constant_bytes=0 if is_variable else stored,
+            is_variable=is_variable,
+            is_resizable=-1 in table.ints(7),
+        )
+
+
+def _subgraph(table: FlatTable, index: int, keys: Sequence[Key], ops: Sequence[str]) -> Subgraph:
+    operations = []
+    for position, entry in enumerate(table.children(3)):
+        with located(f"operator {position}"):
+            op = _item(ops, entry.number(0, "I"), "operator code")
+            operands = tuple(None if n == -1 else _item(keys, n, "tensor") for n in entry.ints(1))
+            results = tuple(_item(keys, n, "tensor") for n in entry.ints(2))
+            operations.append(Operation(op, index, position, operands, results, _calls(entry, op)))
+    inputs, outputs = (tuple(_item(keys, n, "tensor") for n in table.ints(slot)) for slot in (1, 2))
+    return Subgraph(table.text(4), inputs, outputs, tuple(operations))
+
+
+def _calls(entry: FlatTable, op: str) -> tuple[int, ...]:
+    if op not in _SUBGRAPHS_CALLED:
+        return ()
+    if (options := entry.child(4)) is None:
+        raise InputError(f"{op} does not say which subgraphs it calls")
+    return tuple(options.number(slot, "i") for slot in range(_SUBGRAPHS_CALLED[op]))
+
+
+def _count_steps(subgraphs: Sequence[Subgraph], stack: tuple[int, ...], known: dict[tuple[int, int], int]) -> int:
+    """Refuses calls that a walk could not finish."""
+    if (place := (stack[-1], len(stack))) in known:
+        return known[place]
+    subgraph = subgraphs[stack[-1]]
+    steps = len(subgraph.inputs) + len(subgraph.outputs)
+    for operation in subgraph.operations:
+        steps += 1 + len(operation.operands) + len(operation.results)
+        for called in operation.calls:
+            with located(operation.id):
+                _item(subgraphs, called, "subgraph")
+                if called in stack:
+                    raise InputError(f"subgraph {called} calls itself, so its tensors cannot have fixed offsets")
+                if len(stack) > _DEEPEST_CALL:
+                    raise InputError(f"subgraphs are nested more than {_DEEPEST_CALL} deep")
+            steps += _count_steps(subgraphs, (*stack, called), known)
+    if steps > _MOST_STEPS:
+        raise InputError(f"with its subgraphs inlined, the model has over {_MOST_STEPS:,} operators and operands")
+    known[place] = steps
+    return steps

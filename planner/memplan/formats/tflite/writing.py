@@ -1,0 +1,126 @@
+"""Puts offsets into a model. Every byte of the original stays, so weights keep their alignment."""
+
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+
+import flatbuffers  # type: ignore[import-untyped, unused-ignore]
+
+from memplan.errors import InputError, OutputError
+from memplan.formats.source import Bindings
+from memplan.formats.tflite import IDENTIFIER, vela
+from memplan.formats.tflite.choice import Choice, choose
+from memplan.formats.tflite.flat import FlatFile, FlatTable
+from memplan.formats.tflite.model import ALIGNMENT, PLAN_ENTRY, UNPLANNED, Key, Model, Root, parse_model, plan_entry
+from memplan.formats.tflite.reading import read_graph
+from memplan.formats.tflite.stored import read_stored
+from memplan.model.graph import DEFAULT_MEMORY, Graph
+from memplan.model.plans import Plan
+from memplan.verifier import check_plan
+
+_PLAN_VERSION = 1
+_SHIFT_UNIT = 64  # the original moves by a multiple of this
+_KNOWN_ROOT_SLOTS = 10  # all but the version hold offsets
+_LARGEST_OFFSET = 2**31 - 1
+
+
+def write_back(plan: Plan, data: bytes) -> bytes:
+    try:
+        model = parse_model(data)
+        choice = checked_choice(plan, model)
+        written = data if vela.is_compiled(model) else with_offsets(model, choice.offsets)
+        stored = read_stored(parse_model(written))
+    except InputError as error:
+        raise OutputError(str(error)) from None
+    if faults := [*check_plan(stored.plan).faults, *stored.faults]:
+        raise OutputError(f"the model would be unsafe as the runtime lays it out, so it was not written: {faults[0]}")
+    capacity = plan.options.capacity.get(DEFAULT_MEMORY)
+    if capacity is not None and plan.summary.arena_bytes <= capacity < choice.head:
+        raise OutputError(f"the plan fits, but the model would need a head of {choice.head:,} B: {choice.reason}")
+    return written
+
+
+def checked_choice(plan: Plan, model: Model) -> Choice:
+    if _program(plan.graph) != _program(read_graph(model, Bindings())):
+        raise OutputError("only offsets can be written, and this plan changes the model's operators, order or sizes")
+    if plan.graph.alignment % ALIGNMENT:
+        raise OutputError(f"TFLite Micro aligns tensors to {ALIGNMENT} bytes, so --align must be a multiple of that")
+    choice = choose(plan, model)
+    if choice.head > _LARGEST_OFFSET:
+        raise OutputError(f"a head of {choice.head:,} B is more than the runtime's 32-bit offsets can span")
+    return choice
+
+
+def _program(graph: Graph) -> object:
+    tasks = [(task.id, task.reads, task.writes, task.updates) for task in graph.tasks]
+    return tasks, {register.id: (register.bytes, register.memory) for register in graph.registers}
+
+
+def with_offsets(model: Model, offsets: Mapping[Key, int]) -> bytes:
+    words = [_PLAN_VERSION, len(model.subgraphs), len(model.tensors)]
+    words += [offsets.get(key, UNPLANNED) for key in model.tensors]
+    entry = struct.pack(f"<{len(words)}i", *words)
+    data, old = model.root.file.data, _replaceable_entry(model)
+    if old is not None and len(old) == len(entry):
+        return data[: old.start] + entry + data[old.stop :]
+    return _with_new_root(model, entry)
+
+
+def _replaceable_entry(model: Model) -> range | None:
+    buffer = model.metadata.get(PLAN_ENTRY, -1)
+    entries = model.root.children(Root.METADATA)
+    users = [entry.number(1, "I") for entry in entries] + [tensor.buffer for tensor in model.tensors.values()]
+    is_alone = users.count(buffer) == 1 and sum(entry.text(0) == PLAN_ENTRY for entry in entries) == 1
+    return plan_entry(model) if is_alone and buffer < len(model.root.vector(Root.BUFFERS, 4)) else None
+
+
+def _with_new_root(model: Model, entry: bytes) -> bytes:
+    """Offsets in a FlatBuffer are relative and point forward, so a new root in front can use all the old tables."""
+    root, data = model.root, model.root.file.data
+    if any(root.fields[_KNOWN_ROOT_SLOTS:]):
+        raise OutputError("the model has fields from a newer schema, which could be lost")
+    builder = flatbuffers.Builder(len(data) + len(entry) + 1024)
+    builder.Prep(_SHIFT_UNIT, len(data))
+    start = builder.CreateByteVector(data) - 4  # the builder counts from the end of the file
+    buffers = [start - table.position for table in root.children(Root.BUFFERS)] or [_table(builder, {}, {})]
+    metadata = [start - table.position for table in root.children(Root.METADATA) if table.text(0) != PLAN_ENTRY]
+    metadata.append(_table(builder, {0: builder.CreateString(PLAN_ENTRY)}, {1: len(buffers)}))
+    builder.Prep(ALIGNMENT, len(entry))
+    buffers.append(_table(builder, {0: builder.CreateByteVector(entry)}, {}))
+    places = {slot: root.place(slot) for slot in range(Root.VERSION + 1, _KNOWN_ROOT_SLOTS)}
+    fields = {slot: start - _target(root.file, place) for slot, place in places.items() if place is not None}
+    fields |= {Root.BUFFERS: _vector(builder, buffers), Root.METADATA: _vector(builder, metadata)}
+    builder.Finish(_table(builder, fields, {Root.VERSION: root.number(Root.VERSION, "I")}), IDENTIFIER)
+    written = bytearray(builder.Output())
+    shift = len(written) - start
+    for table, slot in _absolute_offsets(root):
+        if (place := table.place(slot)) is not None and (offset := table.number(slot, "Q")) > 1:
+            root.file.require(offset, 0)
+            struct.pack_into("<Q", written, shift + place, shift + offset)
+    return bytes(written)
+
+
+def _target(file: FlatFile, place: int) -> int:
+    file.require(target := file.follow(place), 4)
+    return target
+
+
+def _absolute_offsets(root: FlatTable) -> Iterator[tuple[FlatTable, int]]:
+    """Weights and custom options that lie after the FlatBuffer are found from the start of the file."""
+    yield from ((buffer, 1) for buffer in root.children(Root.BUFFERS))
+    yield from ((operator, 9) for subgraph in root.children(Root.SUBGRAPHS) for operator in subgraph.children(3))
+
+
+def _table(builder: flatbuffers.Builder, offsets: Mapping[int, int], numbers: Mapping[int, int]) -> int:
+    builder.StartObject(_KNOWN_ROOT_SLOTS)
+    for slot, offset in offsets.items():
+        builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
+    for slot, number in numbers.items():
+        builder.PrependUint32Slot(slot, number, 0)
+    return int(builder.EndObject())
+
+
+def _vector(builder: flatbuffers.Builder, offsets: Sequence[int]) -> int:
+    builder.StartVector(4, len(offsets), 4)
+    for offset in reversed(offsets):
+        builder.PrependUOffsetTRelative(offset)
+    return int(builder.EndVector())
