@@ -83,7 +83,7 @@ def tight_rows(seed):
             rows.append(Row(step, upper, min(room, rng.randint(1, 6))))
     if seed % 3 == 1:
         rows = [row._replace(alignment=rng.choice([1, 1, 1, 2, 3, 4])) for row in rows]
-    for index in rng.sample(range(len(rows)), 2) if seed % 4 == 2 else []:
+    for index in rng.choices(range(len(rows)), k=2) if seed % 4 == 2 else []:
         if not any(row.pin >= 0 and meet(row, rows[index]) for row in rows):
             rows[index] = rows[index]._replace(pin=rows[index].alignment * rng.randrange(4))
     scale = rng.choice([1, 1, 2])

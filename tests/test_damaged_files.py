@@ -6,6 +6,7 @@ import random
 import re
 
 import pytest
+
 from oneflow_edits import ONEFLOW, content
 from places import ROOT, SAMPLES
 

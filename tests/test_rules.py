@@ -71,6 +71,13 @@ def test_exclusive_chains_that_must_interleave_are_refused():
         graph({"a": 1, "b": 1}, "> a", ("a > b", OTHER_CHAIN), "b >", exclusive_chains=[[0, 1]])
 
 
+@pytest.mark.parametrize("execution", ["sequential", "dataflow", "pipelined"])
+@pytest.mark.parametrize(("runs", "size"), [((4, 4, 4), 8), ((4, 1, 4), 16), ((1, 1, 4), 16)])
+def test_only_tasks_that_run_equally_often_share(execution, runs, size):
+    tasks = [(text, {"runs": count}) for text, count in zip(["> a", "a >", "> b"], runs, strict=True)]
+    assert arena({"a": 8, "b": 8}, *tasks, execution=execution) == size
+
+
 def test_offsets_are_multiples_of_the_element_size():
     registers = {"odd": 3, "wide": {"shape": [1], "dtype": "float64"}, "state": {"bytes": 5, "persistable": True}}
     plan = memplan.plan(graph(registers, "> odd wide"))

@@ -1,6 +1,7 @@
 """The planner's view of a graph: each run of bytes, who uses it, and whether it may share."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -62,7 +63,20 @@ def analyse(graph: Graph, keep_inputs: bool) -> Usage:
         if outside := [chains[user] for user in storage.users if chains[user] != storage.chain]:
             storage.outside_chains = frozenset(outside)
         storage.may_share = _may_share(storage, graph.execution)
+    if any(task.runs > 1 for task in graph.tasks):
+        _bar_mixed_rates(graph, storages)
     return Usage(graph, storages, aliases)
+
+
+def _bar_mixed_rates(graph: Graph, storages: list[Storage]) -> None:
+    """Nothing can hold one run of a fast task back for a task that runs less often."""
+    rates = defaultdict(set)
+    for task in graph.tasks:
+        rates[task.chain_id].add(task.runs)
+    for storage in storages:
+        own = rates[storage.chain]
+        if own != {1} and (storage.is_input or len(own | {graph.tasks[user].runs for user in storage.users}) > 1):
+            storage.may_share = False
 
 
 def _aliases(graph: Graph) -> dict[str, Alias]:
