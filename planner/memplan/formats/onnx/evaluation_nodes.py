@@ -1,0 +1,69 @@
+"""The nodes of an ONNX model's main graph, one at a time, on the onnx package's reference operators."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from memplan.errors import InputError, quoted
+from memplan.formats.onnx.document import opset_versions, subgraphs
+
+Values = dict[str, Any]
+
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+
+
+class Nodes:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._nodes = list(model.graph.node)
+        self._opsets = opset_versions(model)
+        self.producer = {name: index for index, node in enumerate(self._nodes) for name in node.output if name}
+
+    def is_random(self, index: int) -> bool:
+        """Whether it may give another result for the same operands. Dropout does if its third operand says so."""
+        nodes = _with_inner(self._nodes[index])
+        return any(node.op_type in _RANDOM or (node.op_type == "Dropout" and len(node.input) > 2) for node in nodes)
+
+    def run_all(self, inputs: Values) -> Values:
+        """Every tensor, each in an array of its own."""
+        values = dict(inputs)
+        for tensor in self._model.graph.initializer:
+            try:
+                values[tensor.name] = numpy_helper.to_array(tensor)
+            except (ValueError, TypeError, KeyError) as error:
+                raise InputError(f"--compare cannot read the weight {quoted(tensor.name)}: {error}") from None
+        for index in range(len(self._nodes)):
+            values.update(self.run(index, values))
+        return values
+
+    def run(self, index: int, values: Mapping[str, Any]) -> Values:
+        node = self._nodes[index]
+        operands = {name: values[name] for inner in _with_inner(node) for name in _needs(inner) if name in values}
+        names = [name for name in node.output if name]
+        try:
+            evaluator = ReferenceEvaluator(helper.make_graph([node], "node", [], []), opsets=self._opsets)
+            results: Any = evaluator.run(None, operands, intermediate=True)
+        except Exception as error:  # the reference operators raise whatever NumPy does
+            cause = str(error.__cause__ or error).partition("\n")[0][:200]
+            raise InputError(f"--compare cannot evaluate node {index} ({quoted(node.op_type)}): {cause}") from None
+        return {name: _own_copy(results[name]) for name in names if name in results}
+
+
+def _own_copy(value: Any) -> Any:
+    """In C order, since the order of a sum, and so its last bit, can depend on its operand's layout."""
+    return np.array(value, order="C") if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _with_inner(node: Any) -> Iterator[Any]:
+    yield node
+    for _, body in subgraphs(node):
+        for inner in body.node:
+            yield from _with_inner(inner)
+
+
+def _needs(node: Any) -> list[str]:
+    """A body may hand back a tensor of the graph around it."""
+    return [*node.input, *(value.name for _, body in subgraphs(node) for value in body.output)]
