@@ -1,0 +1,145 @@
+"""The work of `memplan check`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from memplan.errors import InputError, OutputError
+from memplan.formats.config import FILE_NAME
+from memplan.formats.files import write_whole
+from memplan.gate.judging import Request, judge, make_folder
+from memplan.gate.projects import find_config, targets_of
+from memplan.gate.target import Target, parse_tolerance
+from memplan.gate.verdicts import Result, exit_status
+from memplan.model.options import EACH_MEMORY, size_option
+from memplan_cli.diffing import show_listings, take_bindings
+from memplan_cli.documents import Documents
+from memplan_cli.inputs import given
+from memplan_cli.output import say, show
+from memplan_viz import gate_ci, gate_text
+from memplan_viz.diff_text import log_text, terminal_table
+
+_LONGEST_FILE_NAME = 200
+
+
+def select_targets(
+    request: Request,
+    documents: Documents,
+    *,
+    path: str | None,
+    baseline: str | None,
+    config: str | None,
+    tolerance: str | None,
+    capacity: dict[str, str],
+    as_is: bool,
+    **options: Any,
+) -> list[Target]:
+    options = given(options)
+    sizes = {memory: size_option("capacity", size) for memory, size in capacity.items()}
+    if baseline is not None and (path is None or config is not None):
+        raise click.UsageError("--baseline needs an INPUT, and no --config")
+    if path == "-" and request.against is not None:
+        raise click.UsageError("--against needs a file, not standard input")
+    has_own_limit = baseline is not None or request.against is not None or (sizes and not request.update)
+    if path is not None and config is None and has_own_limit:
+        if tolerance is not None and baseline is None and request.against is None:
+            raise click.UsageError("--tolerance needs --baseline or --against")
+        file = None if baseline is None else Path(baseline)
+        targets = [Target(path=path, baseline=file, bindings=take_bindings(options), options=options, as_is=as_is)]
+    else:
+        targets = _configured(path, config, documents)
+        if as_is or set(options) - {"threads"}:
+            raise click.UsageError("a configured model takes its planning options from the configuration")
+        targets = [replace(target, options={**target.options, **options}) for target in targets]
+    if tolerance is not None:
+        targets = [replace(target, tolerance=parse_tolerance(tolerance)) for target in targets]
+    return [_with_capacity(target, sizes) for target in targets]
+
+
+def _with_capacity(target: Target, sizes: dict[str, int]) -> Target:
+    own: Any = target.capacity
+    kept = {} if own is None or EACH_MEMORY in sizes else own if isinstance(own, dict) else {EACH_MEMORY: own}
+    return replace(target, capacity=kept | sizes)
+
+
+def _configured(path: str | None, file: str | None, documents: Documents) -> list[Target]:
+    config = find_config(file)
+    if config is None and path is None:
+        raise InputError(f"there is no {FILE_NAME} or [tool.memplan] here or above; `memplan init` writes one")
+    targets = targets_of(config) if config else []
+    documents.refuse_overwriting([config.path] if config else [])
+    if path is not None:
+        targets = [target for target in targets if Path(target.path).resolve() == Path(path).resolve()]
+    if not targets:
+        raise click.UsageError("no configuration lists INPUT, so it needs --baseline, --against or --capacity")
+    return targets
+
+
+def run_check(targets: Sequence[Target], request: Request, documents: Documents, report: str | None) -> int:
+    documents.refuse_overwriting(file for target in targets for file in (target.path, target.baseline) if file)
+    results = [judge(target, request) for target in targets]
+    if not documents.takes_stdout:
+        _print(results, request)
+    documents.write(
+        lambda: gate_text.gate_entry(results),
+        markdown=lambda: gate_text.gate_markdown(results),
+        junit=lambda: gate_ci.junit_xml(results),
+        csv=lambda: gate_text.gate_csv(results),
+    )
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        _tell_github(results, documents.takes_stdout)
+    if report is not None:
+        _write_reports(results, Path(report))
+    return exit_status(results)
+
+
+def _print(results: Sequence[Result], request: Request) -> None:
+    explained = [result for result in gate_text.worst_first(results) if result.messages and result.status != "updated"]
+    for result in explained:
+        lines = [f"{result.status.upper()} {result.target.label}", *(f"- {line}" for line in result.messages)]
+        for line in lines:
+            say(log_text(line))
+        show_listings(gate_text.details(result))
+        say()
+    show(terminal_table(gate_text.overview(results)))
+    say()
+    say(f"{gate_text.tally(results)}.")
+    grown = (r for r in results if r.failures and r.comparison and any(m.delta > 0 for m in r.comparison.memories))
+    if request.against is None and any(grown):
+        say("If the growth is meant, run again with --update and commit the baselines.")
+
+
+def _tell_github(results: Sequence[Result], stdout_is_taken: bool) -> None:
+    folder = os.path.relpath(Path.cwd(), os.environ.get("GITHUB_WORKSPACE") or ".")
+    for line in gate_ci.annotations(results, "" if folder == "." else f"{Path(folder).as_posix()}/"):
+        click.echo(line.encode(), err=stdout_is_taken)  # the runner reads both streams
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with Path(summary).open("ab") as stream:
+                stream.write(gate_ci.step_summary(results, gate_ci.MOST_SUMMARY_BYTES - stream.tell()))
+        except OSError as error:
+            raise OutputError(f"{summary}: the step summary cannot be written: {error.strerror}") from None
+
+
+def _write_reports(results: Sequence[Result], folder: Path) -> None:
+    from memplan_viz.page import report_html  # late: it is seldom needed
+
+    names: set[str] = set()
+    for result in results:
+        if result.plan is None or not result.failures:
+            continue
+        label = result.target.label
+        name = quote(os.fsencode(label.replace("/", "_").replace(" [", ".").removesuffix("]")), safe="")
+        name = name[-_LONGEST_FILE_NAME:].lstrip("._")
+        while name.lower() in names:
+            name += "_"
+        names.add(name.lower())
+        page = report_html(result.plan, title=label, baseline=result.comparison.old if result.comparison else None)
+        make_folder(folder)
+        write_whole(path := folder / f"{name}.html", page.encode(errors="backslashreplace"))
+        click.echo(log_text(f"Wrote {path}."), err=True)

@@ -1,0 +1,119 @@
+"""memplan.toml, and the same under [tool.memplan] in pyproject.toml. docs/ci.md gives each key's meaning."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from memplan.errors import InputError, located, quoted, suggestion
+from memplan.formats import json_values as check
+from memplan.formats.files import decode_text, read_origin
+from memplan.model.graph import EXECUTIONS, MODES
+from memplan.model.options import size_option
+
+FORMAT_VERSION = 1
+FILE_NAME, PYPROJECT = "memplan.toml", "pyproject.toml"
+BASELINES = "memplan-baselines"
+
+
+def _size(value: Any) -> int:
+    return size_option("a size", value)
+
+
+def _capacity(value: Any) -> Any:
+    return check.dict_of(_size, value) if isinstance(value, dict) else _size(value)
+
+
+def _path(value: Any) -> str:
+    if not check.text(value) or "\0" in value:
+        raise InputError(f"{quoted(value)} is not a path")
+    return str(value)
+
+
+def _paths(value: Any) -> tuple[str, ...]:
+    if value == []:
+        raise InputError("the list is empty")
+    return check.tuple_of(_path, value if isinstance(value, list) else [value])
+
+
+PLANNING_KEYS: dict[str, check.Check] = {
+    "mode": partial(check.choice, MODES),
+    "effort": check.number,
+    "threads": check.positive,
+    "align": _size,
+    "execution": partial(check.choice, EXECUTIONS),
+    "keep_inputs": check.flag,
+    "inplace": check.flag,
+}
+_SETTING_KEYS: dict[str, check.Check] = {
+    **PLANNING_KEYS,
+    "dims": partial(check.dict_of, check.count),
+    "shapes": partial(check.dict_of, partial(check.tuple_of, check.count)),
+    "sizes": partial(check.dict_of, _size),
+    "as_is": check.flag,
+    "capacity": _capacity,
+    "tolerance": check.free_form,
+}
+_MODEL_KEYS = _SETTING_KEYS | {"path": _paths, "exclude": _paths, "name": _path, "baseline": _path}
+_TOP_KEYS = _SETTING_KEYS | {"format": check.positive, "baselines": _path, "models": check.array}
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    baselines: str  # like all paths in it, from the file's folder
+    models: list[dict[str, Any]]  # with the defaults from the top filled in
+
+
+def read_config(path: Path) -> Config | None:
+    """None for a pyproject.toml that has no part for memplan."""
+    with located(str(path)):
+        document = _parse(decode_text(read_origin(path).data))
+        if path.name == PYPROJECT or "tool" in document:
+            document = check.mapping(document.get("tool", {})).get("memplan")
+        return None if document is None else _config(document, path)
+
+
+def parse_config(text: str, path: Path) -> Config:
+    return _config(_parse(text), path)
+
+
+def _config(document: Any, path: Path) -> Config:
+    if type(version := check.mapping(document).get("format")) is int and version > FORMAT_VERSION:
+        raise InputError(f"this file has format {version}, from a later memplan; upgrade to read it")
+    top = _table(document, _TOP_KEYS)
+    if not top.get("models"):
+        raise InputError("it lists no models; add a [[models]] table with a path")
+    defaults = {key: value for key, value in top.items() if key in _SETTING_KEYS}
+    models = []
+    for index, entry in enumerate(top["models"]):
+        with located(f"models[{index}]"):
+            models.append(defaults | _table(entry, _MODEL_KEYS, ("path",)))
+    return Config(path, top.get("baselines", BASELINES), models)
+
+
+def _parse(text: str) -> Any:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"not valid TOML: {error}") from None
+
+
+def _table(value: Any, keys: Mapping[str, check.Check], required: tuple[str, ...] = ()) -> dict[str, Any]:
+    for key in check.mapping(value):
+        if key not in keys:
+            raise InputError(f"unknown key {quoted(key)}{suggestion(key, keys)}")
+    return check.record(value, keys, required)
+
+
+def toml_value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{_toml_key(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _toml_key(key: str) -> str:
+    return key if key.isascii() and key.isidentifier() else toml_value(key)

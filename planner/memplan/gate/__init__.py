@@ -1,0 +1,1 @@
+"""The CI gate: judge models against their baselines and capacities."""
