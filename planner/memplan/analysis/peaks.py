@@ -1,7 +1,7 @@
 """Where a memory is fullest, and what the rest of its arena is doing then."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -85,6 +85,12 @@ def peak_of(timeline: Timeline, memory: str) -> Peak:
         next_peak=next_peak(curve, step),
         chains=chains,
     )
+
+
+def ranked_peaks(timeline: Timeline, capacity: Mapping[str, int]) -> list[Peak]:
+    """Memories that do not fit come first, then the largest."""
+    peaks = [peak_of(timeline, name) for name in timeline.memories]
+    return sorted(peaks, key=lambda peak: (peak.arena <= capacity.get(peak.memory, peak.arena), -peak.arena))
 
 
 def next_peak(curve: Sequence[int], step: int) -> Height | None:

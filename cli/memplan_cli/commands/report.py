@@ -1,0 +1,39 @@
+"""`memplan report`."""
+
+from typing import Any
+
+import click
+
+from memplan_cli.options import EXIT_NO, as_is_option, capacity_option, dim_option, planning_options, reported_errors
+
+
+@click.command(short_help="Draw a plan: an offline HTML page, or a chart in SVG or DOT.")
+@click.argument("path", metavar="INPUT")
+@click.option("-o", "--output", metavar="OUT", required=True, help="The file to write: .html, .svg or .dot.")
+@click.option(
+    "--view",
+    type=click.Choice(["lifetimes", "arena", "graph", "conflicts"]),
+    help="The chart in a .svg or .dot file; arena is .svg only.  [default: lifetimes]",
+)
+@click.option("--baseline", metavar="OLD", help="Show this plan, baseline or model beside INPUT, and what grew.")
+@as_is_option
+@capacity_option
+@dim_option
+@planning_options
+def report(path: str, output: str, view: str | None, baseline: str | None, **options: Any) -> None:
+    """Draw the plan for INPUT. A memplan plan keeps its placement; anything else is planned first.
+
+    The exit status is 1 if the placement is unsafe or passes a capacity. The file is written all the same.
+
+    \b
+    Examples:
+      memplan report model.tflite --capacity 256KiB -o report.html
+      memplan report new.json --baseline old.json -o report.html
+      memplan report plan.json --view arena -o arena.svg
+    """
+    from memplan_cli.reporting import write_report
+
+    with reported_errors():
+        sound = write_report(path, output, view, baseline, options)
+    if not sound:
+        raise SystemExit(EXIT_NO)

@@ -1,0 +1,176 @@
+// The plan, as page_data.py lays it out, and the questions that the views ask of it.
+
+const ALL_CHAINS = "all";
+
+function columns(table, count) {
+  const filled = (column) => (Array.isArray(column) ? column : new Array(count).fill(column.all));
+  return Object.fromEntries(Object.entries(table).map(([key, column]) => [key, filled(column)]));
+}
+
+class Memory {
+  constructor(plan, data) {
+    Object.assign(this, data, columns(data.registers, data.count), { plan, title: data.name });
+    this.rows = Array.from({ length: this.count }, (_, row) => row);
+    // Each box is one register's bytes over a run of steps; only a register with gaps has several.
+    const boxes = this.rows.flatMap((row) => this.partsOf(row).map((part) => [row, ...part]));
+    const column = (index) => Float64Array.from(boxes, (box) => Number(box[index]));
+    this.boxes = { row: column(0), lower: column(1), upper: column(2), begin: column(3), end: column(4) };
+  }
+
+  partsOf(row) {
+    const end = Number(this.offset[row]) + Number(this.size[row]);
+    return this.parts[row] ?? (this.size[row] ? [[this.lower[row], this.upper[row], this.offset[row], end]] : []);
+  }
+
+  inChain(row, chain) {
+    return chain === ALL_CHAINS || String(this.chain[row]) === chain;
+  }
+
+  curve(chain) {
+    const { row, lower, upper, begin, end } = this.boxes;
+    const heights = new Float64Array(this.plan.stepCount + 1);
+    for (let box = 0; box < row.length; box++) {
+      if (!this.inChain(row[box], chain)) continue;
+      heights[lower[box]] += end[box] - begin[box];
+      heights[upper[box]] -= end[box] - begin[box];
+    }
+    for (let step = 1; step < heights.length; step++) heights[step] += heights[step - 1];
+    return heights.subarray(0, -1);
+  }
+
+  peakStep(chain) {
+    return this.chains.find(([id]) => String(id) === chain)?.[1] ?? this.peak;
+  }
+
+  bytesAt(row, step) {
+    if (step < this.lower[row] || step >= this.upper[row]) return 0n;
+    if (!this.parts[row]) return BigInt(this.size[row]);
+    const part = this.parts[row].find(([lower, upper]) => lower <= step && step < upper);
+    return part ? BigInt(part[3]) - BigInt(part[2]) : 0n;
+  }
+
+  liveAt(step, chain) {
+    const near = this.rows.filter((row) => this.lower[row] <= step && step < this.upper[row] && this.inChain(row, chain));
+    const live = near.map((row) => ({ row, bytes: this.bytesAt(row, step) })).filter((entry) => entry.bytes);
+    return live.sort((a, b) => Number(b.bytes - a.bytes));
+  }
+
+  rowAt(step, address) {
+    const { row, lower, upper, begin, end } = this.boxes;
+    for (let box = 0; box < row.length; box++) {
+      if (lower[box] <= step && step < upper[box] && begin[box] <= address && address < end[box]) return row[box];
+    }
+    return -1;
+  }
+
+  addresses(row) {
+    return [Number(this.offset[row]), Number(this.offset[row]) + Number(this.size[row])];
+  }
+
+  // The addresses that the registers of each key cover, from the lowest to the highest.
+  extents(keys) {
+    const found = new Map();
+    for (const row of this.rows.filter((row) => this.size[row])) {
+      const [begin, end] = this.addresses(row);
+      const [low, high] = found.get(String(keys[row])) ?? [begin, end];
+      found.set(String(keys[row]), [Math.min(low, begin), Math.max(high, end)]);
+    }
+    return found;
+  }
+
+  layer(row) {
+    if (this.writer[row] >= 0) return this.plan.steps.layer[this.writer[row]];
+    return this.input[row] ? "(inputs)" : "(state)";
+  }
+
+  lastUse(row) {
+    return this.users[row].at(-1) ?? Math.max(this.writer[row], 0);
+  }
+
+  lastStep(row) {
+    return Math.max(this.upper[row] - 1, this.lastUse(row));
+  }
+
+  reason(row, step) {
+    if (this.hold[row]) return this.plan.holds[this.hold[row]];
+    const last = this.lastUse(row);
+    if (last > step) return `needed until ${shortened(this.plan.stepText(last), 48)}`;
+    return this.users[row].length ? "used here for the last time" : "never read";
+  }
+
+  // The registers that follow each other in place, in order.
+  family(row) {
+    this.takers ??= new Map(this.overwrites.map((source, taker) => [source, taker]));
+    const members = new Set([row]);
+    for (const member of members) {
+      if (this.overwrites[member] >= 0) members.add(this.overwrites[member]);
+      if (this.takers.has(member)) members.add(this.takers.get(member));
+    }
+    return [...members].sort((a, b) => this.lower[a] - this.lower[b] || this.upper[a] - this.upper[b]);
+  }
+
+  // For each of its bytes, the last register to hold it before, and the first after.
+  neighbours(row) {
+    const [begin, end] = this.addresses(row);
+    const meets = (other) => Math.max(this.addresses(other)[0], begin) < Math.min(this.addresses(other)[1], end);
+    const rivals = this.rows.filter((other) => other !== row && meets(other));
+    const before = rivals.filter((other) => this.upper[other] <= this.lower[row]);
+    const after = rivals.filter((other) => this.lower[other] >= this.upper[row]);
+    before.sort((a, b) => this.upper[b] - this.upper[a]);
+    after.sort((a, b) => this.lower[a] - this.lower[b]);
+    return [this.unhidden(before, begin, end), this.unhidden(after, begin, end)];
+  }
+
+  unhidden(nearestFirst, begin, end) {
+    const found = [];
+    let uncovered = [[begin, end]];
+    for (const other of nearestFirst) {
+      const [low, high] = this.addresses(other);
+      if (!uncovered.some(([a, b]) => a < high && low < b)) continue;
+      found.push(other);
+      uncovered = uncovered.flatMap(([a, b]) => [[a, Math.min(b, low)], [Math.max(a, high), b]]).filter(([a, b]) => a < b);
+    }
+    return found;
+  }
+
+  // Exact names come first, then the largest.
+  search(query) {
+    const wanted = query.toLowerCase();
+    this.words ??= this.rows.map((row) => this.wordsOf(row));
+    const isExact = (row) => this.name[row] === query || this.id[row] === query;
+    const found = this.rows.filter((row) => this.words[row].includes(wanted));
+    return found.sort((a, b) => isExact(b) - isExact(a) || this.size[b] - this.size[a]);
+  }
+
+  wordsOf(row) {
+    const { name, op } = this.plan.steps;
+    const writer = this.writer[row] < 0 ? [] : [name[this.writer[row]], op[this.writer[row]]];
+    return [this.name[row], this.id[row], this.layer(row), ...this.views[row], ...writer].join("\n").toLowerCase();
+  }
+}
+
+class Plan {
+  constructor(data) {
+    Object.assign(this, data);
+    this.steps = columns(data.steps, data.stepCount);
+    this.memories = data.memories.map((memory) => new Memory(this, memory));
+    this.baseline = data.baseline ? new Plan(data.baseline) : null;
+  }
+
+  stepName(step) {
+    return this.steps.name[step] || `step ${this.steps.rank[step]}`;
+  }
+
+  stepText(step) {
+    const rank = this.steps.rank[step];
+    return this.steps.name[step] && rank !== "start" ? `${this.steps.name[step]} (step ${rank})` : this.stepName(step);
+  }
+}
+
+const plan = new Plan(JSON.parse(byId("data").textContent));
+
+// All that the reader has chosen. `old` is the baseline's memory of the same name; `view` is in steps and bytes.
+const state = {
+  memory: null, old: null, chain: ALL_CHAINS, step: 0, row: -1, family: [], matches: null, hovered: -1,
+  view: { x0: 0, x1: 1, y0: 0, y1: 1 },
+};

@@ -1,0 +1,148 @@
+"""The report: one HTML file that loads nothing from elsewhere."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from memplan.analysis.peaks import Peak, ranked_peaks
+from memplan.analysis.strategies import COLOURING_EFFORT, MOST_FOR_GREEDY_OFFSETS, Strategies, strategies
+from memplan.analysis.timeline import Timeline, timeline_of
+from memplan.compare import compare_plans, wording
+from memplan.errors import OutputError
+from memplan.formats.source import Stored
+from memplan.model.faults import Fault
+from memplan.model.plans import Plan
+from memplan.verifier import check_plan
+from memplan_viz.explanation import arena_shares, capacity_text, next_peak_text, step_text
+from memplan_viz.graphviz_runner import svg_of_dot
+from memplan_viz.labels import label, percent
+from memplan_viz.page_data import plan_data, script_json
+from memplan_viz.task_graph import task_graph
+from memplan_viz.templates import asset, render
+from memplan_viz.terminal import counted
+
+_SCRIPTS = ("text.js", "model.js", "raster.js", "chart.js", "gestures.js", "panel.js", "table.js", "main.js")
+_GRAPH_SECONDS = 20.0
+_MOST_CHANGES = 200
+
+
+class _Bar(NamedTuple):
+    name: str
+    bytes: int
+    style: str = ""
+
+
+def report_html(
+    plan: Plan,
+    *,
+    title: str,
+    baseline: Plan | None = None,
+    capacity: Mapping[str, int] | None = None,
+    stored: Stored | None = None,
+    faults: Sequence[Fault] | None = None,
+) -> str:
+    """`stored` is the placement that the input came with, and may be `plan` itself.
+
+    `capacity` is by memory, and defaults to the plan's. The plan is verified here unless its `faults` are given.
+    """
+    timeline = timeline_of(plan)
+    limits = plan.options.capacity if capacity is None else capacity
+    peaks = ranked_peaks(timeline, limits)
+    maker = stored.maker if stored and stored.plan is plan else "memplan"
+    rival = stored if stored and stored.plan is not plan else None
+    found = strategies(plan)
+    floor = _floor(plan, found)
+    data = plan_data(timeline, peaks, limits)
+    if baseline is not None:
+        old = timeline_of(baseline)
+        data["baseline"] = plan_data(old, ranked_peaks(old, {}), {})
+    script = "\n".join(map(asset, _SCRIPTS))
+    return render(
+        "report.html",
+        title=label(title, 200),
+        plan=plan,
+        contents=_contents(plan),
+        maker=maker,
+        rival=rival,
+        floor=floor,
+        faults=check_plan(plan).faults if faults is None else faults,
+        tightest=min((p for p in peaks if p.memory in limits), key=lambda p: limits[p.memory] - p.arena, default=None),
+        limits=limits,
+        answers=[_answer(timeline, peak, limits.get(peak.memory)) for peak in peaks],
+        bars=_bars(plan, found, maker, rival, floor),
+        found=found,
+        colouring_effort=COLOURING_EFFORT,
+        most_for_greedy=MOST_FOR_GREEDY_OFFSETS,
+        comparison=None if baseline is None else _comparison(baseline, plan),
+        graph=_graph(timeline, peaks[0]) if peaks else None,
+        percent=percent,
+        style=asset("report.css"),
+        data=script_json(data),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _floor(plan: Plan, found: Strategies | None) -> int | None:
+    """A framework's placement comes with no floor, and ours holds for it only if it keeps to our rules."""
+    summary = plan.summary
+    if summary.lower_bound_bytes or not summary.arena_bytes:
+        return summary.lower_bound_bytes
+    return found.live_floor if found and found.live_floor <= summary.arena_bytes else None
+
+
+def _contents(plan: Plan) -> list[str]:
+    graph = plan.graph
+    ctrl = [counted(len(plan.ctrl_registers), "ctrl register")] if plan.ctrl_registers else []
+    sizes = [counted(len(graph.tasks), "task"), counted(len(graph.registers), "register"), *ctrl]
+    dims = [f"{label(name)}={value}" for name, value in graph.dims.items()]
+    return [*sizes, graph.execution, f"{plan.options.mode} mode", *dims]
+
+
+def _answer(timeline: Timeline, peak: Peak, capacity: int | None) -> dict[str, Any]:
+    return {
+        "peak": peak,
+        "where": step_text(timeline, peak.step),
+        "registers": counted(len(peak.live), "register"),
+        "next": next_peak_text(timeline, peak),
+        "capacity": capacity_text(peak, capacity) if capacity is not None and peak.arena > capacity else "",
+        "shares": arena_shares(timeline, peak),
+    }
+
+
+def _bars(plan: Plan, found: Strategies | None, maker: str, rival: Stored | None, floor: int | None) -> list[_Bar]:
+    bars = [_Bar("no reuse", plan.summary.unshared_bytes)]
+    if found:
+        bars.append(_Bar("first-fit colouring", found.first_fit_colouring))
+        bars.append(_Bar("greedy by size, blocks", found.greedy_colouring))
+        bars.append(_Bar("CP-SAT colouring", found.cpsat_colouring))
+        if found.greedy_offsets is not None:
+            bars.append(_Bar("greedy by size, offsets", found.greedy_offsets))
+    if rival:
+        bars.append(_Bar(f"{rival.maker}'s plan", rival.plan.summary.arena_bytes))
+    bars.append(_Bar(f"{maker}, {plan.options.mode}", plan.summary.arena_bytes, "ours"))
+    return bars if floor is None else [*bars, _Bar("floor", floor, "floor")]
+
+
+def _comparison(baseline: Plan, plan: Plan) -> dict[str, Any]:
+    comparison = compare_plans(baseline, plan)
+    changes = sorted(comparison.changes, key=lambda change: -change.delta)
+    return {
+        "old": baseline.summary.arena_bytes,
+        "delta": comparison.delta,
+        "story": wording.story(comparison),
+        "changes": [(change, wording.kind_text(change)) for change in changes[:_MOST_CHANGES]],
+        "more": len(changes[_MOST_CHANGES:]),
+    }
+
+
+def _graph(timeline: Timeline, peak: Peak) -> dict[str, str]:
+    source, caption = task_graph(timeline, peak, captioned=False)
+    try:
+        svg = svg_of_dot(source, _GRAPH_SECONDS)
+    except OutputError as error:
+        return {"svg": "", "caption": f"It is not drawn, as {error}"}
+    # Comments and titles hold only generated ids, and a title would hide the tooltip.
+    return {"svg": re.sub(r"<!--.*?-->\n?|<title>.*?</title>\n?", "", svg), "caption": caption}
