@@ -7,25 +7,34 @@ from memplan_cli.options import EXIT_NO, capacity_option, json_option, reported_
 _FAULTS_SHOWN = 20
 
 
-@click.command(short_help="Check a placement: ours, OneFlow's, or another tool's CSV.")
+@click.command(short_help="Check a placement: ours, a framework's, or another tool's CSV.")
 @click.argument("path", metavar="PLAN")
+@click.option(
+    "--against",
+    metavar="ORIGINAL",
+    help="Also run a TFLite model and its original in the real interpreter, and compare their outputs.",
+)
 @capacity_option
 @json_option
-def verify(path: str, capacity: dict[str, str], as_json: bool) -> None:
-    """Check the placement in PLAN, without planning: a plan file, a OneFlow Plan, or a CSV with offsets.
+def verify(path: str, against: str | None, capacity: dict[str, str], as_json: bool) -> None:
+    """Check the placement in PLAN, without planning: a plan file, a TFLite model, a OneFlow Plan, or a CSV.
 
-    The exit status is 1 if any read can find the wrong bytes, the plan can deadlock, or a capacity is passed.
+    The exit status is 1 if any read can find the wrong bytes, the plan can deadlock, a capacity is passed,
+    or the outputs differ from ORIGINAL's. With --against, a capacity bounds the smallest working arena.
 
     \b
     Examples:
       memplan verify plan.json
       memplan verify offsets.csv --capacity 1MiB
+      memplan verify planned.tflite --against model.tflite
     """
     import json
     from dataclasses import asdict
 
     from memplan.loading import check_source, open_source
+    from memplan.model.faults import Fault
     from memplan.model.options import capacity_by_memory
+    from memplan_cli import tflite_trial
     from memplan_cli.output import say
     from memplan_viz.terminal import counted, size_text
 
@@ -33,10 +42,17 @@ def verify(path: str, capacity: dict[str, str], as_json: bool) -> None:
         source = open_source(path)
         faults, assumptions, memories = check_source(source)
         limits = capacity_by_memory(capacity, memories)
-    over = {name: limit for name, limit in limits.items() if memories[name] > limit}
+        trial = None if against is None else tflite_trial.run(source, against)
     arena = sum(memories.values())
+    if trial and trial.difference:
+        faults = [*faults, Fault("outputs", trial.difference)]
+    if trial and trial.planned and trial.planned.smallest_arena:
+        memories = dict.fromkeys(memories, trial.planned.smallest_arena)
+    over = {name: limit for name, limit in limits.items() if memories[name] > limit}
     if as_json:
         report = {"safe": not faults, "fits": not over, "arena_bytes": arena, "assumptions": assumptions}
+        if trial:
+            report["interpreter"] = tflite_trial.json_entry(trial)
         click.echo(json.dumps(report | {"faults": [asdict(fault) for fault in faults]}))
     else:
         verdict = f"unsafe, with {counted(len(faults), 'fault')}" if faults else f"safe, in {size_text(arena)}"
@@ -47,6 +63,8 @@ def verify(path: str, capacity: dict[str, str], as_json: bool) -> None:
             say("  ... --json lists the rest.")
         for assumption in assumptions:
             say(f"Assumed: {assumption}.")
+        if trial:
+            tflite_trial.print_text(trial)
         for name, limit in over.items():
             say(f"Does not fit: {name} takes {size_text(memories[name])}, and has {size_text(limit)}.")
     if faults or over:

@@ -11,15 +11,18 @@ larger head. Offsets are written when they beat the simulated planner and one of
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from memplan.errors import listed
+from memplan.errors import OutputError, listed
+from memplan.formats.source import Bindings
 from memplan.formats.tflite import vela
 from memplan.formats.tflite.kernels import without_scratch
 from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation
+from memplan.formats.tflite.reading import read_graph
 from memplan.formats.tflite.runtime import Head, Layout, head_of
 from memplan.formats.tflite.stored import layout_of
-from memplan.model.graph import Register
+from memplan.model.graph import Graph, Register
 from memplan.model.plans import Plan
 
+_LARGEST_OFFSET = 2**31 - 1
 _COMPRESSED = "COMPRESSION_METADATA"
 
 
@@ -27,12 +30,30 @@ _COMPRESSED = "COMPRESSION_METADATA"
 class Choice:
     offsets: Mapping[Key, int]  # empty for -1 throughout
     head: int  # of the file that is written, without scratch
-    runtime_head: int  # with no offsets
+    runtime_head: int | None  # with no offsets; None if the model cannot run so
     reason: str
     scratch_operators: tuple[str, ...]
 
 
-def choose(plan: Plan, model: Model) -> Choice:
+def checked_choice(plan: Plan, model: Model) -> Choice:
+    if _program(plan.graph) != _program(read_graph(model, Bindings())):
+        raise OutputError("only offsets can be written, and this plan changes the model's operators, order or sizes")
+    if plan.graph.alignment % ALIGNMENT:
+        raise OutputError(f"TFLite Micro aligns tensors to {ALIGNMENT} bytes, so --align must be a multiple of that")
+    if vela.is_compiled(model) and (plan.options.keep_inputs or plan.graph.alignment != ALIGNMENT):
+        raise OutputError("--keep-inputs and --align cannot apply: Arm Vela compiled its offsets into this model")
+    choice = _choose(plan, model)
+    if choice.head > _LARGEST_OFFSET:
+        raise OutputError(f"a head of {choice.head:,} B is more than the runtime's 32-bit offsets can span")
+    return choice
+
+
+def _program(graph: Graph) -> object:
+    tasks = [(task.id, task.reads, task.writes, task.updates) for task in graph.tasks]
+    return tasks, {register.id: (register.bytes, register.memory) for register in graph.registers}
+
+
+def _choose(plan: Plan, model: Model) -> Choice:
     head = head_of(model, {})
     asking = [operation for operation in head.steps if _may_ask_for_scratch(model, operation)]
     own, offsets = head.lay_out({}).head, _offsets(plan, head)
@@ -42,7 +63,7 @@ def choose(plan: Plan, model: Model) -> Choice:
     planned = replace(unplanned, offsets=offsets, head=ours.head)
     if vela.is_compiled(model):
         kept = layout_of(model)
-        return replace(planned, offsets=kept.offsets, head=kept.head, runtime_head=kept.head, reason="they are Vela's")
+        return replace(planned, offsets=kept.offsets, head=kept.head, runtime_head=None, reason="they are Vela's")
     if plan.options.keep_inputs or plan.graph.alignment > ALIGNMENT:
         asked = "keep the inputs" if plan.options.keep_inputs else f"align to {plan.graph.alignment}"
         return replace(planned, reason=f"the runtime's planner would not {asked}, though its head may be smaller")

@@ -94,7 +94,9 @@ class _Inliner:
 
     def _step(self, operation: Operation, part: str, reads: Iterable[Key], writes: Iterable[Key]) -> None:
         """A tensor has one offset, so every write after its first is an update, and it stays live in between."""
-        read, fresh, updated = self._read(reads), [], []
+        read = self._read(reads)
+        fresh: list[str] = []
+        updated: list[str] = []
         for key in dict.fromkeys(writes):
             if self.model.tensors[key].constant_bytes:
                 raise InputError(f"{operation.id} writes the constant {self._label(key)}")
@@ -145,8 +147,12 @@ class _Inliner:
         if key in self.handles or (size and size != tensor.bytes):  # packed, sparse or text
             self.builder.registers[key.id] = Register(id=key.id, name=name, bytes=size, external=size > 0)
         elif tensor.dtype is None or tensor.bytes is None:
-            why = f"its type is {tensor.type}" if tensor.dtype is None else f"its shape is {quoted(list(tensor.shape))}"
-            self.builder.declare(key.id, None, why_unsized=why, name=name or key.id, external=tensor.is_variable)
+            if self.builder.bindings.sizes.keys().isdisjoint((key.id, name)):
+                why = f"type is {tensor.type}" if tensor.dtype is None else f"shape is {quoted(list(tensor.shape))}"
+                raise InputError(
+                    f"tensor {self._label(key)} cannot be sized (its {why}); give its bytes with --size TENSOR=BYTES"
+                )
+            self.builder.declare(key.id, TensorMeta(shape=(), dtype="uint8", name=name), external=tensor.is_variable)
         else:
             is_state = tensor.is_variable and key in (self.offsets or {})
             meta = TensorMeta(shape=tensor.shape, dtype=tensor.dtype, name=name, persistable=is_state)

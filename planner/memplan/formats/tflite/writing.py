@@ -6,21 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 import flatbuffers  # type: ignore[import-untyped, unused-ignore]
 
 from memplan.errors import InputError, OutputError
-from memplan.formats.source import Bindings
 from memplan.formats.tflite import IDENTIFIER, vela
-from memplan.formats.tflite.choice import Choice, choose
+from memplan.formats.tflite.choice import checked_choice
 from memplan.formats.tflite.flat import FlatFile, FlatTable
 from memplan.formats.tflite.model import ALIGNMENT, PLAN_ENTRY, UNPLANNED, Key, Model, Root, parse_model, plan_entry
-from memplan.formats.tflite.reading import read_graph
 from memplan.formats.tflite.stored import read_stored
-from memplan.model.graph import DEFAULT_MEMORY, Graph
+from memplan.model.graph import DEFAULT_MEMORY
 from memplan.model.plans import Plan
 from memplan.verifier import check_plan
 
 _PLAN_VERSION = 1
 _SHIFT_UNIT = 64  # the original moves by a multiple of this
 _KNOWN_ROOT_SLOTS = 10  # all but the version hold offsets
-_LARGEST_OFFSET = 2**31 - 1
 
 
 def write_back(plan: Plan, data: bytes) -> bytes:
@@ -37,22 +34,6 @@ def write_back(plan: Plan, data: bytes) -> bytes:
     if capacity is not None and plan.summary.arena_bytes <= capacity < choice.head:
         raise OutputError(f"the plan fits, but the model would need a head of {choice.head:,} B: {choice.reason}")
     return written
-
-
-def checked_choice(plan: Plan, model: Model) -> Choice:
-    if _program(plan.graph) != _program(read_graph(model, Bindings())):
-        raise OutputError("only offsets can be written, and this plan changes the model's operators, order or sizes")
-    if plan.graph.alignment % ALIGNMENT:
-        raise OutputError(f"TFLite Micro aligns tensors to {ALIGNMENT} bytes, so --align must be a multiple of that")
-    choice = choose(plan, model)
-    if choice.head > _LARGEST_OFFSET:
-        raise OutputError(f"a head of {choice.head:,} B is more than the runtime's 32-bit offsets can span")
-    return choice
-
-
-def _program(graph: Graph) -> object:
-    tasks = [(task.id, task.reads, task.writes, task.updates) for task in graph.tasks]
-    return tasks, {register.id: (register.bytes, register.memory) for register in graph.registers}
 
 
 def with_offsets(model: Model, offsets: Mapping[Key, int]) -> bytes:
@@ -96,7 +77,7 @@ def _with_new_root(model: Model, entry: bytes) -> bytes:
         if (place := table.place(slot)) is not None and (offset := table.number(slot, "Q")) > 1:
             root.file.require(offset, 0)
             struct.pack_into("<Q", written, shift + place, shift + offset)
-    return bytes(written)
+    return bytes(written[: shift + len(data)])  # without padding: a zip of labels may end the file
 
 
 def _target(file: FlatFile, place: int) -> int:

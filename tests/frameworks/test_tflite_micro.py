@@ -1,0 +1,326 @@
+"""Plans, and every claim of the operator table, in the real tflite-micro interpreter."""
+
+import csv
+import json
+import random
+import re
+from itertools import product
+
+import numpy as np
+import pytest
+from tflite_micro.python.tflite_micro import runtime
+from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
+
+import memplan
+import tflite_models as models
+from memplan.formats.operators import operator_table
+from memplan.formats.tflite.kernels import PACKAGE, builtin_names, without_scratch
+from memplan.formats.tflite.measuring import measure
+from memplan.formats.tflite.model import parse_model
+from memplan.formats.tflite.stored import layout_of
+from memplan.formats.tflite.writing import with_offsets
+from places import CORPUS, needs_corpus
+from tflite_models import ROW, Net, serialised
+
+TABLE = operator_table(PACKAGE)
+IMAGE = (1, 4, 4, 8)
+OWN = {
+    "two_ifs": models.two_ifs(),
+    "shared_branches": models.two_ifs(share_branches=True),
+    "loop": models.loop(),
+    "branch_and_loop": models.branch_and_loop(),
+    "accumulator": models.accumulator(),
+}
+
+
+def corpus_rows(name):
+    path = CORPUS / "tflite" / name
+    return {row["name"]: row for row in csv.DictReader(path.read_text().splitlines())} if path.exists() else {}
+
+
+def replanned(cli, original, tmp_path, *options):
+    out = tmp_path / "out.tflite"
+    summary = json.loads(cli("plan", original, "-o", out, "--json", *options).stdout)["tflite"]
+    result = cli("verify", out, "--against", original, "--json")
+    assert result.exit_code == 0, result.output
+    return summary, json.loads(result.stdout)["interpreter"]
+
+
+@pytest.fixture
+def run(capfd):
+    """The head, and the outputs of a few invokes, in this process."""
+
+    def run(data):
+        interpreter, numbers, outputs = (
+            runtime.Interpreter.from_bytes(data, arena_size=1 << 20),
+            np.random.default_rng(1),
+            [],
+        )
+        main = parse_model(data).subgraphs[0]
+        for _ in range(4):
+            for index in range(len(main.inputs)):
+                details = interpreter.get_input_details(index)
+                values = numbers.uniform(-60, 60, details["shape"])
+                values = values > 0 if details["dtype"] == np.bool_ else values
+                interpreter.set_input(values.astype(details["dtype"]), index)
+            interpreter.invoke()
+            outputs += [interpreter.get_output(index).tobytes() for index in range(len(main.outputs))]
+        interpreter.print_allocations()
+        return int(re.search(r"allocation head (\d+)", capfd.readouterr().err)[1]), outputs
+
+    return run
+
+
+@needs_corpus
+@pytest.mark.parametrize("name", corpus_rows("techniques.csv"))
+def test_a_corpus_model_gives_the_same_outputs_in_no_more_head(cli, tmp_path, name):
+    expected = corpus_rows("techniques.csv")[name] | corpus_rows("index.csv")[name]
+    summary, measured = replanned(cli, CORPUS / "tflite" / f"{name}.tflite", tmp_path)
+    assert measured["identical"]
+    assert measured["planned"]["head_bytes"] <= int(expected["head_offsets_only"])
+    assert measured["planned"]["tail_bytes"] == measured["original"]["tail_bytes"]
+    assert measured["original"]["head_bytes"] == int(expected["tflm_head_bytes"])
+    assert measured["original"]["smallest_arena_bytes"] == int(expected["min_arena_bytes"])
+    if not summary["scratch_operators"]:
+        assert summary["head_bytes"] == measured["planned"]["head_bytes"]
+
+
+@pytest.mark.parametrize("name", OWN)
+def test_control_flow_gives_the_same_outputs_in_the_head_that_was_promised(cli, tmp_path, name):
+    (original := tmp_path / "model.tflite").write_bytes(serialised(*OWN[name]))
+    summary, measured = replanned(cli, original, tmp_path)
+    assert summary["writes_offsets"] and measured["identical"] and measured["outputs_vary"]
+    assert summary["runtime_head_bytes"] == measured["original"]["head_bytes"]
+    assert summary["head_bytes"] == measured["planned"]["head_bytes"] < measured["original"]["head_bytes"]
+
+
+@pytest.mark.parametrize(("nets", "lost", "over"), [(models.two_ifs(), "t3", "s3.t2"), (models.loop(), "t2", "s2.t4")])
+def test_a_fault_that_the_verifier_finds_changes_the_real_outputs(cli, tmp_path, nets, lost, over):
+    (original := tmp_path / "model.tflite").write_bytes(data := serialised(*nets))
+    model = parse_model(data)
+    apart = {key.id: 256 * position for position, key in enumerate(model.tensors)}
+    apart[over] = apart[lost]
+    (bad := tmp_path / "bad.tflite").write_bytes(with_offsets(model, {key: apart[key.id] for key in model.tensors}))
+    result = cli("verify", bad, "--against", original, "--json")
+    assert result.exit_code == 1
+    assert {fault["kind"] for fault in json.loads(result.stdout)["faults"]} == {"clobber", "outputs"}
+
+
+def test_an_original_that_cannot_run_is_unusable_and_a_planned_one_is_a_failure(cli, tmp_path):
+    net = Net()
+    (custom := tmp_path / "custom.tflite").write_bytes(serialised(net.returning(net.op("mine", net.input([4])))))
+    assert (result := cli("verify", models.SAMPLE, "--against", custom)).exit_code == 2
+    assert "custom.tflite: it does not run" in result.output
+    assert (result := cli("verify", custom, "--against", models.SAMPLE)).exit_code == 1
+    assert "does not run" in result.output
+
+
+def test_a_capacity_bounds_the_smallest_working_arena(cli):
+    needed = measure(models.SAMPLE.read_bytes()).smallest_arena
+    for capacity, status in ((needed, 0), (needed - 1, 1)):
+        assert cli("verify", models.SAMPLE, "--against", models.SAMPLE, "--capacity", capacity).exit_code == status
+
+
+def random_net(numbers):
+    """Skips, reshapes, in-place operators and MEANs, which ask for scratch."""
+    net = Net()
+    rows = [net.input((1, 16 * numbers.randint(1, 6)), "int8")]
+    for _ in range(numbers.randint(3, 10)):
+        x = numbers.choice(rows[-3:])
+        twins = [row for row in rows if net.tensors[row][0] == net.tensors[x][0]]
+        match numbers.choice(["dense"] * 5 + ["ADD", "RELU", "RESHAPE", "MEAN"]):
+            case "dense":
+                rows.append(net.dense(x, 16 * numbers.randint(1, 6)))
+            case "ADD":
+                rows.append(net.op("ADD", x, numbers.choice(twins)))
+            case "MEAN":
+                rows.append(net.op("MEAN", x, net.constant([0], "int32"), options=(1,)))
+            case op:
+                rows.append(net.op(op, x))
+    return net.returning(*rows[-2:])
+
+
+def test_no_written_plan_is_worse_than_the_runtimes(run, tmp_path):
+    original, out, smaller_with_scratch = tmp_path / "model.tflite", tmp_path / "out.tflite", 0
+    for seed in range(300):
+        net = random_net(random.Random(seed))
+        original.write_bytes(serialised(net))
+        memplan.plan(memplan.load(original)).save(out)
+        (before, expected), (after, found) = run(original.read_bytes()), run(out.read_bytes())
+        assert found == expected and after <= before, seed
+        if any(operator[0] == "MEAN" for operator in net.operators):
+            smaller_with_scratch += after < before
+        else:
+            assert before == layout_of(parse_model(original.read_bytes())).head, seed
+    assert smaller_with_scratch
+
+
+def grown(numbers, nets, net, rows, depth):
+    """Adds random operators, branches and loops to `net`, and returns two of its rows."""
+
+    def subgraph(*leading):
+        nets.append(new := Net())
+        return len(nets) - 1, new, [new.input(*signature) for signature in (*leading, [ROW], [ROW])]
+
+    for _ in range(numbers.randint(1, 5)):
+        pair = numbers.choices(rows, k=2)
+        match numbers.choice(["dense", "SUB", "TANH", "RESHAPE", *(["IF", "WHILE"] if depth else [])]):
+            case "dense":
+                rows.append(net.dense(net.dense(pair[0], numbers.randint(1, 48)), ROW[1]))
+            case "SUB":
+                rows.append(net.op("SUB", *pair))
+            case "IF":
+                flag = net.op("LESS", net.dense(pair[0], 1), net.dense(pair[1], 1), dtype="bool")
+                branches = [subgraph(), subgraph()]
+                for _, branch, inputs in branches:
+                    branch.returning(*grown(numbers, nets, branch, inputs, depth - 1))
+                for called in ([0, 1], [1, 0])[: numbers.randint(1, 2)]:
+                    options = [branches[index][0] for index in called]
+                    rows += net.add("IF", [flag, *pair], [net.like(row) for row in pair], options)
+            case "WHILE":
+                (first, cond, _), (second, body, inputs) = subgraph(([1], "int32")), subgraph(([1], "int32"))
+                cond.returning(cond.op("LESS", 0, cond.constant([numbers.randint(0, 3)], "int32"), dtype="bool"))
+                count = body.op("ADD", 0, body.constant([1], "int32"))
+                body.returning(count, *grown(numbers, nets, body, inputs[1:], depth - 1))
+                start = [net.constant([0], "int32"), *pair]
+                rows += net.add("WHILE", start, [net.like(tensor) for tensor in start], (first, second))[1:]
+            case op:
+                rows.append(net.op(op, pair[0]))
+    return rows[-1], numbers.choice(rows[:-1])
+
+
+def test_nested_control_flow_at_random(run, tmp_path):
+    original, out, smaller = tmp_path / "model.tflite", tmp_path / "out.tflite", 0
+    for seed in range(150):
+        nets = [main := Net()]
+        main.returning(*grown(random.Random(seed), nets, main, [main.input(ROW), main.input(ROW)], 2))
+        original.write_bytes(data := serialised(*nets))
+        assert memplan.verify(original) == [], seed
+        memplan.plan(memplan.load(original), effort=0.05).save(out)
+        (before, expected), (after, found) = run(data), run(out.read_bytes())
+        assert found == expected and after <= before == layout_of(parse_model(data)).head, seed
+        smaller += after < before
+    assert smaller > 75
+
+
+def alone(op, dtype):
+    """A model of one operator."""
+    net = Net()
+    x = net.input(IMAGE, dtype)
+    weight_type = "float32" if dtype == "float32" else "int8"
+
+    def whole(*values):
+        return net.constant(values, "int32")
+
+    def weights(*shape):
+        return net.constant(np.ones(shape), weight_type)
+
+    probabilities = {"int8": {"scale": 1 / 256, "zero": -128}, "int16": {"scale": 2**-15}}.get(dtype, {})
+    halves = (1, 4, 4, 4)
+    match op:
+        case "ADD" | "SUB" | "MUL" | "DIV" | "MINIMUM" | "MAXIMUM":
+            net.op(op, x, net.input(IMAGE, dtype))
+        case "LESS" | "GREATER":
+            net.op(op, x, net.input(IMAGE, dtype), dtype="bool")
+        case "CONV_2D":
+            net.op(op, x, weights(8, 3, 3, 8), options=(0, 1, 1))
+        case "DEPTHWISE_CONV_2D":
+            net.op(op, x, weights(1, 3, 3, 8), options=(0, 1, 1, 1))
+        case "FULLY_CONNECTED":
+            net.op(op, x, weights(16, 128), -1, shape=(1, 16))
+        case "AVERAGE_POOL_2D" | "MAX_POOL_2D":
+            net.op(op, x, options=(0, 1, 1, 2, 2))
+        case "SOFTMAX" | "LOGISTIC":
+            net.op(op, x, options=(1.0,), **probabilities)
+        case "TANH":
+            net.op(op, x, scale=2**-15 if dtype == "int16" else 1 / 128)
+        case "CONCATENATION":
+            net.op(op, x, x, shape=(2, 4, 4, 8))
+        case "STRIDED_SLICE":
+            net.op(op, x, whole(0, 0, 0, 0), whole(*halves), whole(1, 1, 1, 1), shape=halves)
+        case "SLICE":
+            net.op(op, x, whole(0, 0, 0, 0), whole(*halves), shape=halves)
+        case "PAD":
+            net.op(op, x, whole([0, 0], [1, 1], [0, 0], [0, 0]), shape=(1, 6, 4, 8))
+        case "TRANSPOSE":
+            net.op(op, x, whole(0, 2, 1, 3))
+        case "SPLIT" | "SPLIT_V":
+            operands = [whole(3), x] if op == "SPLIT" else [x, whole(4, 4), whole(3)]
+            net.add(op, operands, [net.tensor(halves, dtype), net.tensor(halves, dtype)], (2,))
+        case "MEAN":
+            net.op(op, x, whole(0), options=(1,))
+        case "RESHAPE" | "SQUEEZE":
+            net.op(op, x, shape=IMAGE[1:])
+        case "EXPAND_DIMS":
+            net.op(op, x, whole(0), shape=(1, *IMAGE))
+        case "SHAPE":
+            net.op(op, x, shape=[4], dtype="int32")
+        case "CAST":
+            net.op(op, x, dtype="int32")
+        case "QUANTIZE":
+            net.op(op, x, dtype="int8" if dtype == "float32" else dtype, scale=0.1)
+        case "DEQUANTIZE":
+            net.op(op, x, dtype="float32")
+        case _:
+            net.op(op, x, options=(0.25,))
+    return net.returning(*net.operators[0][2])
+
+
+CONTROL = {"IF", "WHILE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}  # measured in OWN
+NO_KERNEL = {
+    ("DEQUANTIZE", "float32"),
+    ("NEG", "int8"),
+    ("NEG", "int16"),
+    ("HARD_SWISH", "int16"),
+    ("LESS", "int16"),
+    ("DIV", "int16"),
+}
+
+
+def kernels(ops):
+    pairs = ((op, dtype) for op in sorted(ops) for dtype in ("float32", "int8", "int16"))
+    return [pair for pair in pairs if pair not in NO_KERNEL]
+
+
+def scratch_of(run, data):
+    return run(data)[0] - layout_of(parse_model(data)).head
+
+
+@pytest.mark.parametrize(("op", "dtype"), kernels(without_scratch() - CONTROL))
+def test_a_listed_operator_asks_for_no_scratch(run, op, dtype):
+    assert scratch_of(run, serialised(alone(op, dtype))) == 0
+
+
+def test_scratch_would_be_seen(run):
+    assert scratch_of(run, serialised(alone("MEAN", "int8"))) > 0
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"), kernels(op for op, row in TABLE.items() if row.inplace or row.views or row.shape_only)
+)
+def test_a_result_may_lie_where_the_table_says(run, op, dtype):
+    net, row = alone(op, dtype), TABLE[op]
+    (_, operands, (result,), _), graph = net.operators[0], parse_model(data := serialised(net))
+    sizes = [tensor.bytes for tensor in graph.tensors.values()]
+    for position in [pair[0] for pair in row.inplace + row.views] + list(row.shape_only):
+        offsets = [1024 * index for index in range(len(sizes))]
+        if row.shape_only or sizes[result] == sizes[operands[position]]:
+            offsets[result] = offsets[operands[position]]
+        assert run(serialised(net, offsets=offsets))[1] == run(data)[1]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("op", sorted(op for op, row in TABLE.items() if len(row.inplace) == 2))
+def test_a_result_may_lie_on_the_larger_operand_of_a_broadcast(run, op, dtype):
+    for smaller, order in product([(1,), (8,), (4, 1, 8), (4, 4, 1)], [(0, 1), (1, 0)]):
+        net = Net()
+        net.input(IMAGE, dtype)
+        net.input(smaller, dtype)
+        net.returning(net.op(op, *order, shape=IMAGE))
+        assert run(serialised(net, offsets=[0, 1024, 0]))[1] == run(serialised(net))[1]
+
+
+def test_the_operator_codes_are_the_schemas():
+    assert {code: getattr(schema.BuiltinOperator, name) for code, name in builtin_names().items()} == {
+        code: code for code in builtin_names()
+    }
