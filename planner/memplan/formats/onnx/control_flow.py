@@ -8,9 +8,9 @@ from onnx import TensorProto
 
 from memplan.errors import InputError
 from memplan.formats.onnx.blocks import Step
-from memplan.formats.onnx.rules import Operands, known
+from memplan.formats.onnx.rules import known
 from memplan.formats.onnx.sequences import number, sequence
-from memplan.formats.onnx.values import Value, either
+from memplan.formats.onnx.values import Operands, Value, either
 
 if TYPE_CHECKING:
     from memplan.formats.onnx.sizing import Sizer, Sizes
@@ -58,7 +58,7 @@ def _loop(sizer: "Sizer", step: Step, operands: Operands) -> list[Value]:
     steady = outputs[: len(state)] == general
     complete = all(value.bytes is not None for value in found.values.values())
     if not (steady and complete and (trips is not None or len(outputs) == len(state))):
-        followed = _followed(sizer, step, trips, condition, state, ends_early=trips is None and limit is not None)
+        followed = _followed(sizer, step, trips, condition, state, ends_early=bool(limit) and number(limit) is None)
         if followed is not None:
             return followed
     if not steady:
@@ -68,7 +68,7 @@ def _loop(sizer: "Sizer", step: Step, operands: Operands) -> list[Value]:
             general = wider
             (goes_on, *outputs), found = sizer.trial(body, _loop_inputs(None, condition, general))
     sizer.accept(found)
-    exact = condition is None or bool(number(condition) and number(goes_on))
+    exact = bool((condition is None or number(condition)) and number(goes_on))
     final = [either([found.values[name], output]) for name, output in zip(body.inputs[2:], outputs, strict=False)]
     final = [value.without_contents() for value in final]
     return [*final, *(_stacked(step, item, trips, exact=exact) for item in outputs[len(state) :])]
@@ -106,7 +106,8 @@ def _followed(
         runs.append(found)
         states.append(outputs[: len(state)])
         scanned.append(outputs[len(state) :])
-        goes_on = 1 if condition is None else number(flag)
+        # Without a first condition ONNX ignores the body's, but onnxruntime does not: allow for both.
+        goes_on = number(flag) or None if condition is None else number(flag)
     if not runs:
         return None
     for found in runs:

@@ -130,6 +130,8 @@ class Declarations:
             case = Value(shape=tuple(own.get(d) if n is None and isinstance(d, str) else n for n, d in dims)).extents
             if case is not None:
                 return replace(found, cases=(case,))
+            if unbound := sorted(dim for dim, extent in own.items() if extent is None):
+                return replace(found, why=f"{found.why}; --dim NAME=N can bound {listed(unbound)}")
         if stated.bytes is not None:
             return replace(found, why=f"{found.why}; the file's {stated.bytes} bytes may not hold for these inputs")
         return found

@@ -9,16 +9,18 @@ from itertools import product
 import onnx
 
 from memplan.errors import quoted
-from memplan.formats.onnx import folding
+from memplan.formats.onnx import contrib, folding
 from memplan.formats.onnx.blocks import Step
+from memplan.formats.onnx.corrections import CORRECTIONS
 from memplan.formats.onnx.document import domain_name
-from memplan.formats.onnx.rules import CORRECTIONS, RULES, Operands
-from memplan.formats.onnx.values import MAX_CASES, Value, either, value_of_type
+from memplan.formats.onnx.rules import RULES
+from memplan.formats.onnx.values import MAX_CASES, Operands, Value, either, value_of_type
 
 # Besides the elementwise operators and reductions: no result of these shrinks when an operand grows.
 _MONOTONE = frozenset(
     {"Concat", "Conv", "Flatten", "Gather", "GatherElements", "GatherND", "Gemm", "MatMul", "Reshape", "RoiAlign"}
     | {"ScatterElements", "ScatterND", "Squeeze", "Tile", "TopK", "Transpose", "Unsqueeze"}
+    | {"AveragePool", "LayerNormalization", "LogSoftmax", "MaxPool", "Softmax"}
 )
 _LONGEST_SHAPE_OPERAND = 4096
 
@@ -37,11 +39,15 @@ def schema_of(step: Step, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | Non
 
 def infer(step: Step, operands: Operands, opsets: Mapping[str, int]) -> list[Value]:
     """One value for each of the node's outputs. One without a size says why."""
+    if step.op == "com.microsoft.FusedConv":  # its activation and its fourth operand, an addend, keep the shape
+        conv = onnx.NodeProto(op_type="Conv", attribute=step.node.attribute)
+        return infer(replace(step, node=conv, op="Conv", operands=step.operands[:2]), operands[:2], opsets)
     schema = schema_of(step, opsets)
     try:
         if schema:
             _check_arity(step, schema)
-        results = RULES[step.op](step, operands) if step.op in RULES else None
+        rule = RULES.get(step.op) if schema else contrib.RULES.get(step.op)
+        results = rule(step, operands) if rule else None
         if results is None and schema:
             results = _with_contents(step, operands, _exact(step, operands, opsets), opsets)
             if any(result.bytes is None for result in results):
@@ -52,12 +58,22 @@ def infer(step: Step, operands: Operands, opsets: Mapping[str, int]) -> list[Val
     return [r if r.bytes is not None else replace(r, why=_why(step, operands, r, bool(schema))) for r in results]
 
 
+def unread_weight(step: Step, operands: Operands) -> str | None:
+    """An operand that could well be a shape, had the file not put it outside."""
+    for name, operand in zip(step.operands, operands, strict=True):
+        if operand and operand.is_weight and not operand.contents and len(operand.shape or ()) <= 1:
+            return name
+    return None
+
+
 def _why(step: Step, operands: Operands, result: Value, is_standard: bool) -> str:
     if result.element == onnx.TensorProto.STRING:
         return "it holds strings"
     for name, operand in zip(step.operands, operands, strict=True):
         if operand and operand.bytes is None:
             return f"it is computed from {quoted(name)}"
+    if name := unread_weight(step, operands):
+        return f"it may depend on the weight {quoted(name)}, whose external data is never read"
     if not is_standard:
         return f"no shape rule is known for {step.label}"
     return f"the result of {step.label} depends on data"

@@ -44,7 +44,7 @@ def layer_of(node: onnx.NodeProto) -> str | None:
     if not isinstance(node.name, str):
         return None
     *path, last = node.name.strip("/").split("/")
-    made_up = rf"(?:node_\w+|n|node|{re.escape(node.op_type)}|)[_.:]*\d*"
+    made_up = rf"node_\w+|(?:n|node)?\d*|{re.escape(node.op_type)}(?:_+\d+)?"
     return "/".join(path if re.fullmatch(made_up, last, re.IGNORECASE) else [*path, last]) or None
 
 

@@ -1,7 +1,6 @@
 """Shape rules of our own, where those of the onnx package say too little, or not what runtimes do."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import onnx
@@ -9,9 +8,8 @@ import onnx
 from memplan.formats.onnx import sequences
 from memplan.formats.onnx.blocks import Step
 from memplan.formats.onnx.folding import Contents
-from memplan.formats.onnx.values import Value, value_of_weight
+from memplan.formats.onnx.values import Operands, Value, value_of_weight
 
-Operands = Sequence[Value | None]
 _Tensor = onnx.TensorProto
 
 
@@ -66,36 +64,11 @@ def _zip_map(step: Step, operands: Operands) -> list[Value] | None:
     return [Value(is_tensor=False, most_bytes=(rows[0] if rows else 1) * (keys + 4 * classes))]
 
 
-def _like_first(_: Step, operands: Operands) -> list[Value] | None:
-    return (
-        [Value(operands[0].element, operands[0].shape, cases=operands[0].cases)] if operands and operands[0] else None
-    )
-
-
-def _dropout(_: Step, __: Operands, results: list[Value]) -> list[Value]:
-    """The mask has the input's shape. Before opset 10 it has its element type too."""
-    return [results[0], *(Value(mask.element or results[0].element, results[0].shape) for mask in results[1:])]
-
-
-def _batch_normalization(_: Step, operands: Operands, results: list[Value]) -> list[Value]:
-    """Each statistic is like the mean that came in."""
-    mean = operands[3] or Value()
-    return [results[0], *(result if result.shape else replace(mean, contents=None) for result in results[1:])]
-
-
-_SHAPE_KEEPING = ("BiasGelu", "FastGelu", "Gelu", "QuickGelu", "RotaryEmbedding")
-
 # In place of the package's rule, unless they return None.
 RULES: Mapping[str, Callable[[Step, Operands], list[Value] | None]] = {
     "Constant": _constant,
     "Shape": _shape,
     "Size": _size,
     "ai.onnx.ml.ZipMap": _zip_map,
-    **{f"com.microsoft.{op}": _like_first for op in _SHAPE_KEEPING},
     **sequences.RULES,
-}
-# Applied to what the package's rule gives.
-CORRECTIONS: Mapping[str, Callable[[Step, Operands, list[Value]], list[Value]]] = {
-    "Dropout": _dropout,
-    "BatchNormalization": _batch_normalization,
 }

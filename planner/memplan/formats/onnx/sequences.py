@@ -8,10 +8,9 @@ from onnx import TensorProto
 
 from memplan.formats.onnx.blocks import Step
 from memplan.formats.onnx.folding import Contents
-from memplan.formats.onnx.values import Value, either
+from memplan.formats.onnx.values import Operands, Value, either
 
 MAX_ITEMS = 1 << 16
-Operands = Sequence[Value | None]
 
 
 def sequence(items: Sequence[Value | None] | None) -> Value:

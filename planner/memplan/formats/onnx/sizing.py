@@ -7,7 +7,7 @@ from memplan.errors import InputError, quoted
 from memplan.formats.onnx.blocks import Block, Step
 from memplan.formats.onnx.control_flow import CONTROL_FLOW
 from memplan.formats.onnx.declarations import Declarations
-from memplan.formats.onnx.inference import infer, schema_of
+from memplan.formats.onnx.inference import infer, schema_of, unread_weight
 from memplan.formats.onnx.values import Value, either, value_of_weight
 
 MAX_REPEATED_STEPS = 20_000  # nodes visited again, to follow loops whose shapes change
@@ -73,8 +73,8 @@ class Sizer:
             results = infer(step, operands, self.opsets)
         for name, result in zip(step.results, results, strict=True):
             if name and result.bytes is None:
-                without_rule = None if schema_of(step, self.opsets) else step
-                result = self.declarations.completed(name, result, without_rule, operands)
+                has_rule = schema_of(step, self.opsets) and not unread_weight(step, operands)
+                result = self.declarations.completed(name, result, None if has_rule else step, operands)
             if name:
                 self._define(name, result)
 

@@ -78,6 +78,14 @@ class Value:
         return replace(self, most_bytes=size, cases=(tuple(most if d is None else d for d in self.shape),))
 
 
+Operands = Sequence[Value | None]  # None where one is left out
+
+
+def operand_at(operands: Operands, position: int) -> Value:
+    """Nothing is known of one that is left out."""
+    return (operands[position] if position < len(operands) else None) or Value()
+
+
 def either(values: Sequence[Value]) -> Value:
     """What holds for a value that may be any of these."""
     first = values[0]
