@@ -1,8 +1,9 @@
 """What a plan keeps in its arenas, and when. Weights, views and the tasks that touch nothing else are left out."""
 
+import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from memplan.model.plans import Plan
 from memplan.storage import analyse
 
 START = -1  # the step before the first, at which inputs are live
+_NUMBERED = re.compile(r"(.*#)?\d+", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -53,7 +55,7 @@ def footprint(plan: Plan) -> Footprint:
     step_at = {position: step for step, position in enumerate(positions)}
     tasks = [graph.tasks[position] for position in positions]
     ranks = [task.order_in_graph for task in tasks]
-    task_names = _unique(task.layer if task.layer and task.id.isdigit() else task.id for task in tasks)
+    task_names = _unique(_task_names(tasks, {register.id: register.name for register in graph.registers}))
     storages.sort(key=lambda storage: (storage.users[:1], storage.register.name or storage.register.id))
     buffers = {}
     for storage, name in zip(storages, _unique(s.register.name or s.register.id for s in storages), strict=True):
@@ -66,13 +68,13 @@ def footprint(plan: Plan) -> Footprint:
             name=name,
             layer=name if first == START else tasks[first].layer or task_names[first],
             bytes=storage.size * register.register_num,
-            chain=storage.chain,
+            chain=storage.chain if users or not tasks else tasks[0].chain_id,
             shared=storage.may_share,
             kept=kept,
             first=first,
             last=len(tasks) if kept else max(users, default=START),
             users=users,
-            gaps=tuple(Gap(bisect_left(ranks, g.lower), bisect_left(ranks, g.upper), *g[2:]) for g in register.gaps),
+            gaps=_in_steps(register.gaps, ranks),
             overwrites=usage.aliases[source].storage.register.id if source in usage.aliases else None,
         )
     steps = []
@@ -83,6 +85,24 @@ def footprint(plan: Plan) -> Footprint:
     return Footprint(plan, steps, list(buffers.values()))
 
 
+def _task_names(tasks: Sequence[Task], labels: Mapping[str, str | None]) -> Iterator[str]:
+    """An id that counts tasks shifts with every edit, so such a task is named for its layer or its result."""
+    layers = Counter(task.layer for task in tasks)
+    for task in tasks:
+        if not _NUMBERED.fullmatch(task.id):
+            yield task.id
+        elif task.layer and layers[task.layer] == 1 and not _NUMBERED.fullmatch(task.layer):
+            yield task.layer
+        else:
+            operand = (task.writes + task.updates + task.reads)[0]
+            yield f"{task.op}({task.layer or labels[operand] or operand})" if task.op else task.id
+
+
+def _in_steps(gaps: Iterable[Gap], ranks: Sequence[int]) -> tuple[Gap, ...]:
+    moved = (gap._replace(lower=bisect_left(ranks, gap.lower), upper=bisect_left(ranks, gap.upper)) for gap in gaps)
+    return tuple(gap for gap in moved if gap.lower < gap.upper)
+
+
 def _unique(names: Iterable[str]) -> list[str]:
     seen: Counter[str] = Counter()
     result = []
@@ -90,7 +110,7 @@ def _unique(names: Iterable[str]) -> list[str]:
         unique = name
         while unique in seen:
             seen[name] += 1
-            unique = f"{name}#{seen[name]}"
+            unique = f"{name} ({seen[name]})"
         seen[unique] = 1
         result.append(unique)
     return result

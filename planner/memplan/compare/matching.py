@@ -29,6 +29,7 @@ class _Traits(NamedTuple):
     upstream: Keys
     downstream: Keys
     own: Keys
+    results: Keys
     op: Keys
 
 
@@ -40,8 +41,8 @@ def matchings(old: Footprint, new: Footprint) -> Iterator[Matching]:
         steps: dict[int, int] = {}
         for trait in order:
             _pair_equals(steps, getattr(before, trait), getattr(after, trait))
-        _align(steps, before.own, after.own)
-        _align(steps, before.op, after.op)
+        for trait in ("own", "results", "op"):
+            _align(steps, getattr(before, trait), getattr(after, trait))
         yield Matching(steps, _buffers(old, new, steps))
 
 
@@ -54,7 +55,9 @@ def _traits(found: Footprint, numbers: dict[Hashable, int]) -> _Traits:
     upstream, downstream = _fold(own, sources, forward, numbers), _fold(own, readers, forward[::-1], numbers)
     wiring = zip(_fold(ops, sources, forward, numbers), _fold(ops, readers, forward[::-1], numbers), strict=True)
     names = [(step.name, step.task.op) for step in found.steps]
-    return _Traits(names, list(zip(upstream, downstream, strict=True)), list(wiring), upstream, downstream, own, ops)
+    whole = list(zip(upstream, downstream, strict=True))
+    results = [(op, written) for op, _, written in own]
+    return _Traits(names, whole, list(wiring), upstream, downstream, own, results, ops)
 
 
 def _sizes(buffers: Sequence[Buffer]) -> Hashable:

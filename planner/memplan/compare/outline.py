@@ -15,6 +15,8 @@ def outline(plan: Plan) -> Plan:
     found = footprint(plan)
     buffers = sorted(found.buffers, key=lambda buffer: buffer.name)
     names: dict[str | None, str] = {buffer.register.id: buffer.name for buffer in buffers}
+    chains = {step.task.chain_id for step in found.steps}
+    exclusive = (tuple(chain for chain in group if chain in chains) for group in plan.graph.exclusive_chains)
     graph = Graph(
         name=plan.graph.name,
         execution=plan.graph.execution,
@@ -22,7 +24,7 @@ def outline(plan: Plan) -> Plan:
         alignment=plan.graph.alignment,
         inputs=tuple(b.name for b in buffers if b.first == START and not b.register.persistable),
         outputs=tuple(buffer.name for buffer in buffers if _is_output(buffer, found)),
-        exclusive_chains=plan.graph.exclusive_chains,
+        exclusive_chains=tuple(group for group in exclusive if len(group) > 1),
         registers=tuple(_register(buffer, names.get(buffer.overwrites)) for buffer in buffers),
         tasks=tuple(_task(step, rank) for rank, step in enumerate(found.steps)),
         dims=plan.graph.dims,

@@ -19,11 +19,10 @@ def live_at_peaks(found: Footprint) -> dict[str, Live]:
             chains[buffer.register.memory, buffer.chain].append(buffer)
         else:
             peaks[buffer.register.memory][buffer] = buffer.bytes
-    groups = reversed(found.plan.graph.exclusive_chains)
-    leader = {chain: group[0] for group in groups for chain in group}
-    rivals: dict[tuple[str, int], list[Live]] = defaultdict(list)
+    group_of = {chain: group for group in reversed(found.plan.graph.exclusive_chains) for chain in group}
+    rivals: dict[tuple[str, tuple[int, ...]], list[Live]] = defaultdict(list)
     for (memory, chain), buffers in chains.items():
-        rivals[memory, leader.get(chain, chain)].append(_chain_peak(buffers, overwritten))
+        rivals[memory, group_of.get(chain, (chain,))].append(_chain_peak(buffers, overwritten))
     for (memory, _), candidates in rivals.items():
         peaks[memory] |= max(candidates, key=lambda live: sum(live.values()))
     return peaks
