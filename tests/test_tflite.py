@@ -88,8 +88,8 @@ def test_the_branches_of_an_if_share_bytes(saved):
     assert faults_with(saved(*models.two_ifs()), "s1.t2", "s2.t2") == []
 
 
-def test_the_sample_is_what_its_script_makes_and_plans_below_the_runtime(cli):
-    assert memplan.load(models.SAMPLE).origin.data == serialised(*models.branch_and_loop())
+def test_the_sample_is_what_its_script_makes_and_plans_below_the_runtime(cli, saved):
+    assert memplan.load(models.SAMPLE) == memplan.load(saved(*models.branch_and_loop()))
     text = cli("plan", models.SAMPLE).stdout
     assert "880 B by the runtime's own planner, 576 B in a .tflite from memplan" in text
     assert "The tail comes on top" in text
