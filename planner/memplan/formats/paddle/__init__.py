@@ -1,10 +1,39 @@
+"""Paddle programs: PIR JSON, and the older ProgramDesc."""
+
+import re
+from dataclasses import replace
+
+from memplan.errors import InputError
+from memplan.formats.files import text_encoding
 from memplan.formats.source import Bindings, Source
 from memplan.model.graph import Origin
 
+# Block 0 opens with its index, 0, and its parent, -1. A OneFlow Plan has a task type there, which is never 0.
+_PROGRAM_DESC = re.compile(rb"\n[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00(?:\x10\xff|\x10?\Z)")
+_PIR = re.compile(r'\s*\{\s*"(?:base_code"|program"\s*:\s*\{\s*"regions")')
+_PRINTED = re.compile(r'\s*\{\s*\(%\d+\) = "')
+
 
 def recognises(data: bytes) -> bool:
-    return False
+    start = _text_start(data)
+    return bool(_PROGRAM_DESC.match(data) or _PIR.match(start) or _PRINTED.match(start))
 
 
 def read(origin: Origin, bindings: Bindings) -> Source:
-    raise NotImplementedError
+    from memplan.formats.paddle.lowering import lower
+
+    if _PRINTED.match(_text_start(origin.data)):
+        raise InputError("this is a printed Paddle program; give the .json file that paddle.jit.save writes")
+    try:
+        if _PROGRAM_DESC.match(origin.data):
+            from memplan.formats.paddle.program_desc import read_program
+        else:
+            from memplan.formats.paddle.pir import read_program
+        graph = lower(read_program(origin.data), bindings)
+    except RecursionError:
+        raise InputError("its blocks are nested too deeply") from None
+    return Source(origin.name, replace(graph, origin=origin))
+
+
+def _text_start(data: bytes) -> str:
+    return data[:1024].decode(text_encoding(data), errors="replace")

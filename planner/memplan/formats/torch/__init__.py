@@ -1,10 +1,26 @@
+"""Programs from torch.export, as .pt2 archives or in memory."""
+
+from dataclasses import replace
+from typing import Any
+
 from memplan.formats.source import Bindings, Source
-from memplan.model.graph import Origin
+from memplan.model.graph import Graph, Origin
 
 
 def recognises(data: bytes) -> bool:
-    return False
+    """Any zip: no other format is one, and `read` can say what is wrong with a checkpoint."""
+    return data.startswith(b"PK\x03\x04")
 
 
 def read(origin: Origin, bindings: Bindings) -> Source:
-    raise NotImplementedError
+    from memplan.formats.torch.archive import model_in_archive
+    from memplan.formats.torch.lowering import lower
+
+    return Source(origin.name, replace(lower(model_in_archive(origin.data), bindings), origin=origin))
+
+
+def read_exported_program(ep: Any, bindings: Bindings) -> Graph:
+    from memplan.formats.torch.archive import model_of_program
+    from memplan.formats.torch.lowering import lower
+
+    return lower(model_of_program(ep), bindings)

@@ -1,0 +1,188 @@
+"""A Paddle program as a graph."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from memplan.errors import InputError, listed, located
+from memplan.formats.inlining import InliningBuilder
+from memplan.formats.operators import UNKNOWN, Operator, Pairs, operator_table
+from memplan.formats.paddle.inputs import input_shapes
+from memplan.formats.paddle.program import Block, Op, Program, Slot, Value, all_ops, flat
+from memplan.formats.paddle.sizing import Sizer
+from memplan.formats.source import Bindings
+from memplan.model.graph import Graph
+
+_COMMUNICATION = re.compile(
+    r"(c_|mp_|partial_)?(all_?(reduce|gather|to_?all)|reduce_?scatter).*|(c_)?(broadcast|reduce)_?"
+    r"|c_(reduce_.*|concat|scatter)|(p_|partial_)?(send|recv)(_v2|_array)?|barrier|global_(gather|scatter)"
+)
+
+
+def lower(program: Program, bindings: Bindings) -> Graph:
+    lowering = _Lowering(program, bindings)
+    shapes = input_shapes(program.inputs, bindings)
+    for value in (*program.given, *program.inputs):
+        lowering.sizer.declare(value, shapes.get(value.id, value.shape))
+    lowering.block(program.main)
+    notes = [*program.notes, *lowering.sizer.notes()]
+    if lowering.doubtful:
+        notes.append(f"The operands of {listed(sorted(lowering.doubtful))} are not shared: a result may lie in them.")
+    return lowering.builder.finish([value.id for value in program.inputs], lowering.outputs, notes=notes)
+
+
+class _Lowering:
+    def __init__(self, program: Program, bindings: Bindings) -> None:
+        self.builder = InliningBuilder(operator_table(__package__), bindings)
+        self.sizer = Sizer(self.builder, program)
+        self.outputs: list[str] = []
+        self.doubtful: set[str] = set()
+
+    def block(self, block: Block) -> None:
+        for op in block.ops:
+            with located(f"{op.place} ({op.label[:80]})"):
+                self._op(op)
+
+    def _op(self, op: Op) -> None:
+        keys: dict[str, Any] = {"role": "communication" if _COMMUNICATION.fullmatch(op.label) else op.role}
+        keys["layer"] = op.layer
+        if op.name in ("feed", "fetch"):
+            self.builder.add_task(op.name, _ids(op), role=op.name, effects=True)
+            self.outputs += _ids(op) if op.name == "fetch" else []
+        elif (op.name, len(op.blocks)) == ("if", 2):
+            self._if(op, keys)
+        elif (op.name, len(op.blocks)) == ("while", 1):
+            self._while(op, keys)
+        elif op.name == "legacy_while":
+            self._legacy_while(op, keys)
+        elif op.name in ("legacy_conditional_block", "legacy_conditional_block_infer"):
+            self.builder.has_regions = True
+            self.builder.add_task(op.label, _ids(op), **keys)
+            self.block(op.blocks[0])
+        elif op.blocks:
+            raise InputError("it holds a block, and memplan knows how blocks run only for if and while")
+        else:
+            self._plain(op, keys)
+
+    def _plain(self, op: Op, keys: dict[str, Any]) -> None:
+        builder = self.builder
+        operands, results = _ids(op), [value.id for value in flat(op.results)]
+        rewritten = [value.id for value in flat(op.results) if value.id in builder.registers]
+        self.sizer.declare_results(op)
+        known = op.understood and op.name in builder.operators
+        operator = _by_member(builder.operators[op.name], op) if known else UNKNOWN
+        if not known and (op.name.endswith("_") or op.name in ("share_data", "share_buffer", "tuple_push")):
+            self.doubtful.add(op.label)
+            builder.keep_apart(operands)
+            rewritten += operands
+        stored = {results[result] for _, result in operator.stores + operator.views}
+        # State has no writer: an operator that makes it changes it where it lies.
+        rewritten += [value.id for value in flat(op.results) if value.persistable and value.id not in stored]
+        fresh = [None if name in rewritten or name in results[:i] else name for i, name in enumerate(results)]
+        inplace = tuple(pair for pair in operator.inplace if _may_overwrite(operator, operands, pair[0]))
+        builder.operate(op.label, operands, fresh, operator=operator._replace(inplace=inplace), **keys)
+        task = builder.tasks[-1]
+        builder.tasks[-1] = replace(task, updates=tuple(dict.fromkeys((*task.updates, *rewritten))))
+        for operand, result in operator.stores + operator.views:
+            self._alias(operands[operand], flat(op.results)[result])
+
+    def _alias(self, operand: str, result: Value) -> None:
+        builder = self.builder
+        register = builder.registers[result.id]
+        if register.view_of is None and result.id != operand:
+            if result.id in builder.tasks[-1].writes:  # it outgrew the operand, whose buffer Paddle then replaces
+                builder.change(result.id, persistable=False, enable_mem_sharing=False)
+            return
+        if register.view_of is not None:
+            builder.change(result.id, view_of=builder.root(operand))
+        if result.persistable and not builder.registers[builder.root(operand)].persistable:
+            builder.keep_apart([operand])
+
+    def _if(self, op: Op, keys: dict[str, Any]) -> None:
+        builder, results = self.builder, flat(op.results)
+        builder.has_regions = True
+        builder.add_task("if", _ids(op), **keys)
+        for index, branch in enumerate(op.blocks):
+            self.block(branch)
+            if len(branch.yields) != len(results):
+                raise InputError(f"it has {len(results)} results, but a branch yields {len(branch.yields)}")
+            for source, result in zip(branch.yields, results, strict=True):
+                (builder.join_branch if index else builder.copy_to_new)("if.yield", source.id, result.id, **keys)
+        self._adopt(results)
+
+    def _while(self, op: Op, keys: dict[str, Any]) -> None:
+        builder, (body,), results = self.builder, op.blocks, flat(op.results)
+        if not len(_ids(op)) - 1 == len(body.args) == len(body.yields) - 1 == len(results):
+            raise InputError("its operands, block arguments, yields and results differ in number")
+        condition, *initial = _ids(op)
+        carried = [value.id for value in body.args]
+        for source, target in zip(initial, carried, strict=True):
+            builder.copy_to_new("while.enter", source, target, **keys)
+        self._adopt(body.args)
+        builder.add_task("while", [condition, *carried], **keys)
+        start = len(builder.tasks)
+        builder.add_task("while.body", carried, **keys)
+        self.block(body)
+        builder.add_task("while.test", [body.yields[0].id], **keys)
+        builder.carry("while.yield", start, carried, [value.id for value in body.yields[1:]], **keys)
+        builder.close_loop("while.end", start, **keys)
+        for source, result in zip(carried, results, strict=True):
+            view = replace(builder.registers[source], id=result.id, view_of=source, gaps=(), enable_mem_sharing=True)
+            builder.registers[result.id] = view
+        builder.add_task("while.exit", carried, [result.id for result in results], **keys)
+        self._adopt(results)
+
+    def _legacy_while(self, op: Op, keys: dict[str, Any]) -> None:
+        """Variables of outer blocks outlast an iteration, so those that the body writes first exist from the entry."""
+        builder, (body,) = self.builder, op.blocks
+        blocks = [body, *(inner for nested in all_ops(body) for inner in nested.blocks)]
+        local = {value.id for block in blocks for value in block.args}
+        entry = len(builder.tasks)
+        builder.add_task("while", _ids(op), **keys)
+        builder.add_task("while.body", _ids(op), **keys)
+        self.block(body)
+        hoisted: list[str] = []
+        for rank, task in enumerate(builder.tasks[entry + 1 :], entry + 1):
+            if outer := tuple(name for name in task.writes if name not in local):
+                own = tuple(name for name in task.writes if name in local)
+                builder.tasks[rank] = replace(task, writes=own, updates=task.updates + outer)
+                hoisted += outer
+        for name in hoisted:
+            builder.change(name, may_overwrite=())
+        builder.tasks[entry] = replace(builder.tasks[entry], writes=tuple(hoisted))
+        builder.close_loop("while.end", entry + 1, **keys)
+
+    def _adopt(self, values: Slot | list[Value]) -> None:
+        """Takes note of registers that a branch or a loop has declared."""
+        for value in values:
+            self.sizer.shapes[value.id] = self.builder.registers[value.id].shape
+            if value.persistable:
+                self.builder.keep_apart([value.id])
+
+
+def _ids(op: Op) -> list[str]:
+    return [value.id for value in flat(op.operands)]
+
+
+def _by_member(operator: Operator, op: Op) -> Operator:
+    """The table counts a vector as one position; this counts each of its tensors."""
+
+    def members(slots: Any, position: int) -> range:
+        start = sum(map(len, slots[:position]))
+        return range(start, start + sum(map(len, slots[position : position + 1])))
+
+    def spread(pairs: Pairs) -> Pairs:
+        both = ((members(op.operands, operand), members(op.results, result)) for operand, result in pairs)
+        return tuple(pair for one, other in both if len(one) == len(other) for pair in zip(one, other, strict=True))
+
+    return operator._replace(
+        views=spread(operator.views),
+        inplace=spread(operator.inplace),
+        stores=spread(operator.stores),
+        shape_only=tuple(member for position in operator.shape_only for member in members(op.operands, position)),
+    )
+
+
+def _may_overwrite(operator: Operator, operands: list[str], position: int) -> bool:
+    """A tensor that is passed twice is safe to overwrite only if each element is read just where it is written."""
+    return operator.kind in ("elementwise", "broadcast") or operands.count(operands[position]) == 1

@@ -1,0 +1,65 @@
+"""A Paddle program, whichever of the two formats it came from. Operators have their PIR names and positions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+OPEN = -1  # a dimension that the file does not give
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Value:
+    id: str
+    shape: Shape | None = None  # None where the type has none, as for a tensor array
+    dtype: str | None = None
+    type: str = "dense"
+    persistable: bool = False
+    weight: bool = False
+    stop_gradient: bool | None = None
+
+
+Slot = tuple[Value, ...]  # one operand or result: empty if it is omitted, longer for a vector
+
+
+class Block(NamedTuple):
+    ops: Sequence["Op"]
+    args: Slot = ()
+    yields: Slot = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Op:
+    name: str
+    place: str  # where it stands in the file, for messages
+    label: str  # its name in the file
+    operands: Sequence[Slot] = ()
+    results: Sequence[Slot] = ()
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    role: str | None = None
+    layer: str | None = None
+    blocks: Sequence[Block] = ()
+    understood: bool = True  # false if its operands could not be put in their PIR positions
+
+
+class Program(NamedTuple):
+    main: Block
+    inputs: Sequence[Value]
+    given: Sequence[Value]  # weights and state
+    notes: Sequence[str] = ()
+
+
+def flat(slots: Sequence[Slot]) -> list[Value]:
+    return [value for slot in slots for value in slot]
+
+
+def all_ops(block: Block) -> Iterator[Op]:
+    for op in block.ops:
+        yield op
+        for inner in op.blocks:
+            yield from all_ops(inner)
+
+
+def layer_path(scope: object) -> str | None:
+    return scope.strip("/") or None if isinstance(scope, str) else None

@@ -1,0 +1,162 @@
+"""An exported program's JSON as a graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from memplan.errors import InputError, listed, quoted
+from memplan.formats import json_values as check
+from memplan.formats.inlining import InliningBuilder, malformed
+from memplan.formats.source import Bindings
+from memplan.formats.torch.aliases import aliases_of, paired
+from memplan.formats.torch.nodes import Node, Scope, read_node, tensors_in
+from memplan.formats.torch.tensors import Tensors
+from memplan.model.graph import Graph
+
+_WEIGHTS = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
+_MUTATIONS = {
+    "buffer_mutation": "buffer_name",
+    "parameter_mutation": "parameter_name",
+    "user_input_mutation": "user_input_name",
+}
+_CALLS = ("wrap_with_set_grad_enabled", "wrap_with_autocast", "invoke_subgraph", "hints_wrapper")
+
+
+def lower(model: Any, bindings: Bindings) -> Graph:
+    try:
+        with malformed("the exported program"):
+            lowering = _Lowering(model, bindings)
+        lowering.nodes(model["graph_module"]["graph"], lowering.top)
+        with malformed("the program's outputs"):
+            outputs = lowering.outputs(model["graph_module"]["signature"]["output_specs"])
+    except RecursionError:
+        raise InputError("its graphs or sizes are nested too deeply") from None
+    notes = []
+    if lowering.doubtful:
+        notes.append(f"The operands of {listed(sorted(lowering.doubtful))} are not shared: a result may lie in them.")
+    return lowering.builder.finish(lowering.tensors.inputs, outputs, notes=notes)
+
+
+class _Lowering:
+    def __init__(self, model: Any, bindings: Bindings) -> None:
+        module = model["graph_module"]
+        self.top = Scope(module["graph"]["tensor_values"], "", {})
+        self.builder = InliningBuilder({}, bindings)
+        self.doubtful: set[str] = set()
+        self.makers: dict[str, str] = {}  # the task behind each tensor and each symbol
+        self.owners: dict[str, str] = {}  # the register of each weight, by its name in the module
+        specs = [item for spec in module["signature"]["input_specs"] for item in spec.items()]
+        inputs = [name for kind, spec in specs if kind == "user_input" for name in tensors_in(spec["arg"])]
+        sizes = {name: check.array(self.top.metas[name]["sizes"]) for name in inputs}
+        self.tensors = Tensors(self.builder, {n: list(s) for n, s in sizes.items()}, model.get("range_constraints", {}))
+        for kind, spec in specs:
+            if kind in _WEIGHTS:
+                label = check.text(spec[_WEIGHTS[kind]])
+                self.owners[label] = self._given(check.text(spec["arg"]["name"]), label=label, external=True)
+        for name in inputs:
+            self._given(name)
+
+    def _given(self, name: str, **keys: Any) -> str:
+        self.tensors.measure(self.top.define(name), self.top.metas[name])
+        self.tensors.declare(name, self.top.metas[name], **keys)
+        return name
+
+    def nodes(self, graph: Any, scope: Scope) -> None:
+        with malformed("its graph"):
+            entries = check.array(graph["nodes"])
+        for index, entry in enumerate(entries):
+            with malformed(f"nodes[{index}]"):
+                node = read_node(entry, scope)
+                (self._higher_order if node.graphs else self._plain)(node, scope)
+
+    def outputs(self, specs: Any) -> list[str]:
+        """Numbers, strings and None are outputs too, and need no bytes."""
+        outputs, mutations = [], []
+        for kind, spec in (item for entry in specs for item in entry.items()):
+            if kind in _MUTATIONS:
+                owner = spec[_MUTATIONS[kind]]
+                target = self.top.ids[owner] if kind == "user_input_mutation" else self.owners[owner]
+                mutations.append((self.top.ids[spec["arg"]["name"]], target))
+            elif kind != "token":
+                outputs += self.top.used(spec["arg"] if kind == "user_output" else {"as_tensor": spec["arg"]})
+        for source, target in mutations:
+            self.builder.add_task("copy_", [source], updates=(target,), kind="elementwise")
+        return outputs
+
+    def _plain(self, node: Node, scope: Scope) -> None:
+        builder, tensors = self.builder, self.tensors
+        results = [[scope.define(name) for name in names] for names in node.results]
+        metas = {scope.ids[name]: scope.metas[name] for names in node.results for name in names}
+        for name, meta in metas.items():
+            tensors.measure(name, meta)
+        operator, within, updated, doubtful = aliases_of(node, results, tensors.layouts)
+        for name, meta in metas.items():
+            if name not in within:
+                tensors.declare(name, meta)
+            elif not tensors.declare_view(name, meta, within[name]):
+                doubtful.append(within[name])
+        if doubtful := [name for name in doubtful if not builder.registers[builder.root(name)].external]:
+            self.doubtful.add(node.op)
+            builder.keep_apart(doubtful)
+        for result, operand in paired(operator.inplace, node.operands, results):
+            if tensors.lies_alike(operand, result):
+                earlier = builder.registers[result].may_overwrite
+                builder.change(result, may_overwrite=tuple(dict.fromkeys((*earlier, operand))))
+        reads = [name for i, names in enumerate(node.operands) if i not in operator.shape_only for name in names]
+        measured = [name for names in node.operands for name in names if name not in reads]
+        awaited = [*measured, *(f"{scope.prefix}${symbol}" for symbol in node.symbols_read)]
+        builder.add_task(
+            node.op,
+            reads,
+            metas,
+            updates=tuple(dict.fromkeys(updated)),
+            after=tuple(dict.fromkeys(self.makers[name] for name in awaited if name in self.makers)),
+            kind=operator.kind,
+            effects=operator.effects,
+            layer=node.layer,
+        )
+        made = [*metas, *(f"{scope.prefix}${symbol}" for symbol in node.symbols_made)]
+        self.makers |= dict.fromkeys(made, builder.tasks[-1].id)
+
+    def _higher_order(self, node: Node, scope: Scope) -> None:
+        op, names = node.op.removeprefix("higher_order."), [name for names in node.results for name in names]
+        self.builder.has_regions = True
+        if op == "cond":
+            self._cond(node, scope, names)
+        elif op == "while_loop":
+            self._while_loop(node, scope, names)
+        elif op in _CALLS:
+            results = self._inline(node.graphs[0], [name for names in node.operands for name in names])
+            for name, register in zip(names, results, strict=True):
+                scope.define(name, register)
+        else:
+            raise InputError(f"{quoted(node.op)} holds a graph, and memplan does not know how often that runs")
+
+    def _inline(self, argument: Any, operands: Sequence[str]) -> list[str]:
+        graph = argument["graph"]
+        scope = Scope(graph["tensor_values"], f"{argument['name']}@{len(self.builder.tasks)}/", {})
+        names = [name for item in graph["inputs"] for name in tensors_in(item)]
+        for name, register in zip(names, operands, strict=True):
+            scope.define(name, register)
+        self.nodes(graph, scope)
+        return [register for output in graph["outputs"] for register in scope.used(output)]
+
+    def _cond(self, node: Node, scope: Scope, names: list[str]) -> None:
+        builder = self.builder
+        builder.add_task("cond", node.operands[0], layer=node.layer)
+        targets = [scope.define(name) for name in names]
+        for index, branch in enumerate(node.graphs):
+            for source, target in zip(self._inline(branch, node.operands[3]), targets, strict=True):
+                (builder.join_branch if index else builder.copy_to_new)("cond.yield", source, target, layer=node.layer)
+        for name, target in zip(names, targets, strict=True):
+            self.tensors.measure(target, scope.metas[name])
+
+    def _while_loop(self, node: Node, scope: Scope, names: list[str]) -> None:
+        builder, (test, body), keys = self.builder, node.graphs, {"layer": node.layer}
+        carried = [scope.define(name) for name in names]
+        for source, name, target in zip(node.operands[2], names, carried, strict=True):
+            builder.copy_to_new("while_loop.enter", source, target, **keys)
+            self.tensors.measure(target, scope.metas[name])
+        start, operands = len(builder.tasks), [*carried, *node.operands[3]]
+        builder.add_task("while_loop", [*self._inline(test, operands), *carried], **keys)
+        builder.carry("while_loop.yield", start, carried, self._inline(body, operands), **keys)
+        builder.close_loop("while_loop.end", start, **keys)
