@@ -138,9 +138,11 @@ def test_minus_one_is_written_where_scratch_could_spoil_the_plan(saved, replan, 
     assert "-1 throughout: scratch for 'mine#1'" in cli("plan", path).stdout
 
 
-def test_a_model_is_not_written_as_fitting_when_only_the_plan_fits(saved, cli, tmp_path):
+def test_a_model_does_not_fit_when_only_the_plan_fits(saved, cli, tmp_path):
     result = cli("plan", saved(spoilt()), "--capacity", 112, "-o", out := tmp_path / "out.tflite")
-    assert result.exit_code == 2 and "a head of 128 B" in result.output and not out.exists()
+    assert result.exit_code == 1 and "the head below is larger" in result.output and out.exists()
+    with pytest.raises(memplan.OutputError, match="a head of 128 B"):
+        memplan.plan(memplan.load(saved(spoilt())), capacity=112).save(out)
 
 
 def test_packed_weights_count_as_scratch(saved, replan):

@@ -5,16 +5,14 @@ from collections.abc import Collection, Iterator
 
 import click
 
-from memplan import InputError, OutputError, Plan
+from memplan import InputError, Plan
 from memplan.errors import listed
-from memplan.formats import tflite
 from memplan.formats.plan_json import summary_entry
 from memplan.formats.source import Source
-from memplan.formats.tflite.choice import Choice, checked_choice
-from memplan.formats.tflite.model import parse_model
 from memplan.model.plans import Summary
 from memplan.model.table import TablePlan
 from memplan_cli.output import say, show
+from memplan_cli.tflite_head import head_choice, head_entry, head_lines
 from memplan_viz import terminal
 from memplan_viz.terminal import counted, size_text
 
@@ -23,16 +21,16 @@ def print_json(result: Plan | TablePlan) -> None:
     entry = summary_entry(result.summary)
     entry["memories"] = {name: memory._asdict() for name, memory in result.memories.items()}
     entry["notes"] = result.graph.notes if isinstance(result, Plan) else ()
-    if choice := _tflite_choice(result):
-        entry["tflite"] = _tflite_entry(choice)
+    if choice := head_choice(result):
+        entry["tflite"] = head_entry(choice)
     click.echo(json.dumps(entry))
 
 
 def print_text(result: Plan | TablePlan, source: Source, details: Collection[str], output: str | None) -> None:
     say(f"{source.name}: {_contents(result)}, mode {result.options.mode}")
     show(terminal.summary_table(result.summary, _stored_figures(source)))
-    choice = _tflite_choice(result)
-    for line in (*_verdict(result), *_capacity_lines(result), *(_tflite_lines(choice) if choice else ())):
+    choice = head_choice(result)
+    for line in (*_verdict(result), *_capacity_lines(result), *(head_lines(choice) if choice else ())):
         say(line)
     if output is not None:
         say(f"Wrote {output}.")
@@ -61,37 +59,6 @@ def _stored_figures(source: Source) -> tuple[str, Summary] | None:
     return (stored.maker, stored.plan.summary) if stored else None
 
 
-def _tflite_choice(result: Plan | TablePlan) -> Choice | None:
-    origin = result.graph.origin if isinstance(result, Plan) else None
-    if origin is None or not isinstance(result, Plan) or not tflite.recognises(origin.data):
-        return None
-    try:
-        return checked_choice(result, parse_model(origin.data))
-    except (InputError, OutputError):
-        return None  # the runtime could not follow this plan; -o says why
-
-
-def _tflite_entry(choice: Choice) -> dict[str, object]:
-    return {
-        "runtime_head_bytes": choice.runtime_head,
-        "head_bytes": choice.head,
-        "writes_offsets": bool(choice.offsets),
-        "reason": choice.reason,
-        "scratch_operators": choice.scratch_operators,
-    }
-
-
-def _tflite_lines(choice: Choice) -> Iterator[str]:
-    if choice.runtime_head is not None:
-        own, ours = size_text(choice.runtime_head), size_text(choice.head)
-        yield f"TFLite Micro's head: {own} by the runtime's own planner, {ours} in a .tflite from memplan."
-    yield f"The .tflite gets {'offsets' if choice.offsets else '-1 throughout'}: {choice.reason}."
-    if choice.scratch_operators:
-        yield f"The tail, and any scratch for {listed(choice.scratch_operators)}, come on top of the head."
-    else:
-        yield "The tail comes on top of the head, as does any scratch for optimised kernels."
-
-
 def _verdict(result: Plan | TablePlan) -> Iterator[str]:
     summary = result.summary
     gap = summary.arena_bytes - summary.lower_bound_bytes
@@ -110,6 +77,10 @@ def _verdict(result: Plan | TablePlan) -> Iterator[str]:
 
 
 def _capacity_lines(result: Plan | TablePlan) -> Iterator[str]:
+    over = [name for name, capacity in result.options.capacity.items() if result.memories[name].bytes > capacity]
+    if result.summary.status != "fits" and not over:
+        yield "Does not fit: the plan itself would, but the head below is larger than the capacity."
+        return
     for name, capacity in result.options.capacity.items():
         where = size_text(capacity) + (f" of {name}" if len(result.memories) > 1 else "")
         needed = result.memories[name].bytes
@@ -121,3 +92,7 @@ def _capacity_lines(result: Plan | TablePlan) -> Iterator[str]:
         yield f"It cannot fit: these registers alone need more: {listed(result.summary.proof, 20)}."
     if result.summary.status == "unknown":
         yield "No fit was found within this effort, and none is ruled out; try a higher --effort."
+    if over and isinstance(result, Plan):
+        from memplan_viz.explanation import short_explanation
+
+        yield from short_explanation(result, over[0])

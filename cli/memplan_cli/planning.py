@@ -10,14 +10,17 @@ import click
 from memplan.formats.plan_json import summary_entry
 from memplan.formats.source import Source
 from memplan.formats.sources import CSV
+from memplan.model.table import Table
 from memplan.planning import plan_source
 from memplan.saving import output_format, save_verified
 from memplan.shapes import ModelFile, largest_fitting
 from memplan_cli import plan_summary
 from memplan_cli.inputs import given, open_input
 from memplan_cli.output import progress_line, say, show
+from memplan_cli.tflite_head import judged_by_head
 from memplan_viz.terminal import dims_table
 
+_MOST_ROWS_EXPLAINED = 20_000  # a missed capacity is explained on a graph, which is slow to build for more
 _NEXT_VALUE = {"infeasible": "cannot fit", "unknown": "was not found to fit within this effort"}
 
 
@@ -25,8 +28,9 @@ def plan_once(path: str, output: str | None, details: Collection[str], as_json: 
     with progress_line() as progress:
         source = open_input(path, options)
         wanted = CSV if output is None else output_format(output, source.content.origin)
-        as_graph = wanted != CSV or "registers" in details
-        result = plan_source(source, as_graph=as_graph, progress=progress, **given(options))
+        few_rows = isinstance(source.content, Table) and len(source.content.ids) <= _MOST_ROWS_EXPLAINED
+        as_graph = wanted != CSV or "registers" in details or (few_rows and bool(options["capacity"]))
+        result = judged_by_head(plan_source(source, as_graph=as_graph, progress=progress, **given(options)))
     if output is not None:
         save_verified(result, output)
     if as_json:

@@ -26,7 +26,7 @@ class GraphBuilder:
         self._writer: dict[str, str] = {}
         self._sized_by_user: set[str] = set()
 
-    def declare(self, name: str, meta: TensorMeta | None, *, why_unsized: str = "", **keys: Any) -> None:
+    def declare(self, name: str, meta: TensorMeta | None, /, *, why_unsized: str = "", **keys: Any) -> None:
         """`meta` is None for a tensor whose shape is unknown. `keys` are further fields of the register."""
         label = meta.name if meta and meta.name else keys.get("name", name)
         if meta:

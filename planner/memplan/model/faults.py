@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Fault:
     """One way in which a plan is unsafe. `str(fault)` is the message."""
 
-    kind: str  # "clobber", "inplace", "deadlock", "bounds", "alignment", "block" or "placement"
+    kind: str  # "clobber", "inplace", "deadlock", "bounds", "alignment", "block", "placement" or "outputs"
     message: str
     registers: tuple[str, ...] = ()  # for a clobber: the one that is lost, then the one that overwrites it
     tasks: tuple[str, ...] = ()

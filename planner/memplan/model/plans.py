@@ -1,5 +1,6 @@
 """A plan: a graph, and where its registers lie."""
 
+import importlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -84,3 +85,7 @@ class Plan:
         from memplan.saving import save_plan  # late, since the formats are built on this module
 
         save_plan(self, path)
+
+    def _repr_svg_(self) -> str:
+        """A notebook shows the arena. The view is looked up only then, as the library does not depend on it."""
+        return str(importlib.import_module("memplan_viz.notebook").chart_svg(self))

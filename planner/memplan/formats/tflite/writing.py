@@ -31,7 +31,7 @@ def write_back(plan: Plan, data: bytes) -> bytes:
     if faults := [*check_plan(stored.plan).faults, *stored.faults]:
         raise OutputError(f"the model would be unsafe as the runtime lays it out, so it was not written: {faults[0]}")
     capacity = plan.options.capacity.get(DEFAULT_MEMORY)
-    if capacity is not None and plan.summary.arena_bytes <= capacity < choice.head:
+    if capacity is not None and plan.status == "fits" and capacity < choice.head:
         raise OutputError(f"the plan fits, but the model would need a head of {choice.head:,} B: {choice.reason}")
     return written
 
