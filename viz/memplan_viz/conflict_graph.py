@@ -9,7 +9,8 @@ from memplan.units import format_size
 from memplan_viz.dot_text import block_colour, dot_label, new_chart
 from memplan_viz.labels import label
 
-_MOST_REGISTERS, _MOST_AT_PEAK = 40, 12  # those at the peak are all joined to each other, which soon hides the rest
+_MOST_REGISTERS, _NEIGHBOURHOOD = 40, 24
+_MOST_AT_PEAK = 8  # those at the peak are all joined to each other, which soon hides the rest
 
 
 def conflict_graph(timeline: Timeline, peak: Peak) -> str:
@@ -19,7 +20,7 @@ def conflict_graph(timeline: Timeline, peak: Peak) -> str:
         here = [span for span in sharing if span.register.memory == peak.memory] or sharing
         ranked = sorted(here, key=lambda span: (_distance(span, peak.step), -span.size))
         at_peak = sum(not _distance(span, peak.step) for span in ranked)
-        shown = (ranked[: min(at_peak, _MOST_AT_PEAK)] + ranked[at_peak:])[:_MOST_REGISTERS]
+        shown = (ranked[: min(at_peak, _MOST_AT_PEAK)] + ranked[at_peak:])[:_NEIGHBOURHOOD]
         caption = f"{len(shown)} registers around the peak, of {len(sharing):,} that may share"
     legend = "A line joins two of one chain that are live together; colour and # give the mem_shared_id."
     chart = new_chart("conflicts", directed=False, label=dot_label(caption, legend, " "), layout="neato")

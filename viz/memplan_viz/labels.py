@@ -8,6 +8,7 @@ from memplan_viz.terminal import printable
 
 # Okabe and Ito's colours, lightened so that dark text reads on each.
 PALETTE = ("#8ecbf0", "#f2c266", "#6fcfb2", "#e2aecb", "#f3ec8a", "#eb9c66", "#7fa6d6", "#c4c9d1")
+_ROUND_STEPS: list[int] = [n * 10**power for power in range(20) for n in (1, 2, 5)]
 
 
 def label(text: str, most: int = 60) -> str:
@@ -52,4 +53,4 @@ def percent(part: int, whole: int) -> str:
 
 def round_step(extent: int, most: int) -> int:
     """The least of 1, 2, 5, 10, 20, ... that marks off `extent` in at most `most` steps."""
-    return next(n * 10**power for power in range(20) for n in (1, 2, 5) if n * 10**power * most >= extent)
+    return next(step for step in _ROUND_STEPS if step * most >= extent)

@@ -28,6 +28,7 @@ class _Row(NamedTuple):
     name: str
     size: int
     spans: Sequence[Span]
+    is_block: bool = False
 
 
 def lifetime_chart(timeline: Timeline, peak: Peak) -> str:
@@ -42,12 +43,16 @@ def lifetime_chart(timeline: Timeline, peak: Peak) -> str:
         y = -_ROW * index
         _text(chart, f"name{index}", row.name, -70, y, -1)
         _text(chart, f"size{index}", format_size(row.size), -8, y, -1)
+        if not row.spans:
+            _box(chart, f"r{index}", steps * pitch / 2, y, steps * pitch, _BAR, block_colour(NOT_SHARED))
         for number, span in enumerate(row.spans):
             name = register_name(span.register)
             tip = dot_label(name, f"{span.size:,} B at {span.offset:,}, mem_shared_id {span.block}")
             for piece, (lower, upper, _, _) in enumerate(span.parts()):
+                if len(row.spans) == 1 and upper == span.upper:
+                    upper = max(upper, span.last_use + 1)  # through the task that overwrites it in place
                 width = (upper - lower) * pitch
-                text = dot_label(fitted(name, width - 4, _FONT) if len(row.spans) > 1 or row.name[0] == "#" else "")
+                text = dot_label(fitted(name, width - 4, _FONT) if row.is_block else "")
                 x, colour = (lower + upper) * pitch / 2, block_colour(span.block)
                 _box(chart, f"r{index}_{number}_{piece}", x, y, width, _BAR, colour, label=text, tooltip=tip)
     for step in range(
@@ -81,7 +86,9 @@ def _rows(timeline: Timeline) -> tuple[list[_Row], int]:
             blocks[span.block].append(span)
         else:
             alone.append(_Row(label(register_name(span.register), 40), span.size, [span]))
-    rows = [_Row(f"#{block}", max(s.size for s in spans), spans) for block, spans in sorted(blocks.items())] + alone
+    rows = [
+        _Row(f"#{block}", max(s.size for s in spans), spans, True) for block, spans in sorted(blocks.items())
+    ] + alone
     if folded:
         rows.append(_Row(f"{len(unshared):,} that are not shared", sum(span.size for span in unshared), []))
     return rows, len(drawn[MOST_BARS:])

@@ -12,7 +12,7 @@ from memplan_viz.dot_text import ACCENT, FAINT, ctrl_style, dot_label, new_chart
 from memplan_viz.labels import label
 
 # dot's time goes with the ranks that edges cross, so both tasks and edges are capped.
-MOST_TASKS, _NEIGHBOURHOOD, _EDGES_PER_TASK = 80, 30, 3
+MOST_TASKS, _NEIGHBOURHOOD, _EDGES_PER_TASK = 80, 24, 3
 
 
 class TaskGraph(NamedTuple):
@@ -42,11 +42,16 @@ def task_graph(timeline: Timeline, peak: Peak, *, captioned: bool = True) -> Tas
             cluster.attr(label=f"chain {chain}", style="rounded", color=FAINT, fontsize="10")
             for step in steps:
                 task, at_peak = tasks[step], step == peak.step
-                facts = f"step {task.order_in_graph} · {format_size(peak.curve[step])} live"
+                name, number = label(task_name(task), 36), f"step {task.order_in_graph}"
+                facts = [number] * (name != number) + [f"{format_size(peak.curve[step])} live"] + ["peak"] * at_peak
                 cluster.node(
                     f"t{step}",
-                    dot_label(label(task_name(task), 36), facts + (" · peak" if at_peak else "")),
-                    {"id": f"step-{step}", "class": "peak" if at_peak else "task", "style": "filled,rounded"},
+                    dot_label(name, " · ".join(facts)),
+                    _attributes={
+                        "id": f"step-{step}",
+                        "class": "peak" if at_peak else "task",
+                        "style": "filled,rounded",
+                    },
                     tooltip=dot_label(task_name(task), task.op or ""),
                     height="0.35",
                     **(
@@ -56,7 +61,7 @@ def task_graph(timeline: Timeline, peak: Peak, *, captioned: bool = True) -> Tas
                     ),
                 )
     for pair in sorted(links, key=lambda pair: pair[1] - pair[0])[:most]:
-        style = {"label": f" {format_size(data[pair])}"} if pair in data else {"style": "dotted"}
+        style = {"label": f" {format_size(data[pair])}"} if data.get(pair) else {"style": "dotted"}
         chart.edge(f"t{pair[0]}", f"t{pair[1]}", **style)
     for one in ctrl[:most]:
         lag = {"label": f" lag {one.lag}", "constraint": "false"} if one.lag else {}
@@ -81,7 +86,7 @@ def _data_edges(timeline: Timeline) -> dict[tuple[int, int], int]:
 def _neighbourhood(timeline: Timeline, edges: Mapping[tuple[int, int], int], centre: int) -> set[int]:
     """Breadth first from the peak, heavy edges before light ones; then the nearest in time."""
     adjacent: dict[int, list[int]] = defaultdict(list)
-    for one, other in sorted(edges, key=lambda pair: -edges[pair]):
+    for one, other in sorted(filter(edges.get, edges), key=lambda pair: -edges[pair]):
         adjacent[one].append(other)
         adjacent[other].append(one)
     found = [centre] if timeline.steps[centre] else []

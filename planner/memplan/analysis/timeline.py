@@ -1,6 +1,5 @@
 """A plan as it unfolds: which bytes each register holds, at which steps, and why."""
 
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 from memplan import _native
 from memplan.bulk import ints, paused_gc
+from memplan.lifetimes import gaps_in_steps
 from memplan.model.graph import Register, Task
 from memplan.model.plans import Placement, Plan
 from memplan.storage import Storage, Usage, analyse
@@ -19,7 +19,7 @@ HOLDS = {
     "other chain": "used in another chain, so never given up",
     "state": "state, kept for ever",
     "copies": "has several copies in flight, so not shared",
-    "boundary": "an input or output that the caller may touch at any time",
+    "boundary": "an input or output, so not shared",
     "unshared": "not allowed to share",
 }
 
@@ -99,7 +99,8 @@ def timeline_of(plan: Plan) -> Timeline:
         for span in spans.values():
             memories[span.register.memory].append(span)
         _add_views(usage, spans)
-        _add_gaps(plan, steps, spans)
+        if plan.options.mode == "offsets":
+            _add_gaps(usage, spans, len(steps) - len(graph.tasks))
         for members in memories.values():
             _hand_over(members, spans)
             _release_taken(members)
@@ -138,7 +139,8 @@ def _hold(storage: Storage, kept_input: bool) -> str | None:
         return "state"
     if register.register_num > 1:
         return "copies"
-    return "boundary" if register.enable_mem_sharing and register.type != "other" else "unshared"
+    at_boundary = storage.is_input or storage.outlives_graph
+    return "boundary" if at_boundary and register.enable_mem_sharing else "unshared"
 
 
 def _add_views(usage: Usage, spans: dict[str, Span]) -> None:
@@ -148,16 +150,13 @@ def _add_views(usage: Usage, spans: dict[str, Span]) -> None:
             spans[register.id] = base
 
 
-def _add_gaps(plan: Plan, steps: Sequence[Task | None], spans: Mapping[str, Span]) -> None:
-    if plan.options.mode != "offsets" or plan.graph.execution != "sequential":
-        return
-    ranks = [task.order_in_graph for task in plan.graph.tasks]
-    shift = len(steps) - len(ranks)
-    for span in spans.values():
-        if span.register.gaps and not (span.hold or span.is_input):
+def _add_gaps(usage: Usage, spans: Mapping[str, Span], shift: int) -> None:
+    ranks = [task.order_in_graph for task in usage.graph.tasks]
+    for storage in usage.storages:
+        if storage.register.gaps and (span := spans.get(storage.register.id)):
             span.gaps = [
-                Part(bisect_left(ranks, a) + shift, bisect_left(ranks, b) + shift, span.offset + x, span.offset + y)
-                for a, b, x, y in span.register.gaps
+                Part(gap.lower + shift, gap.upper + shift, span.offset + gap.begin, span.offset + gap.end)
+                for gap in gaps_in_steps(usage.graph, storage, ranks)
             ]
 
 

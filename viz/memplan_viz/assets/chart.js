@@ -27,7 +27,7 @@ class Chart {
     const names = ["card", "well", "line", "ink", "faint", "blue", "wash", "accent", "bad"];
     this.theme = Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--${name}`).trim()]));
     const dark = document.documentElement.dataset.theme === "dark";
-    this.theme.strengths = dark ? [0.14, 0.62, 0.66, 0.7, 0.88, 0.94, 1] : [0.12, 0.4, 0.46, 0.52, 0.76, 0.86, 0.96];
+    this.theme.strengths = dark ? [0.14, 0.66, 0.7, 0.74, 0.94, 0.97, 1] : [0.12, 0.4, 0.46, 0.52, 0.76, 0.86, 0.96];
     this.font = `11px ${style.fontFamily}`;
     for (const map of this.maps) Object.assign(map, rowPixels(map.memory, hueOf, this.theme));
     this.redraw();
@@ -184,16 +184,31 @@ class Chart {
     const inPlace = memory.overwrites[row] >= 0;
     if (inPlace) this.fill(`M${x} ${y + height / 2 - 3.5}l4.5 3.5l-4.5 3.5z`, LABEL_INK);
     const indent = inPlace ? 7 : 4;
-    const room = width - indent - 2;
-    if (height < 12 || room < 8) return;
-    const fits = (text) => this.pen.measureText(text).width <= room;
-    const lengths = [60, Math.floor(room / 6), Math.floor(room / 11)].filter((most) => most >= 12);
-    const name = lengths.map((most) => shortened(memory.name[row], most)).find(fits);
-    if (!name) return;
-    const size = binary(memory.size[row]);
-    const second = height >= 30 && fits(size);
-    this.text(name, x + indent, y + height / 2 - (second ? 6 : -0.5), LABEL_INK);
-    if (second) this.text(size, x + indent, y + height / 2 + 8, `${LABEL_INK}c0`);
+    const [name, size] = [memory.name[row], binary(memory.size[row])];
+    const level = height >= 12 && this.fitted(name, width - indent - 2);
+    if (level) return this.drawLines(level, size, x + indent, y + height / 2, width - indent - 2, height);
+    const upright = width >= 12 + indent && this.fitted(name, height - 8);
+    if (!upright) return;
+    this.pen.save();
+    this.pen.transform(0, -1, 1, 0, x + (width + indent - 4) / 2, y + height - 4);
+    this.drawLines(upright, size, 0, 0, height - 8, width - indent);
+    this.pen.restore();
+  }
+
+  // The name, shortened if need be, but never to a mere scrap.
+  fitted(name, room) {
+    const lengths = [60, ...[5.5, 6.5, 11].map((letter) => Math.floor(room / letter))].filter((most) => most >= 12);
+    return lengths.map((most) => shortened(name, most)).find((text) => this.fits(text, room));
+  }
+
+  fits(text, room) {
+    return text.length * 3 <= room && this.pen.measureText(text).width <= room;
+  }
+
+  drawLines(name, size, x, y, length, thickness) {
+    const both = thickness >= 30 && this.fits(size, length);
+    this.text(name, x, y - (both ? 6 : -0.5), LABEL_INK);
+    if (both) this.text(size, x, y + 8, `${LABEL_INK}d0`);
   }
 
   outline(map, rows, colour, lineWidth) {

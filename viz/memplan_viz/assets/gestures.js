@@ -15,9 +15,18 @@ function setView(x, steps, y, bytes) {
   chart.redraw();
 }
 
+// Steps at which only unshared registers are live show nothing, so a long run of them at either end is left out.
 function fitView() {
   const [begin, end] = state.memory.extents(state.memory.chain).get(state.chain) ?? [0, chart.top];
-  setView(0, chart.steps, begin, end - begin);
+  let [first, stop] = [chart.steps, 0];
+  for (const { memory } of chart.maps) {
+    for (const row of memory.rows.filter((row) => memory.size[row] && memory.chain[row] !== null && memory.inChain(row, state.chain))) {
+      [first, stop] = [Math.min(first, memory.lower[row]), Math.max(stop, memory.upper[row])];
+    }
+  }
+  const margin = Math.max(Math.ceil((stop - first) / 30), 5);
+  [first, stop] = first < stop ? [Math.max(first - margin, 0), Math.min(stop + margin, chart.steps)] : [0, chart.steps];
+  setView(first, stop - first, begin, end - begin);
 }
 
 // The point (time, address) stays where it is. A factor below 1 zooms in.

@@ -146,6 +146,9 @@ function act(event) {
 function centreGraphOnPeak() {
   const [frame, node] = [byId("graph"), document.querySelector("#graph .peak")];
   if (!node) return;
+  const picture = frame.querySelector("svg");
+  const natural = picture.width.baseVal.value;
+  picture.style.width = `${clamp(frame.clientWidth - 20, 0.7 * natural, 0.9 * natural)}px`; // any smaller is hard to read
   const [outer, inner] = [frame.getBoundingClientRect(), node.getBoundingClientRect()];
   frame.scrollBy(inner.x - outer.x + (inner.width - outer.width) / 2, inner.y - outer.y + (inner.height - outer.height) / 2);
 }

@@ -94,7 +94,8 @@ class Memory {
   reason(row, step) {
     if (this.hold[row]) return this.plan.holds[this.hold[row]];
     const last = this.lastUse(row);
-    if (last > step) return `needed until ${shortened(this.plan.stepText(last), 48)}`;
+    const { name, rank } = this.plan.steps;
+    if (last > step) return `needed until step ${rank[last]}${name[last] && `, by ${name[last]}`}`;
     return this.users[row].length ? "used here for the last time" : "never read";
   }
 

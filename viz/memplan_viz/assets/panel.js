@@ -4,11 +4,11 @@ const MOST_LIVE = 60, MOST_LAYERS = 4, MOST_LINKS = 6;
 
 const total = (entries) => entries.reduce((sum, entry) => sum + entry.bytes, 0n);
 
-function entryButton(name, bytes, whole, action, why = null) {
-  const title = element("span", { title: name }, shortened(name, 48));
+function entryButton(name, bytes, largest, action, why = null) {
+  const title = element("span", { title: name }, shortened(name, Math.floor(byId("panel").clientWidth / 6.6) - 15));
   const button = element("button", { className: "entry" }, title, sizeElement(bytes));
   if (why) button.append(element("span", { className: "why", title: why }, why));
-  button.style.setProperty("--share", `${(100 * Number(bytes)) / Number(whole)}%`);
+  button.style.setProperty("--share", `${(100 * Number(bytes)) / Number(largest)}%`);
   button.classList.toggle("chosen", action.row === state.row);
   return withAction(button, action);
 }
@@ -18,12 +18,12 @@ function remainder(entries, noun) {
   return [element("p", { className: "faint" }, `and ${counted(entries.length, noun)}, `, sizeElement(total(entries)))];
 }
 
-function layerEntries(live, whole) {
+function layerEntries(live) {
   const sums = new Map();
   for (const { row, bytes } of live) sums.set(state.memory.layer(row), (sums.get(state.memory.layer(row)) ?? 0n) + bytes);
   if (sums.size === 1 && sums.has("(no layer)")) return [];
   const layers = [...sums].map(([layer, bytes]) => ({ layer, bytes })).sort((a, b) => Number(b.bytes - a.bytes));
-  const buttons = layers.map(({ layer, bytes }) => entryButton(layer, bytes, whole, { find: layer }));
+  const buttons = layers.map(({ layer, bytes }) => entryButton(layer, bytes, layers[0].bytes, { find: layer }));
   const rest = layers.slice(MOST_LAYERS);
   const summary = element("summary", { className: "faint" }, `${counted(rest.length, "more layer")}, `, sizeElement(total(rest)));
   const folded = rest.length ? [element("details", {}, summary, ...buttons.slice(MOST_LAYERS, 200))] : [];
@@ -33,16 +33,15 @@ function layerEntries(live, whole) {
 function showStep() {
   const { memory, step } = state;
   const live = memory.liveAt(step, state.chain);
-  const whole = total(live);
   const { op, chain } = plan.steps;
-  const facts = [counted(live.length, "register"), op[step], memory.chains.length > 1 && chain[step] !== null && `chain ${chain[step]}`];
+  const facts = [counted(live.length, "register"), !plan.stepName(step).includes(op[step]) && op[step], memory.chains.length > 1 && chain[step] !== null && `chain ${chain[step]}`];
   const ctrl = plan.ctrl.filter(([source, target]) => source === step || target === step).slice(0, MOST_LINKS);
-  const entry = ({ row, bytes }) => entryButton(memory.name[row], bytes, whole, { row }, memory.reason(row, step));
+  const entry = ({ row, bytes }) => entryButton(memory.name[row], bytes, live[0].bytes, { row }, memory.reason(row, step));
   byId("step").replaceChildren(
     element("h3", {}, `${step === memory.peakStep(state.chain) ? "Peak: " : ""}${shortened(plan.stepText(step), 100)}`),
-    element("p", { className: "faint" }, sizeElement(whole), ` live in ${shortened(facts.filter(Boolean).join(" · "), 100)}`),
+    element("p", { className: "faint" }, sizeElement(total(live)), ` live in ${shortened(facts.filter(Boolean).join(" · "), 100)}`),
     ...ctrl.map((one) => element("p", { className: "faint" }, `ctrl: ${ctrlText(one)}`)),
-    ...(live.length ? [...layerEntries(live, whole), element("h4", {}, "Live here, largest first")] : []),
+    ...(live.length ? [...layerEntries(live), element("h4", {}, "Live here, largest first")] : []),
     ...live.slice(0, MOST_LIVE).map(entry),
     ...remainder(live.slice(MOST_LIVE), "smaller register"),
   );

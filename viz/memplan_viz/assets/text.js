@@ -19,8 +19,9 @@ const sizeText = (bytes) => (Number(bytes) < 1024 ? exact(bytes) : `${binary(byt
 function shortened(text, most) {
   if (text.length <= most) return text;
   const letters = [...text];
-  const tail = Math.floor((most - 1) / 2);
-  return letters.length <= most ? text : `${letters.slice(0, most - 1 - tail).join("")}…${letters.slice(-tail).join("")}`;
+  if (letters.length <= most) return text;
+  const head = text.includes("/") ? 0 : Math.floor(most / 2); // paths start alike
+  return `${letters.slice(0, head).join("")}…${letters.slice(head + 1 - most).join("")}`;
 }
 
 function element(tag, properties = {}, ...children) {
