@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 import memplan
-from memplan.arena.devices import Device
+from memplan.arena.devices import choose_device
 from memplan.arena.rehearsal import rehearse
+
+DEVICE = "cpu"  # tests/frameworks runs the same tests on "cuda"
 
 
 def planned(registers, tasks, **keys):
@@ -19,8 +21,12 @@ def without_ctrl(plan, index):
     return replace(plan, ctrl_registers=plan.ctrl_registers[:index] + plan.ctrl_registers[index + 1 :])
 
 
+def arena_of(plan, **options):
+    return memplan.Arena(plan, device=DEVICE, **options)
+
+
 def corruptions(plan, **settings):
-    return rehearse(plan, Device(), **settings).corruptions
+    return rehearse(plan, choose_device(DEVICE), **settings).corruptions
 
 
 def line_of_tasks(execution="sequential", chains=(0, 0, 0, 0), copies=1, **keys):

@@ -24,7 +24,9 @@ from memplan_cli.options import (
     show_default=True,
     help="NumPy or CuPy. cuda never falls back.",
 )
-@click.option("--iterations", type=click.IntRange(1), help="In each order.  [default: 3, or enough to use every copy]")
+@click.option(
+    "--iterations", type=click.IntRange(1), help="In each order.  [default: 3, or more to reach a shared copy]"
+)
 @click.option("--orders", type=click.IntRange(0), default=4, show_default=True, help="Seeded adversarial orders.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For the orders, and for --compare.")
 @click.option("--no-verify", is_flag=True, help="Run a plan as it stands, even one that `verify` would reject.")

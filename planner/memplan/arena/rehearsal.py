@@ -22,7 +22,7 @@ from memplan.bulk import paused_gc
 from memplan.errors import InputError, quoted
 from memplan.model.plans import Memory, Plan
 
-_LEAST_ITERATIONS, _MOST_ITERATIONS = 3, 16  # by default
+_LEAST_ITERATIONS, _MOST_ITERATIONS = 3, 256  # by default
 _MOST_AIMED = 16
 _MOST_TRACED = 200  # findings in one order; the first ones are the causes
 _MOST_STEPS = 20_000_000
@@ -67,9 +67,7 @@ def rehearse(
     """`orders` counts the seeded ones. The verifier has no part in this."""
     with paused_gc():
         schedule = schedule_of(plan, spans_of(plan))
-        if iterations is None:
-            copies = max(span.copies for span in schedule.spans.values())
-            iterations = min(max(copies + 1, _LEAST_ITERATIONS), _MOST_ITERATIONS)
+        iterations = iterations or _enough_iterations(schedule)
         if iterations * len(schedule.steps) > _MOST_STEPS:
             raise InputError(f"{iterations:,} iterations come to more than {_MOST_STEPS:,} steps; ask for fewer")
         stage = _Stage(schedule, iterations, device, scale)
@@ -95,6 +93,19 @@ def rehearse(
         corruptions=list(stage.corruptions.values()),
         misplacements=list(misplacements(plan, schedule.spans)),
     )
+
+
+def _enough_iterations(schedule: Schedule) -> int:
+    """If another register lies on one that has several copies, each of those copies must come into use."""
+    roots = [s for s in schedule.spans.values() if s.register is s.root and s.pitch and not s.root.external]
+    copies, highest = 1, None
+    for span in sorted(roots, key=lambda span: (span.root.memory, span.offset)):
+        if highest is None or highest.root.memory != span.root.memory:
+            highest = span
+        elif span.offset < highest.end:
+            copies = max(copies, span.copies, highest.copies)
+        highest = span if span.end > highest.end else highest
+    return min(max(copies + 1, _LEAST_ITERATIONS), _MOST_ITERATIONS)
 
 
 class _Stage:
