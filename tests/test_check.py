@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import memplan
 from gate_models import chain, commit, enter_repository, git, save
-from memplan.gate.assertion import assert_memory
+from memplan import assert_memory
 from places import MEMPLAN, ROOT, SAMPLES
 
 STORED = ROOT / "tests" / "stored" / "format_1"
@@ -125,14 +125,14 @@ def test_a_plan_file_is_a_baseline_and_stays_one(cli, check):
     grow(1)
     assert [check().exit_code, check("--update").exit_code, cli("verify", BASELINE).exit_code] == [1, 0, 0]
     edit(BASELINE, lambda plan: plan["summary"].update(cut_short=True))
-    assert (check().exit_code, "cut short" in check().stdout) == (2, True)
+    assert (check().exit_code, "cut short" in check().stderr) == (2, True)
 
 
 def test_an_unsafe_plan_fails_and_is_no_baseline(cli, check):
     cli("plan", MODEL, "-o", "plan.json")
     edit(Path("plan.json"), lambda plan: [register.update(offset=0) for register in plan["registers"]])
     before = BASELINE.read_bytes()
-    for options in ([], ["--update"]):
+    for options in (["--report", "reports"], ["--update"]):
         result = cli("check", "plan.json", "--baseline", BASELINE, *options)
         assert (result.exit_code, "unsafe" in result.stdout) == (1, True)
     assert BASELINE.read_bytes() == before
@@ -263,7 +263,7 @@ def test_a_revision_is_never_an_option(cli, revision):
     save(MODEL, chain([8, 8]))
     commit()
     result = cli("check", MODEL, f"--against={revision}")
-    assert (result.exit_code, "is not a git revision" in result.stdout) == (2, True)
+    assert (result.exit_code, "is not a git revision" in result.stderr) == (2, True)
     assert git("status", "--porcelain") == ""
 
 

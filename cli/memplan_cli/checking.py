@@ -83,6 +83,10 @@ def _configured(path: str | None, file: str | None, documents: Documents) -> lis
 def run_check(targets: Sequence[Target], request: Request, documents: Documents, report: str | None) -> int:
     documents.refuse_overwriting(file for target in targets for file in (target.path, target.baseline) if file)
     results = [judge(target, request) for target in targets]
+    for result in results:
+        if result.error is not None:
+            cause = result.error.removeprefix(f"{result.target.path}: ")
+            click.echo(log_text(f"Error: {result.target.label}: {cause}"), err=True)
     if not documents.takes_stdout:
         _print(results, request)
     documents.write(
@@ -99,11 +103,12 @@ def run_check(targets: Sequence[Target], request: Request, documents: Documents,
 
 
 def _print(results: Sequence[Result], request: Request) -> None:
-    explained = [result for result in gate_text.worst_first(results) if result.messages and result.status != "updated"]
-    for result in explained:
-        lines = [f"{result.status.upper()} {result.target.label}", *(f"- {line}" for line in result.messages)]
+    for result in gate_text.worst_first(results):
+        if result.updated or not (lines := (*result.failures, *result.notes)):
+            continue
+        say(log_text(f"{result.status.upper()} {result.target.label}"))
         for line in lines:
-            say(log_text(line))
+            say(log_text(f"- {line}"))
         show_listings(gate_text.details(result))
         say()
     show(terminal_table(gate_text.overview(results)))

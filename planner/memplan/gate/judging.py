@@ -41,7 +41,7 @@ def judge(target: Target, request: Request) -> Result:
         with paused_gc():
             source = read_source(target.path, target.bindings)
         return judge_plan(target, *plan_of(source, target), request)
-    except MemplanError as error:
+    except (MemplanError, OSError) as error:
         return Result(target=target, error=str(error))
     except MemoryError:
         return Result(target=target, error="there is not enough memory for this input")
@@ -153,11 +153,12 @@ def _updated(result: Result, new: Plan, path: Path) -> Result:
         fresh = plan_json.write_plan(new)  # whoever keeps a whole plan may use it for more than this
     else:
         fresh = write_baseline(outline(new), result.target.bindings, _digest(new))
-    if fresh != data:
-        make_folder(path.parent)
-        write_whole(path, fresh)
-    comparison = compare_plans(old.plan, new) if old else None
-    return replace(result, comparison=comparison, updated=fresh != data, notes=(f"Wrote {path}.",) * (fresh != data))
+    result = replace(result, comparison=compare_plans(old.plan, new) if old else None)
+    if fresh == data:
+        return result
+    make_folder(path.parent)
+    write_whole(path, fresh)
+    return replace(result, updated=True, notes=(f"Wrote {path}.",))
 
 
 def _replaceable(data: bytes, path: Path) -> Baseline | None:

@@ -9,7 +9,7 @@ from typing import Any
 from memplan.errors import InputError
 from memplan.formats.config import BASELINES, FORMAT_VERSION, toml_value
 from memplan.formats.files import read_origin
-from memplan.formats.sources import CSV, detect
+from memplan.formats.sources import CSV, ONEFLOW_BINARY, ONEFLOW_TEXT, detect
 from memplan.gate.revisions import git
 from memplan.shapes import ModelFile
 
@@ -64,7 +64,7 @@ def _looks_like_a_model(path: Path) -> bool:
         if name.endswith(".json"):
             ours = b'"registers"' in data and b'"tasks"' in data and b'"memplan_baseline"' not in data
             return ours or b'"base_code"' in data[:200]
-        return (detect(data) == CSV) == name.endswith(".csv")
+        return detect(data) in ((CSV,) if name.endswith(".csv") else (ONEFLOW_TEXT, ONEFLOW_BINARY))
     except InputError:
         return False
 
