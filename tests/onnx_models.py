@@ -25,7 +25,8 @@ TWO_IFS = """g (bool p, bool q, float[64] x) => (float[?] y) {
 
 LOOP = """g (float[64] x, float[64] start) => (float[?] last, float[?, ?] all) <int64 n = {5}> {
     outer = Neg(x)
-    last, all = Loop(n, "", start) <body = b (int64 i, bool c, float[?] state) => (bool d, float[?] next, float[?] row) {
+    last, all = Loop(n, "", start) <body = b
+        (int64 i, bool c, float[?] state) => (bool d, float[?] next, float[?] row) {
         d = Identity(c)
         early = Add(state, outer)
         late = Softmax(early)
@@ -74,6 +75,25 @@ NON_TENSOR_OUTPUTS = """g (float[2, 3] x) => (seq(float) parts, seq(map(int64, f
     p = Softmax(x)
     parts = SplitToSequence(p)
     scores = ai.onnx.ml.ZipMap<classlabels_int64s = [0, 1, 2]>(p)
+}"""
+
+SHAPES_OF_A_SELECTION = """g (float[3, 4] x) => (float[?] y)
+    <int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] rest = {-1}, int64[1] three = {3}> {
+    where = NonZero(x)
+    shape = Shape(where)
+    rank = Gather(shape, zero)
+    axes = Range(zero, rank, one)
+    count = Gather(shape, one)
+    twice = Add(count, count)
+    steps = Range(zero, twice, one)
+    rows = Unsqueeze(count, first)
+    target = Concat<axis = 0>(rows, three)
+    blank = ConstantOfShape(target)
+    by_row = Concat<axis = 0>(rows, rest)
+    pairs = Reshape(steps, by_row)
+    column = ReduceSum(blank, rest)
+    wide = Expand(column, target)
+    y = Reshape(wide, rest)
 }"""
 
 _ATTENTION = """tiny_attention (float[batch, tokens, 16] x) => (float[batch, 4] y)

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import memplan
-from onnx_models import SAMPLE, model, tiny_attention
+from onnx_models import SAMPLE, SHAPES_OF_A_SELECTION, model, tiny_attention
 from onnx_truth import LIGHT_MODELS, case_model, light_model, mismatch, node_cases, peak_live_bytes, read
 from places import CORPUS, needs_corpus
 
@@ -144,6 +144,19 @@ def test_a_dimension_that_depends_on_data_is_bounded_only_by_the_user():
     assert "depends on data" in refusal(model(text % "3"), dims={"n": 9})
     assert "depends on data" in refusal(model(text % "n"), dims={"n": 9})
     assert sizes(read(model(text % "found"), dims={"n": 9, "found": 4}))["y"] == 32
+
+
+def test_a_bound_passes_through_shape_arithmetic():
+    assert "192 bytes at most" in refusal(model(SHAPES_OF_A_SELECTION))
+    graph = read(model(SHAPES_OF_A_SELECTION), sizes={"where": 192})
+    assert [sizes(graph)[name] for name in ("steps", "blank", "pairs", "wide", "y")] == [192, 144, 192, 144, 144]
+    assert (shapes(graph)["axes"], shapes(graph)["blank"]) == ((2,), None)
+
+
+def test_folded_integers_divide_as_runtimes_do():
+    made = model("""g (float[7] x) => (float[?] y) <int64[1] two = {-2}> {
+        n = Shape(x) half = Div(n, two) extent = Neg(half) y = ConstantOfShape(extent) }""")
+    assert shapes(read(made))["y"] == (3,)
 
 
 def test_a_bound_is_not_mistaken_for_the_shape():

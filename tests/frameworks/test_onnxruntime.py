@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -114,6 +115,9 @@ CONTRIB = {
     "{ y = com.microsoft.MatMulNBits<K = 16, N = 5, bits = 4, block_size = 16>(a, b, s) }",
     "Attention": "(float[2, 3, 8] x, float[8, 14] w, float[14] b) => (float y) "
     "{ y = com.microsoft.Attention<num_heads = 2, qkv_hidden_sizes = [4, 4, 6]>(x, w, b) }",
+    "LSTM": "(float[5, 2, 3] x, uint8[1, 3, 16] w, uint8[1, 4, 16] r, float[1] s, uint8[1] z) => (float y) "
+    '{ y, h, c = com.microsoft.DynamicQuantizeLSTM<hidden_size = 4>(x, w, r, "", "", "", "", "", s, z, s, z) }',
+    "STFT": "(float[1, 40] x, float[8] w) => (float y) <int64 step = {4}> { y = STFT(x, step, w) }",
     "Rotary": "(float[1, 3, 8] x, int64[1, 3] p, float[4, 2] c) => (float y) "
     "{ y = com.microsoft.RotaryEmbedding(x, p, c, c) }",
 }
@@ -141,6 +145,10 @@ def test_node_cases(shapes_as_weights):
         except Exception:  # it lacks the operator, the opset or the type; test_onnx_sizes.py has the expected outputs
             counts["not run"] += 1
             continue
+        if any(map(is_dilated_and_padded_to_fit, model.graph.node)):
+            counts["onnxruntime departs from the standard"] += 1
+            assert all(r.bytes >= values[r.id].nbytes for r in graph.registers if r.id in values)
+            continue
         counts["compared"] += 1
         if found := mismatches(graph, values):
             wrong[case.name] = found
@@ -150,8 +158,10 @@ def test_node_cases(shapes_as_weights):
 
 
 def is_dilated_and_padded_to_fit(node):
+    """For such a pool onnxruntime pads as if the kernel were not dilated, so its result is below the standard's."""
     attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-    return attributes.get("auto_pad", b"").startswith(b"SAME") and attributes.get("dilations", [1])[0] > 1
+    padded = attributes.get("auto_pad", b"").startswith(b"SAME")
+    return node.op_type.endswith("Pool") and padded and max(attributes.get("dilations", [1])) > 1
 
 
 @pytest.mark.parametrize("op", SWEEPS)
@@ -167,11 +177,34 @@ def test_rounding_and_clamping(op):
             assert isinstance(error, memplan.InputError) or "ONNXRuntimeError" in str(error)
             continue
         compared += 1
-        if op.endswith("Pool") and is_dilated_and_padded_to_fit(model.graph.node[0]):
-            assert result.bytes >= value.nbytes  # onnxruntime pads for the undilated kernel, against the standard
+        if is_dilated_and_padded_to_fit(model.graph.node[0]):
+            assert result.bytes >= value.nbytes
+        elif op.endswith("Pool") and value.size == 0:  # the kernel is wider than the image
+            assert result.shape[2] <= 1
         else:
             assert mismatch(result, value) is None, onnx.printer.to_text(model)
     assert compared > 500
+
+
+def test_bounds_hold_for_every_smaller_result():
+    model = onnx_models.model(onnx_models.SHAPES_OF_A_SELECTION)
+    graph = read(model, sizes={"where": 2 * 8 * 12})
+    for found in range(1, 13):
+        feeds = {"x": (np.arange(12) < found).astype(np.float32).reshape(3, 4)}
+        assert mismatches(graph, run_with_every_tensor(model, graph, feeds)) == []
+
+
+def test_a_speech_model_needs_sizes_only_where_data_decides():
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    model = onnx.load(hf_hub_download("rhasspy/piper-voices", voice))
+    sizes = {node.output[0]: 3 * 8 * 20 for node in model.graph.node if node.op_type == "NonZero"}
+    with pytest.raises(memplan.InputError, match=re.escape("'/Range_output_0'")):
+        read(model, shapes={"input": (1, 20)}, sizes=sizes)
+    graph = read(model, shapes={"input": (1, 20)}, sizes=sizes | {"/Range_output_0": 8 * 100})
+    feeds = {"input": np.arange(1, 21)[None], "input_lengths": np.array([20]), "scales": np.float32([0, 1, 0])}
+    values = run_with_every_tensor(model, graph, feeds)
+    assert len(values) > 2000
+    assert mismatches(graph, values) == []
 
 
 @pytest.mark.parametrize("name", ["TWO_IFS", "LOOP", "GROWING_LOOP", "COUNTING_LOOP", "SCAN"])

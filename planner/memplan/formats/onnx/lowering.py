@@ -45,7 +45,7 @@ def layer_of(node: onnx.NodeProto) -> str | None:
         return None
     *path, last = node.name.strip("/").split("/")
     made_up = rf"node_\w+|(?:n|node)?\d*|{re.escape(node.op_type)}(?:_+\d+)?"
-    return "/".join(path if re.fullmatch(made_up, last, re.IGNORECASE) else [*path, last]) or None
+    return "/".join(path if re.fullmatch(made_up, last) else [*path, last]) or None
 
 
 class _Lowering:

@@ -46,8 +46,14 @@ def known(array: object, element: int = _Tensor.INT64) -> Value:
 def _shape(step: Step, operands: Operands) -> list[Value] | None:
     if not operands or not operands[0] or operands[0].shape is None:
         return None
-    extents = operands[0].shape[step.attribute("start", 0) : step.attribute("end", None)]
-    return [Value(_Tensor.INT64, (len(extents),)) if None in extents else known(extents)]
+    axes = slice(step.attribute("start", 0), step.attribute("end", None))
+    extents = operands[0].shape[axes]
+    if None not in extents:
+        return [known(extents)]
+    most = [max(axis) for axis in zip(*operands[0].cases, strict=True)][axes]
+    least = [extent or 0 for extent in extents]
+    span = (np.array(least, np.int64), np.array(most, np.int64)) if most else None
+    return [Value(_Tensor.INT64, (len(extents),), span=span)]
 
 
 def _size(_: Step, operands: Operands) -> list[Value]:

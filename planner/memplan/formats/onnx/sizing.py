@@ -86,5 +86,7 @@ class Sizer:
                 raise InputError(f"--size: tensor {quoted(name)} takes {value.bytes} bytes, not {given}")
             else:
                 value = replace(value, most_bytes=given)
+        if any(extent >= 2**63 for shape in value.largest_shapes for extent in shape):
+            raise InputError(f"tensor {quoted(name)} needs more than 2^62 bytes")
         self._current[name] = value
         self.sizes.record(name, value)

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import zip_longest
 
 import onnx
 
-from memplan.formats.onnx.folding import Contents
+from memplan.formats.onnx.folding import Array, Contents
 from memplan.model.dtypes import BITS
 
 Shape = tuple[int | None, ...]  # None is an extent that is not known, and equal to no other
@@ -23,7 +25,7 @@ _ODD_BITS = {"int2": 2, "uint2": 2, "float6e2m3": 6, "float6e3m2": 6}  # sized, 
 DTYPES = {code: _DTYPES.get(name, name.lower()) for name, code in onnx.TensorProto.DataType.items()}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Value:
     element: int = 0  # a TensorProto.DataType; 0 if it is not known
     shape: Shape | None = None
@@ -32,6 +34,7 @@ class Value:
     cases: tuple[tuple[int, ...], ...] = ()  # for an open shape: it is at most one of these, axis by axis
     most_bytes: int | None = None  # a bound, where the shape gives none
     contents: Contents | None = field(default=None, compare=False)
+    span: tuple[Array, Array] | None = field(default=None, compare=False)  # its least and greatest contents
     why: str = field(default="", compare=False)  # it has no size
     is_weight: bool = field(default=False, compare=False)
 
@@ -40,7 +43,7 @@ class Value:
         dtype = DTYPES.get(self.element, "")
         return BITS.get(dtype) or _ODD_BITS.get(dtype)
 
-    @property
+    @cached_property
     def extents(self) -> tuple[int, ...] | None:
         if self.shape is None or None in self.shape:
             return None
@@ -54,7 +57,7 @@ class Value:
     def largest_shapes(self) -> tuple[tuple[int, ...], ...]:
         return self.cases if (extents := self.extents) is None else (extents,)
 
-    @property
+    @cached_property
     def bytes(self) -> int | None:
         if self.most_bytes is not None:
             return self.most_bytes
@@ -67,7 +70,7 @@ class Value:
 
     def without_contents(self) -> "Value":
         items = self.items and tuple(item.without_contents() for item in self.items)
-        return replace(self, contents=None, items=items)
+        return replace(self, contents=None, span=None, items=items)
 
     def limited_to(self, size: int) -> "Value":
         """With the size that the user gave. If only one extent is open, that bounds it too."""
@@ -84,6 +87,16 @@ Operands = Sequence[Value | None]  # None where one is left out
 def operand_at(operands: Operands, position: int) -> Value:
     """Nothing is known of one that is left out."""
     return (operands[position] if position < len(operands) else None) or Value()
+
+
+def broadcast_shape(shapes: Sequence[Shape]) -> Shape | None:
+    """None if they do not go together."""
+    extents = []
+    for axis in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        if len(fixed := set(axis) - {None, 1}) > 1:
+            return None
+        extents.append(fixed.pop() if fixed else None if None in axis else 1)
+    return tuple(extents[::-1])
 
 
 def either(values: Sequence[Value]) -> Value:

@@ -1,0 +1,145 @@
+"""Carries bounds, from --size or from control flow, on to results whose shape is open.
+
+A bound passes only through operators whose result cannot shrink when an operand grows.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import product, zip_longest
+
+from memplan.formats.onnx import contrib
+from memplan.formats.onnx.blocks import Step
+from memplan.formats.onnx.folding import Contents
+from memplan.formats.onnx.spans import span_of
+from memplan.formats.onnx.standard import Unfit, standard_results
+from memplan.formats.onnx.values import MAX_CASES, Operands, Value, broadcast_shape, either, operand_at
+
+# Besides the elementwise operators and reductions.
+_MONOTONE = frozenset(
+    {"AveragePool", "Concat", "ConstantOfShape", "Conv", "ConvInteger", "ConvTranspose", "CumSum", "Flatten", "GRU"}
+    | {"DynamicQuantizeLinear", "Gather", "GatherElements", "GatherND", "Gemm", "InstanceNormalization", "LSTM"}
+    | {"LayerNormalization", "LogSoftmax", "MatMul", "MatMulInteger", "MaxPool", "Pad", "RandomNormalLike", "Range"}
+    | {"RandomUniformLike", "Resize", "RoiAlign", "STFT", "Softmax", "Squeeze", "Tile", "TopK", "Transpose"}
+    | {"Unsqueeze"}
+)
+_EXTENTS_OPERAND = {"ConstantOfShape": 0, "Pad": 1, "Range": 1, "Resize": 3, "Tile": 1, "TopK": 1}
+_SHAPED_AS_FIRST = ("BatchNormalization", "ScatterElements", "ScatterND")
+
+
+def bounded(step: Step, operands: Operands, results: Sequence[Value], opsets: Mapping[str, int]) -> list[Value]:
+    results = list(results)
+    if any(operand and (operand.cases or operand.span) for operand in operands):
+        results = _with_cases(step, operands, results, opsets)
+    first, result = operand_at(operands, 0), results[0]
+    if first.bytes is not None and result.extents is None and _keeps_count(step, operands):
+        if first.bits and result.bits:
+            results[0] = replace(result, most_bytes=-(-(first.bytes * 8 // first.bits) * result.bits // 8))
+        elif step.operator.views:
+            results[0] = replace(result, most_bytes=first.bytes)
+    return results
+
+
+def _keeps_count(step: Step, operands: Operands) -> bool:
+    kind = step.operator.kind
+    with_scalars = kind == "broadcast" and all(operand and operand.count == 1 for operand in operands[1:])
+    return with_scalars or kind == "elementwise" or bool(step.operator.views) or step.op == "Transpose"
+
+
+def _with_cases(step: Step, operands: Operands, results: list[Value], opsets: Mapping[str, int]) -> list[Value]:
+    first = operand_at(operands, 0)
+    if step.op in _SHAPED_AS_FIRST:
+        return [_within(results[0], first.largest_shapes), *results[1:]]
+    if step.op in ("Slice", "Split"):  # no piece is larger than the whole
+        return [_within(result, first.largest_shapes) for result in results]
+    if step.op == "Reshape":
+        return [_reshaped(step, first, operand_at(operands, 1), results[0])]
+    if step.op == "Expand":
+        return [_broadcast([first, _target(operand_at(operands, 1))], results[0])]
+    if step.operator.kind == "broadcast":
+        return [_broadcast([operand for operand in operands if operand], results[0])]
+    largest = _at_largest(step, operands, opsets)
+    if not largest:
+        return results
+    if step.op == "ConstantOfShape":
+        return [_within(replace(results[0], shape=_target(first).shape), largest[0][0].largest_shapes)]
+    return [
+        _within(result, either([case[position] for case in largest]).largest_shapes)
+        for position, result in enumerate(results)
+    ]
+
+
+def _within(result: Value, cases: Sequence[Sequence[int]]) -> Value:
+    """Extents that are known stay as they are."""
+    shape = result.shape
+    if shape is None or None not in shape or any(len(case) != len(shape) for case in cases):
+        return result
+    filled = (tuple(most if known is None else known for known, most in zip(shape, c, strict=True)) for c in cases)
+    return replace(result, cases=tuple(filled))
+
+
+def _target(shape: Value) -> Value:
+    """A tensor of the shape that this operand holds."""
+    span = span_of(shape)
+    if span is None or span[0].ndim != 1 or span[0].dtype.kind != "i":
+        return Value()
+    low, high = span[0].tolist(), span[1].tolist()
+    return Value(shape=tuple(a if a == b else None for a, b in zip(low, high, strict=True)), cases=(tuple(high),))
+
+
+def _broadcast(operands: Sequence[Value], result: Value) -> Value:
+    shape = broadcast_shape([operand.shape or () for operand in operands])
+    if shape is None or not all(operand.largest_shapes for operand in operands) or any((n or 0) < 0 for n in shape):
+        return result
+    axes = zip_longest(*(case[::-1] for operand in operands for case in operand.largest_shapes), fillvalue=1)
+    return _within(replace(result, shape=shape), [[max(axis) for axis in axes][::-1]])
+
+
+def _reshaped(step: Step, whole: Value, shape: Value, result: Value) -> Value:
+    span, target = span_of(shape), _target(shape)
+    if span is None or target.shape is None or whole.shape is None or not whole.largest_shapes:
+        return result
+    extents, least, most = list(target.shape), span[0].tolist(), span[1].tolist()
+    for axis, extent in enumerate(extents[: len(whole.shape)]):
+        if extent == 0 and not step.attribute("allowzero", 0):
+            extents[axis], least[axis] = whole.shape[axis], whole.shape[axis] or 0
+            most[axis] = max(case[axis] for case in whole.largest_shapes)
+    if -1 in extents:
+        axis = extents.index(-1)
+        others = math.prod(max(extent, 1) for extent in least)
+        extents[axis], least[axis] = None, 0
+        most[axis] = max(map(math.prod, whole.largest_shapes)) // others
+    if any(extent < 0 for extent in least):
+        return result
+    return _within(replace(result, shape=tuple(extents)), [most])
+
+
+def _at_largest(step: Step, operands: Operands, opsets: Mapping[str, int]) -> list[list[Value]]:
+    """The results for each choice among the operands' largest shapes; nothing if that would be no bound."""
+    rule = contrib.RULES.get(step.op)  # all are monotone
+    if step.op in ("Conv", "ConvInteger", "STFT") and any(operand and operand.cases for operand in operands[1:]):
+        return []  # a larger window gives a smaller result
+    if not rule and step.op not in _MONOTONE and step.operator.kind not in ("elementwise", "reduction"):
+        return []
+    if any(
+        attribute.name == "keep_aspect_ratio_policy" and attribute.s != b"stretch" for attribute in step.node.attribute
+    ):
+        return []
+    if step.op == "Range" and not ((delta := span_of(operand_at(operands, 2))) and (delta[0] > 0).all()):
+        return []
+    choices: list[Operands] = []
+    for position, operand in enumerate(operands):
+        if operand and operand.span and position == _EXTENTS_OPERAND.get(step.op):
+            choices.append([replace(operand, span=None, contents=Contents(operand.span[1]))])
+        elif operand and operand.extents is None:
+            choices.append([Value(operand.element, case) for case in operand.cases])
+        else:
+            choices.append([operand])
+    if math.prod(map(len, choices)) > MAX_CASES:
+        return []
+    try:
+        if rule:
+            return [[*(rule(step, choice) or ()), *[Value()] * len(step.results)] for choice in product(*choices)]
+        return [standard_results(step, choice, opsets) for choice in product(*choices)]
+    except Unfit:
+        return []

@@ -1,0 +1,65 @@
+"""Interval arithmetic on the shapes of bounded tensors, as a model takes them apart and puts them together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from onnx import TensorProto
+
+from memplan.formats.onnx.blocks import Step
+from memplan.formats.onnx.folding import Array, Contents
+from memplan.formats.onnx.values import Operands, Value
+
+Span = tuple[Array, Array]
+
+_MAX_ELEMENTS = 256
+_MAX_VALUE = 2**31 - 1  # so that no cast or product wraps round
+_WIDE = (TensorProto.INT32, TensorProto.INT64, TensorProto.FLOAT, TensorProto.DOUBLE)
+_RISING_IN_ALL = frozenset({"Add", "Concat", "Max", "Min", "Mul", "Sum"})
+_RISING_IN_FIRST = frozenset(
+    {"Cast", "Ceil", "Div", "Expand", "Flatten", "Floor", "Gather", "ReduceMax", "ReduceProd", "ReduceSum"}
+    | {"Reshape", "Slice", "Squeeze", "Sub", "Transpose", "Unsqueeze"}
+)
+
+
+def span_of(value: Value) -> Span | None:
+    if value.span or not value.contents or (value.count or 0) > _MAX_ELEMENTS:
+        return value.span
+    array = value.contents.get()
+    return None if array is None or array.dtype.kind not in "biuf" else (array, array)
+
+
+def with_span(step: Step, operands: Operands, result: Value, opsets: Mapping[str, int]) -> Value:
+    """Where the least and the greatest contents meet, as in a fixed axis of a bounded shape, they are known."""
+    if not any(operand and operand.span for operand in operands) or result.count is None:
+        return result
+    spans = [span_of(operand) if operand else None for operand in operands]
+    if result.count > _MAX_ELEMENTS or any(operand and not span for operand, span in zip(operands, spans, strict=True)):
+        return result
+    if step.op == "Equal" and spans[0] and spans[1]:
+        (low, high), (other_low, other_high) = spans[0], spans[1]
+        same = (low == high) & (other_low == other_high) & (low == other_low)
+        is_decided = np.all(same | (high < other_low) | (low > other_high))
+        return replace(result, contents=Contents(np.asarray(same))) if is_decided else result
+    if not _rises(step.op, operands, spans) or result.element not in _WIDE:
+        return result
+    ends = ([Contents(span[end]) if span else None for span in spans] for end in (0, 1))
+    least, most = (Contents(None, step.node, end, 0, opsets, result.element, result.extents).get() for end in ends)
+    if least is None or most is None:
+        return result
+    if np.array_equal(least, most):
+        return replace(result, contents=Contents(least))
+    return replace(result, span=(least, most))
+
+
+def _rises(op: str, operands: Operands, spans: Sequence[Span | None]) -> bool:
+    """Whether no element of the result falls when an element of an operand that has a span rises."""
+    given = [span for span in spans if span]
+    varying = [position for position, operand in enumerate(operands) if operand and operand.span]
+    if any(np.any(np.abs(end) > _MAX_VALUE) for position in varying for end in spans[position] or ()):
+        return False
+    if op in ("Mul", "Div", "ReduceProd") and any(np.any(low < 0) for low, _ in given):
+        return False
+    if op == "Where":
+        return 0 not in varying
+    return op in _RISING_IN_ALL or (op in _RISING_IN_FIRST and varying == [0])

@@ -1,0 +1,72 @@
+"""The shapes that the ONNX standard gives the results of one node."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import onnx
+
+from memplan.errors import quoted
+from memplan.formats.onnx.blocks import Step
+from memplan.formats.onnx.corrections import CORRECTIONS
+from memplan.formats.onnx.document import domain_name
+from memplan.formats.onnx.values import Operands, Value, value_of_type
+
+_LONGEST_SHAPE_OPERAND = 4096
+
+
+class Unfit(Exception):
+    """The node cannot run on such operands."""
+
+
+def standard_results(step: Step, operands: Operands, opsets: Mapping[str, int]) -> list[Value]:
+    if any(operand and not (operand.is_tensor and operand.element) for operand in operands):
+        return [Value()] * len(step.results)
+    if step.op == "STFT" and (signal := operands[0]) and signal.shape and len(signal.shape) == 2:
+        operands = [Value(signal.element, (*signal.shape, 1)), *operands[1:]]  # PyTorch leaves the last axis out
+    results = _by_onnx(step, operands, opsets, with_data=False)
+    is_open = any(name and result.extents is None for name, result in zip(step.results, results, strict=True))
+    if is_open and any(operand and operand.contents for operand in operands):
+        results = _by_onnx(step, operands, opsets, with_data=True)
+    if step.op in CORRECTIONS:
+        results = CORRECTIONS[step.op](step, operands, results)
+    first = operands[0] if operands else None
+    if first and step.operator.kind == "elementwise" and results[0].shape is None:  # the first opsets have no rules
+        results[0] = Value(results[0].element or (0 if step.op == "Cast" else first.element), first.shape)
+    if first and step.operator.views and len({first.count, results[0].count} - {None}) == 2:
+        raise Unfit(f"the shape {list(first.shape or ())} cannot become {list(results[0].shape or ())}")
+    return results
+
+
+def _by_onnx(step: Step, operands: Operands, opsets: Mapping[str, int], with_data: bool) -> list[Value]:
+    """The node alone in a model, under fixed names, so that repeated layers are inferred once."""
+    model = onnx.ModelProto(ir_version=onnx.IR_VERSION)
+    for domain, version in opsets.items():
+        model.opset_import.add(domain=domain, version=version)
+    node = model.graph.node.add(op_type=step.node.op_type, domain=domain_name(step.node.domain))
+    node.attribute.extend(step.node.attribute)
+    node.output.extend(f"r{position}" if name else "" for position, name in enumerate(step.results))
+    for position, operand in enumerate(operands):
+        node.input.append(name := f"o{position}" if operand else "")
+        if operand is None:
+            continue
+        wanted = with_data and len(operand.shape or ()) <= 1 and (operand.count or 0) <= _LONGEST_SHAPE_OPERAND
+        if wanted and operand.contents and (array := operand.contents.get()) is not None:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+        else:
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, operand.element, operand.shape))
+    serialized = model.SerializeToString()
+    found = (_inferred if len(serialized) < 4096 else _inferred.__wrapped__)(serialized)
+    return [found.get(name, Value()) for name in node.output]
+
+
+@lru_cache(maxsize=4096)
+def _inferred(model: bytes) -> Mapping[str, Value]:
+    try:
+        entries = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.value_info
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError) as error:
+        raise Unfit(quoted(str(error).rpartition("Error] ")[2].strip())) from None
+    except (IndexError, OverflowError, MemoryError):
+        raise Unfit("its attributes do not suit them") from None
+    if any(dim.dim_value < 0 for entry in entries for dim in entry.type.tensor_type.shape.dim):
+        raise Unfit("a result would have a negative dimension")
+    return {entry.name: value_of_type(entry.type) for entry in entries}
