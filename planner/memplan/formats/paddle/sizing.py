@@ -1,5 +1,6 @@
 """Declares a program's values, each with its true size or not at all."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -22,6 +23,7 @@ class Sizer:
         self.builder = builder
         self.shapes: dict[str, Shape | None] = {}
         self.numbers: dict[str, Numbers] = {}
+        self.misstated: set[str] = set()  # values whose shape in the file is not to be believed
         self.reserve_spaces = self.unwritten = 0
         ops = list(all_ops(program.main))
         writes = Counter(value.id for op in ops for value in flat(op.results))
@@ -46,6 +48,8 @@ class Sizer:
         for position, slot in enumerate(op.results):
             for member, value in enumerate(slot):
                 shape, why_unsized = self._shape(call, value, position, member)
+                if shape is not None and value.shape is not None and not agrees(value.shape, shape):
+                    self.misstated.add(value.id)
                 if value.id not in self.builder.registers:
                     self.declare(value, shape, why_unsized)
                 else:
@@ -73,20 +77,37 @@ class Sizer:
                 self.reserve_spaces += 1
                 return (1,), ""
             self.unwritten += position > 0 and declared == ()
-        if declared is None or OPEN not in declared:
+        is_statistic = op.name in _BATCH_NORMS and position > 0
+        if declared is not None and not is_statistic and self._inherits_a_wrong_shape(op):
+            declared = (OPEN,) * len(declared)
+        is_fixed = declared is not None and OPEN not in declared
+        if declared is None or (is_fixed and not any(OPEN in (v.shape or ()) for v in flat(op.operands))):
             return declared, ""
-        kind = self.builder.operators.get(op.name, UNKNOWN).kind
         try:
-            shape = result_shape(call, kind, position, member)
-            if not all(type(extent) is int and extent >= 0 for extent in shape) or not agrees(declared, shape):
-                raise Unknown(
-                    f"the operands give it the shape {quoted(list(shape))}, but the file has {list(declared)}"
-                )
+            shape = result_shape(call, self.builder.operators.get(op.name, UNKNOWN).kind, position, member)
         except NO_ANSWER as error:
-            if 0 in declared:  # empty, whatever the rest is
-                return tuple(max(extent, 0) for extent in declared), ""
+            if is_fixed:
+                return declared, ""
+            if position and declared[:1] == (0,):  # an XShape, which is empty whatever follows the 0
+                return (0,), ""
+            if declared != value.shape:
+                self.misstated.add(value.id)
             return None, str(error) if isinstance(error, Unknown) else f"no shape rule fits this form of {op.label}"
-        return shape, ""
+        # Paddle at times computes with -1 as if it were a size, so even a fixed shape is checked.
+        if all(type(extent) is int and extent >= 0 for extent in shape):
+            if agrees(declared, shape):
+                return shape, ""
+            if is_fixed and math.prod(shape) == math.prod(declared):
+                return declared, ""
+        self.misstated.add(value.id)
+        return None, f"the operands give it the shape {quoted(list(shape))}, but the file has {list(declared)}"
+
+    def _inherits_a_wrong_shape(self, op: Op) -> bool:
+        """Paddle adds a transposed convolution's output_padding to -1, and carries on with the sum."""
+        operands = flat(op.operands)
+        if op.name.endswith("conv2d_transpose") and op.attrs.get("output_padding") not in (None, [], [0, 0]):
+            return any(OPEN in (value.shape or ()) or value.id in self.misstated for value in operands)
+        return any(value.id in self.misstated for value in operands)
 
     def _check_rewrite(self, call: Call, value: Value, shape: Shape | None, why_unsized: str) -> None:
         """ProgramDesc may write a variable again. It keeps its bytes, so it must keep its shape."""

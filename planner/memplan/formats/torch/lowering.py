@@ -151,7 +151,8 @@ class _Lowering:
             self.tensors.measure(target, scope.metas[name])
 
     def _while_loop(self, node: Node, scope: Scope, names: list[str]) -> None:
-        builder, (test, body), keys = self.builder, node.graphs, {"layer": node.layer}
+        builder, (test, body) = self.builder, node.graphs
+        keys: dict[str, Any] = {"layer": node.layer}
         carried = [scope.define(name) for name in names]
         for source, name, target in zip(node.operands[2], names, carried, strict=True):
             builder.copy_to_new("while_loop.enter", source, target, **keys)
