@@ -37,6 +37,8 @@ _TIME_FRAMES = """async ([frames, plain]) => {
   pen.fillStyle = "#56b4e9";
   for (let frame = 0, last = performance.now(); frame < frames; frame++) {
     const key = frame % 2 ? "ArrowLeft" : "ArrowRight";
+    let start;
+    requestAnimationFrame(() => (start = performance.now()));
     if (!plain) canvas.dispatchEvent(new KeyboardEvent("keydown", { key, shiftKey: true, bubbles: true }));
     await new Promise(requestAnimationFrame);
     if (plain) pen.clearRect(0, 0, canvas.width, canvas.height);
@@ -45,7 +47,7 @@ _TIME_FRAMES = """async ([frames, plain]) => {
       pen.fillRect((first - x0) * across, (at(offset, row) - y0) * up, (at(upper, row) - first) * across, height * up);
     }
     pen.getImageData(0, 0, 1, 1);
-    times.push(performance.now() - last);
+    times.push([performance.now() - last, performance.now() - start]);
     last = performance.now();
   }
   return times.slice(1);
@@ -86,12 +88,13 @@ def main(path: Path) -> None:
             page = browser.new_page(viewport=LAPTOP)
             loads.append(_first_draw(page, report))
         page.click("#zoom-in")
-        ours = page.evaluate(_TIME_FRAMES, [_FRAMES, False])
-        plain = page.evaluate(_TIME_FRAMES, [_FRAMES // 6, True])
+        ours, our_work = zip(*page.evaluate(_TIME_FRAMES, [_FRAMES, False]), strict=True)
+        _, plain_work = zip(*page.evaluate(_TIME_FRAMES, [_FRAMES, True]), strict=True)
     seconds, frame, slow = statistics.median(loads), statistics.median(ours), statistics.quantiles(ours, n=20)[-1]
     print(f"first draw: {seconds:.2f} s (median of {_LOADS})")
-    print(f"panning: {frame:.1f} ms a frame, {slow:.1f} ms at the 95th percentile")
-    print(f"plain fillRect: {statistics.median(plain):.1f} ms a frame, {statistics.median(plain) / frame:.1f}x ours")
+    print(f"panning: {frame:.1f} ms from frame to frame, {slow:.1f} ms at the 95th percentile")
+    work, plain = statistics.median(our_work), statistics.median(plain_work)
+    print(f"drawing: {work:.1f} ms of a frame; plain fillRect, boxes only, takes {plain:.1f} ms, {plain / work:.1f}x")
     sys.exit(int(len(html) > MOST_BYTES or seconds > MOST_SECONDS or frame > MOST_FRAME_MS))
 
 

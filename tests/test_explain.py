@@ -37,7 +37,13 @@ def test_it_names_the_peak_who_needs_it_and_the_next_peak(cli, tmp_path):
     ("curve", "expected"), [([1, 5, 5, 2], None), ([5, 1, 5], (2, 5)), ([3, 2, 9, 8, 1, 2], (0, 3)), ([0], None)]
 )
 def test_a_shoulder_is_not_a_second_peak(curve, expected):
-    assert next_peak(curve, curve.index(max(curve))) == expected
+    assert next_peak(curve, curve.index(max(curve)), range(len(curve))) == expected
+
+
+@pytest.mark.parametrize(("sizes", "height"), [([50] * 6, 100), ([60, 50, 49, 48, 47], 99)])
+def test_a_plateau_of_other_registers_is_a_second_peak(cli, tmp_path, sizes, height):
+    memory = explained(cli, saved(tmp_path, line_of_tasks(sizes)))["memories"]["default"]
+    assert memory["next_peak"] == {"task": "t2", "live_bytes": height}
 
 
 def test_padding_and_fragmentation_are_told_apart(cli, tmp_path):

@@ -88,6 +88,12 @@ def test_what_grew_comes_first(report, tmp_path):
     assert page.data["baseline"]["memories"][0]["arena"] == 940
 
 
+def test_a_saved_plan_is_a_baseline_for_other_dimensions(cli, report, tmp_path):
+    cli("plan", SAMPLES / "training_step.json", "--dim", "batch=1", "-o", tmp_path / "old.json")
+    path = report(SAMPLES / "training_step.json", "--dim", "batch=9", "--baseline", tmp_path / "old.json")
+    assert "Memory 'default' grew by" in Page(path).text
+
+
 def test_names_stay_text_in_the_page(report, tmp_path):
     path = saved(tmp_path, awkward_graph())
     page = Page(report(path, "--baseline", saved(tmp_path, line_of_tasks([1]), "old.json")))

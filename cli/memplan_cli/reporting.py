@@ -8,7 +8,6 @@ from memplan.analysis.timeline import timeline_of
 from memplan.errors import InputError, OutputError, located
 from memplan.formats.baseline import is_baseline, parse_baseline
 from memplan.formats.files import display_name, read_origin, refuse_overwriting, write_whole
-from memplan.loading import open_source
 from memplan.model.graph import Origin
 from memplan.model.plans import Plan
 from memplan_cli.inputs import plan_of_input
@@ -72,10 +71,11 @@ def _baseline_plan(path: str, options: dict[str, Any]) -> Plan:
         raise InputError("--baseline needs a file, not standard input")
     with located(path):
         data = read_origin(path).data
-        if is_baseline(data):
+        try:
             return parse_baseline(data).plan
-    if open_source(path, options["dims"], options["shapes"], options["sizes"]).is_plan:
-        return plan_of_input(path, as_is=True)[0]
+        except InputError:
+            if is_baseline(data):
+                raise
     return plan_of_input(path, **{name: value for name, value in options.items() if name != "capacity"})[0]
 
 

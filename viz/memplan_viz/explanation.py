@@ -72,7 +72,7 @@ def step_text(timeline: Timeline, step: int) -> str:
 
 def next_peak_text(timeline: Timeline, peak: Peak) -> str:
     if peak.next_peak is None:
-        return "There is no second peak: live bytes only fall away from this one."
+        return "There is no second peak."
     step, size = peak.next_peak
     where = step_text(timeline, step)
     if size == peak.bytes:
@@ -83,10 +83,10 @@ def next_peak_text(timeline: Timeline, peak: Peak) -> str:
 
 def capacity_text(peak: Peak, capacity: int) -> str:
     if peak.arena <= capacity:
-        return f"It fits in {size_text(capacity)}, with {size_text(capacity - peak.arena)} to spare."
+        return f"The arena fits in {size_text(capacity)}, with {size_text(capacity - peak.arena)} to spare."
     over = sum(size > capacity for size in peak.curve)
     cause = f"Live bytes alone pass it at {counted(over, 'step')}." if over else "Live bytes never pass it."
-    return f"It is {size_text(peak.arena - capacity)} over the capacity of {size_text(capacity)}. {cause}"
+    return f"The arena is {size_text(peak.arena - capacity)} over the capacity of {size_text(capacity)}. {cause}"
 
 
 def reason(timeline: Timeline, span: Span, step: int) -> str:

@@ -81,7 +81,7 @@ def _rows(timeline: Timeline) -> tuple[list[_Row], int]:
     drawn = sorted((s for s in solid if not (folded and s.block == NOT_SHARED)), key=lambda span: -span.size)
     blocks: dict[int, list[Span]] = defaultdict(list)
     alone = []
-    for span in sorted(drawn[:MOST_BARS], key=lambda span: (span.block == NOT_SHARED, span.lower)):
+    for span in sorted(drawn[:MOST_BARS], key=lambda span: (span.block == NOT_SHARED, span.block, span.lower)):
         if timeline.plan.options.mode == "blocks" and span.block != NOT_SHARED:
             blocks[span.block].append(span)
         else:

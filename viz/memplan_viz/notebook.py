@@ -15,7 +15,7 @@ from memplan_viz.templates import render
 _WIDTH, _CURVE_HEIGHT, _MAP_HEIGHT = 840, 80, 300
 _MOST_BOXES = 5000
 _MOST_MEMORIES = 8
-KINDS = {"temporary": "#8ecbf0", "in place": "#6fcfb2", "input or output": "#f2c266", "not shared": "#c4c9d1"}
+KINDS = {"temporary": "#8ecbf0", "in place": "#eeb54d", "input or output": "#f3ec8a", "not shared": "#c4c9d1"}
 
 
 class _Box(NamedTuple):

@@ -23,7 +23,7 @@ from memplan_viz.task_graph import task_graph
 from memplan_viz.templates import asset, render
 from memplan_viz.terminal import counted
 
-_SCRIPTS = ("text.js", "model.js", "raster.js", "chart.js", "gestures.js", "panel.js", "table.js", "main.js")
+_SCRIPTS = ("text", "model", "raster", "surface", "chart", "gestures", "panel", "table", "main")
 _GRAPH_SECONDS = 20.0
 _MOST_CHANGES = 200
 
@@ -58,7 +58,7 @@ def report_html(
     if baseline is not None:
         old = timeline_of(baseline)
         data["baseline"] = plan_data(old, ranked_peaks(old, {}), {})
-    script = "\n".join(map(asset, _SCRIPTS))
+    script = "\n".join(asset(f"{name}.js") for name in _SCRIPTS)
     return render(
         "report.html",
         title=label(title, 200),

@@ -33,7 +33,7 @@ def task_graph(timeline: Timeline, peak: Peak, *, captioned: bool = True) -> Tas
     if hidden := len(links[most:]) + len(ctrl[most:]):
         caption += f"; {hidden:,} edges are left out"
     chart = new_chart("tasks", label=dot_label(caption) if captioned else "", nodesep="0.25", ranksep="0.2")
-    chart.attr(newrank="true", bgcolor="white" if captioned else "transparent")
+    chart.attr(bgcolor="white" if captioned else "transparent")
     chains: dict[int, list[int]] = defaultdict(list)
     for step in sorted(shown):
         chains[tasks[step].chain_id].append(step)

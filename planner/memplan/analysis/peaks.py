@@ -82,7 +82,7 @@ def peak_of(timeline: Timeline, memory: str) -> Peak:
         padding=padding,
         other_chains=other_chains,
         fragmentation=arena - covered - other_chains,
-        next_peak=next_peak(curve, step),
+        next_peak=next_peak(curve, step, _reach(timeline, spans, live, curve, step)),
         chains=chains,
     )
 
@@ -93,12 +93,26 @@ def ranked_peaks(timeline: Timeline, capacity: Mapping[str, int]) -> list[Peak]:
     return sorted(peaks, key=lambda peak: (peak.arena <= capacity.get(peak.memory, peak.arena), -peak.arena))
 
 
-def next_peak(curve: Sequence[int], step: int) -> Height | None:
-    """The highest step off the peak's own slopes, which reach down each way until the curve rises again."""
+def _reach(timeline: Timeline, spans: Sequence[Span], live: Sequence[Live], curve: Sequence[int], step: int) -> range:
+    """The steps that can belong to a peak: while its largest temporary lives, and until new ones are as high."""
+    first = last = next((entry.span for entry in live if not entry.span.hold), None)
+    if first is None or last is None:
+        return range(len(curve))
+    takers = {span.overwrites: span for span in spans}
+    while first.overwrites is not None and timeline.spans[first.overwrites].lower < first.lower:
+        first = timeline.spans[first.overwrites]
+    while takers.get(last.register.id, last).upper > last.upper:
+        last = takers[last.register.id]
+    fresh = (span.lower for span in spans if span.size and span.overwrites is None and span.lower > step)
+    return range(first.lower, min([last.upper, *(start for start in fresh if curve[start] == curve[step])]))
+
+
+def next_peak(curve: Sequence[int], step: int, reach: range) -> Height | None:
+    """The highest step off the peak's own slopes, which run down each way within `reach` until the curve rises."""
     left = right = step
-    while left > 0 and curve[left - 1] <= curve[left]:
+    while left - 1 in reach and curve[left - 1] <= curve[left]:
         left -= 1
-    while right + 1 < len(curve) and curve[right + 1] <= curve[right]:
+    while right + 1 in reach and curve[right + 1] <= curve[right]:
         right += 1
     best = max((*range(left), *range(right + 1, len(curve))), key=curve.__getitem__, default=None)
     return None if best is None else Height(best, curve[best])

@@ -2,10 +2,9 @@
 
 const LEFT = 76, RIGHT = 46, CURVE_TOP = 22, CTRL_HEIGHT = 26, AXIS_HEIGHT = 24, MOST_OUTLINES = 300;
 
-class Chart {
+class Chart extends Surface {
   constructor(canvas) {
-    this.canvas = canvas;
-    this.pen = canvas.getContext("2d");
+    super(canvas);
     this.waiting = false;
   }
 
@@ -27,7 +26,7 @@ class Chart {
     const names = ["card", "well", "line", "ink", "faint", "blue", "wash", "accent", "bad"];
     this.theme = Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--${name}`).trim()]));
     const dark = document.documentElement.dataset.theme === "dark";
-    this.theme.strengths = dark ? [0.14, 0.66, 0.7, 0.74, 0.94, 0.97, 1] : [0.12, 0.4, 0.46, 0.52, 0.76, 0.86, 0.96];
+    this.theme.strengths = dark ? [0.24, 0.66, 0.7, 0.74, 0.94, 0.97, 1] : [0.18, 0.4, 0.46, 0.52, 0.76, 0.86, 0.96];
     this.font = `11px ${style.fontFamily}`;
     for (const map of this.maps) Object.assign(map, rowPixels(map.memory, hueOf, this.theme));
     this.redraw();
@@ -81,19 +80,6 @@ class Chart {
     this.drawTimeAxis();
     this.drawCursors();
     this.canvas.dataset.view = Object.values(state.view).join(" ");
-  }
-
-  text(text, x, y, colour = this.theme.faint, textAlign = "left") {
-    Object.assign(this.pen, { fillStyle: colour, textAlign }).fillText(text, x, y);
-  }
-
-  stroke(path, strokeStyle, dashes = [], lineWidth = 1) {
-    this.pen.setLineDash(dashes);
-    Object.assign(this.pen, { strokeStyle, lineWidth }).stroke(new Path2D(path));
-  }
-
-  fill(path, fillStyle) {
-    Object.assign(this.pen, { fillStyle }).fill(new Path2D(path));
   }
 
   clip(top, height) {
@@ -185,7 +171,7 @@ class Chart {
     if (inPlace) this.fill(`M${x} ${y + height / 2 - 3.5}l4.5 3.5l-4.5 3.5z`, LABEL_INK);
     const indent = inPlace ? 7 : 4;
     const [name, size] = [memory.name[row], binary(memory.size[row])];
-    const level = height >= 12 && this.fitted(name, width - indent - 2);
+    const level = height >= 11 && this.fitted(name, width - indent - 2);
     if (level) return this.drawLines(level, size, x + indent, y + height / 2, width - indent - 2, height);
     const upright = width >= 12 + indent && this.fitted(name, height - 8);
     if (!upright) return;
@@ -193,22 +179,6 @@ class Chart {
     this.pen.transform(0, -1, 1, 0, x + (width + indent - 4) / 2, y + height - 4);
     this.drawLines(upright, size, 0, 0, height - 8, width - indent);
     this.pen.restore();
-  }
-
-  // The name, shortened if need be, but never to a mere scrap.
-  fitted(name, room) {
-    const lengths = [60, ...[5.5, 6.5, 11].map((letter) => Math.floor(room / letter))].filter((most) => most >= 12);
-    return lengths.map((most) => shortened(name, most)).find((text) => this.fits(text, room));
-  }
-
-  fits(text, room) {
-    return text.length * 3 <= room && this.pen.measureText(text).width <= room;
-  }
-
-  drawLines(name, size, x, y, length, thickness) {
-    const both = thickness >= 30 && this.fits(size, length);
-    this.text(name, x, y - (both ? 6 : -0.5), LABEL_INK);
-    if (both) this.text(size, x, y + 8, `${LABEL_INK}d0`);
   }
 
   outline(map, rows, colour, lineWidth) {
@@ -261,7 +231,7 @@ class Chart {
     const visible = (x) => x >= LEFT && x <= LEFT + this.width + 1;
     if (state.step !== peak && visible(stepX)) this.stroke(`M${stepX} ${CURVE_TOP}V${this.bottom}`, this.theme.ink);
     if (!visible(peakX)) return;
-    this.stroke(`M${peakX} ${CURVE_TOP - 4}V${this.bottom}`, this.theme.accent);
+    this.stroke(`M${peakX} ${CURVE_TOP - 4}V${this.bottom}`, `${this.theme.accent}a0`);
     this.fill(`M${peakX} ${CURVE_TOP - 2}l-5 -9h10z`, this.theme.accent);
     const side = peakX > LEFT + this.width - 90 ? -1 : 1;
     const text = `peak ${binary(this.maps[0].curve[peak])}`;

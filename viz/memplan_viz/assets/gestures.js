@@ -61,7 +61,7 @@ function revealRow(row) {
   const [begin, end] = state.memory.addresses(row);
   if (begin === end) return;
   const times = framed(state.memory.lower[row], state.memory.lastStep(row) + 1, x0, x1, 0.006);
-  setView(...times, ...framed(begin, end, y0, y1, 0.01));
+  setView(...times, ...framed(begin, end, y0, y1, 0.035));
 }
 
 function revealStep(step) {

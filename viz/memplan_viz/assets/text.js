@@ -20,6 +20,7 @@ function shortened(text, most) {
   if (text.length <= most) return text;
   const letters = [...text];
   if (letters.length <= most) return text;
+  if (text.includes(";")) return shortened(text.split(";")[0], most - 2) + ";…"; // TFLite joins fused names so
   const head = text.includes("/") ? 0 : Math.floor(most / 2); // paths start alike
   return `${letters.slice(0, head).join("")}…${letters.slice(head + 1 - most).join("")}`;
 }
