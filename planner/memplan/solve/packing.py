@@ -6,11 +6,32 @@ from memplan import _native
 from memplan.model.table import UNSET
 from memplan.solve.budget import Budget
 from memplan.solve.problem import Intervals, Solution
-from memplan.solve.small_packing import close_gap
+from memplan.solve.small_packing import MAX_RECTANGLES, close_gap
+
+_EARLY_SHARE = 0.005
 
 
 def pack_offsets(intervals: Intervals, capacity: int | None, budget: Budget) -> Solution:
     """The search ends at the floor, at the first height within `capacity`, or with the budget."""
+    if intervals.gaps and len(intervals.rectangles.owner) <= MAX_RECTANGLES:
+        # Only CP-SAT can prove anything of such shapes, so it should not wait for the whole native search.
+        early = _closed(intervals, _search(intervals, capacity, budget.share(_EARLY_SHARE)), capacity, budget)
+        if _is_final(early, capacity, budget):
+            return early
+        late = _search(intervals, capacity, budget)
+        return late if late.height < early.height else early
+    return _closed(intervals, _search(intervals, capacity, budget), capacity, budget)
+
+
+def _is_final(solution: Solution, capacity: int | None, budget: Budget) -> bool:
+    return solution.height <= max(solution.floor, capacity or 0) or not budget.effort
+
+
+def _closed(intervals: Intervals, solution: Solution, capacity: int | None, budget: Budget) -> Solution:
+    return solution if _is_final(solution, capacity, budget) else close_gap(intervals, solution, budget)
+
+
+def _search(intervals: Intervals, capacity: int | None, budget: Budget) -> Solution:
     offsets, height, floor = _native.pack(
         intervals.size,
         intervals.alignment,
@@ -22,7 +43,4 @@ def pack_offsets(intervals: Intervals, capacity: int | None, budget: Budget) -> 
         threads=budget.threads,
         keep_going=budget.keep_going,
     )
-    solution = Solution(np.zeros_like(offsets), offsets, height, floor)
-    if height == floor or (capacity is not None and height <= capacity) or not budget.effort:
-        return solution
-    return close_gap(intervals, solution, budget)
+    return Solution(np.zeros_like(offsets), offsets, height, floor)
