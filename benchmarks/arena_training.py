@@ -5,7 +5,6 @@
 Every contender does the same arithmetic, and the losses are checked to be bit-identical.
 """
 
-import statistics
 import sys
 import time
 import tracemalloc
@@ -21,8 +20,9 @@ import memplan
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 from train_in_arena import RATE, problem, train, training_graph
 
-SHAPES = [(64, [32, 64, 64, 64, 4]), (4096, [64, *[256] * 8, 8]), (65536, [16, *[32] * 8, 4])]
-STEPS, ROUNDS = 5, 5
+# Batch, widths and steps.
+CASES = [(64, [32, 64, 64, 64, 4], 1000), (4096, [64, *[256] * 8, 8], 8), (65536, [16, *[32] * 8, 4], 8)]
+ROUNDS = 5
 
 Arrays = dict[str, Any]
 
@@ -42,13 +42,13 @@ def ordinary_step(weights: list[Any], x: Any, y: Any) -> Any:
     return loss
 
 
-def ordinary(weights: Arrays, data: Arrays) -> Any:
+def ordinary(weights: Arrays, data: Arrays, steps: int) -> Any:
     own = [weight.copy() for weight in weights.values()]
-    return np.array([ordinary_step(own, data["x"], data["y"]) for _ in range(STEPS)]) / len(data["x"])
+    return np.array([ordinary_step(own, data["x"], data["y"]) for _ in range(steps)]) / len(data["x"])
 
 
-def from_arena(plan: memplan.Plan, weights: Arrays, data: Arrays) -> Any:
-    return train(memplan.Arena(plan, device="cpu", verify=False), weights, data, STEPS)
+def from_arena(plan: memplan.Plan, weights: Arrays, data: Arrays, steps: int) -> Any:
+    return train(memplan.Arena(plan, device="cpu", verify=False), weights, data, steps)
 
 
 def peak_and_losses(run: Callable[[], Any]) -> tuple[int, bytes]:
@@ -67,14 +67,14 @@ def seconds(run: Callable[[], Any]) -> float:
 
 def main() -> None:
     print("| Batch x width x layers | Run | Peak MiB | Ratio | ms a step | Ratio |\n|---|---|--:|--:|--:|--:|")
-    for batch, widths in SHAPES:
+    for batch, widths, steps in CASES:
         weights, data = problem(batch, widths)
-        runs: dict[str, Callable[[], Any]] = {"ordinary NumPy": partial(ordinary, weights, data)}
+        runs: dict[str, Callable[[], Any]] = {"ordinary NumPy": partial(ordinary, weights, data, steps)}
         for name, share in (("arena", True), ("arena, nothing shared", False)):
             plan = memplan.plan(memplan.load(training_graph(batch, widths, share=share)))
-            runs[name] = partial(from_arena, plan, weights, data)
+            runs[name] = partial(from_arena, plan, weights, data, steps)
         rounds = [[seconds(run) for run in runs.values()] for _ in range(ROUNDS)]
-        times = [statistics.median(column) / STEPS for column in zip(*rounds, strict=True)]
+        times = [min(column) / steps for column in zip(*rounds, strict=True)]
         peaks, losses = zip(*map(peak_and_losses, runs.values()), strict=True)
         if len(set(losses)) > 1:
             raise SystemExit("the losses differ")

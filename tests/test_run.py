@@ -101,11 +101,11 @@ def test_a_capacity_only_judges(run):
 
 
 @pytest.mark.parametrize(
-    ("cupy", "advice"),
+    ("module", "advice"),
     [(None, 'pip install ".[cuda12]"'), (SimpleNamespace(cuda=SimpleNamespace(is_available=bool)), "NVIDIA driver")],
 )
-def test_cuda_never_falls_back_and_auto_says_what_it_chose(cli, monkeypatch, cupy, advice):
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
+def test_cuda_never_falls_back_and_auto_says_what_it_chose(cli, monkeypatch, module, advice):
+    monkeypatch.setitem(sys.modules, "cupy", module)
     refused = cli("run", SAMPLES / "pipeline.json", "--device", "cuda")
     assert refused.exit_code == 2 and advice in refused.stderr
     assert cli("run", SAMPLES / "pipeline.json").stdout.startswith("Device: cpu (chosen by auto: ")
@@ -129,3 +129,15 @@ def test_compare_says_what_it_cannot_do(run, model):
     onnx.save(onnx.parser.parse_model(text), model)
     status, message = run(model, "--compare")
     assert status == 2 and "cannot evaluate node 0 ('Magic')" in message
+
+
+def test_old_operators_keep_their_meaning(model):
+    text = """<ir_version: 6, opset_import: ["": 11]> g (uint8[1, 8, 1, 1] x) => (float[1, 8, 1, 1] y) {
+        scale = Constant <value = float {0.5}> ()
+        real = DequantizeLinear (x, scale)
+        y = Softmax (real)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), model)
+    arena = arena_of(memplan.plan(memplan.load(model)))
+    assert not compare_runs(model_of(arena.plan.graph), arena).differences
+    assert float(arena["y"].sum()) == pytest.approx(1)

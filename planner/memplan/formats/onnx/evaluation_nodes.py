@@ -1,10 +1,11 @@
 """The nodes of an ONNX model's main graph, one at a time, on the onnx package's reference operators."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import defs, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from memplan.errors import InputError, quoted
@@ -12,6 +13,7 @@ from memplan.formats.onnx.document import opset_versions, subgraphs
 
 Values = dict[str, Any]
 
+_ROW_WISE = {"Softmax", "LogSoftmax", "Hardmax"}
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
@@ -44,12 +46,28 @@ class Nodes:
         operands = {name: values[name] for inner in _with_inner(node) for name in _needs(inner) if name in values}
         names = [name for name in node.output if name]
         try:
-            evaluator = ReferenceEvaluator(helper.make_graph([node], "node", [], []), opsets=self._opsets)
-            results: Any = evaluator.run(None, operands, intermediate=True)
+            results = self._evaluated(node, operands)
         except Exception as error:  # the reference operators raise whatever NumPy does
             cause = str(error.__cause__ or error).partition("\n")[0][:200]
             raise InputError(f"--compare cannot evaluate node {index} ({quoted(node.op_type)}): {cause}") from None
         return {name: _own_copy(results[name]) for name in names if name in results}
+
+    def _evaluated(self, node: Any, operands: Values) -> Any:
+        if node.op_type in _ROW_WISE and not node.domain and self._opsets.get("", 13) < 13:
+            # These then worked on rows of all axes from `axis` on. The reference operators know only the later meaning.
+            value, axis = operands[node.input[0]], next((a.i for a in node.attribute if a.name == "axis"), 1)
+            rows = {node.input[0]: value.reshape(*value.shape[:axis], math.prod(value.shape[axis:]))}
+            results = self._by_reference(helper.make_node(node.op_type, node.input, node.output, axis=-1), rows)
+            return {node.output[0]: results[node.output[0]].reshape(value.shape)}
+        return self._by_reference(node, operands)
+
+    def _by_reference(self, node: Any, operands: Values) -> Any:
+        graph = helper.make_graph([node], "node", [], [])
+        try:
+            evaluator = ReferenceEvaluator(graph, opsets=self._opsets)
+        except RuntimeError:  # some operators, such as DequantizeLinear, are there only in their later versions
+            evaluator = ReferenceEvaluator(graph, opsets=self._opsets | {"": defs.onnx_opset_version()})
+        return evaluator.run(None, operands, intermediate=True)
 
 
 def _own_copy(value: Any) -> Any:
