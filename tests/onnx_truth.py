@@ -72,8 +72,8 @@ def mismatch(register, value):
     return f"{register.id}: {register.shape} in {register.bytes} bytes, really {shape} in {size}"
 
 
-def peak_live_bytes(graph, *, views=True, shape_reads=None):
-    """By plain counting. Without `views` each takes bytes of its own; `shape_reads` adds operands, by task id."""
+def peak_live_bytes(graph, *, views=True):
+    """By plain counting. Without `views` each takes bytes of its own."""
     registers = {register.id: register for register in graph.registers}
 
     def storage(name):
@@ -81,7 +81,7 @@ def peak_live_bytes(graph, *, views=True, shape_reads=None):
 
     first, last = dict.fromkeys(graph.inputs, 0), dict.fromkeys(graph.inputs, 0)
     for step, task in enumerate(graph.tasks):
-        for name in map(storage, (*task.reads, *task.writes, *(shape_reads or {}).get(task.id, ()))):
+        for name in map(storage, (*task.reads, *task.writes)):
             first.setdefault(name, step)
             last[name] = step
     last |= {storage(name): len(graph.tasks) for name in graph.outputs}
