@@ -5,6 +5,7 @@ import random
 import pytest
 
 import memplan
+from memplan.formats.inlining import InliningBuilder
 from memplan.formats.sources import detect
 from paddle_programs import Pir, legacy_op, save_legacy, tensor, vector
 from places import SAMPLES
@@ -210,6 +211,12 @@ def test_a_loop_keeps_what_its_next_iteration_reads(tmp_path, inplace):
     for path in paths:
         assert_every_path_is_safe(memplan.plan(memplan.load(path), inplace=inplace, effort=0))
     assert_every_path_is_safe(memplan.plan(memplan.load(FOLDER / "control_flow_infer.json"), inplace=inplace))
+
+
+def test_the_walk_notices_a_loop_that_lets_go_of_outer_values(monkeypatch):
+    monkeypatch.setattr(InliningBuilder, "close_loop", lambda self, op, start, **keys: self.add_task(op))
+    with pytest.raises(AssertionError, match="overwritten"):
+        assert_every_path_is_safe(memplan.plan(memplan.load(FOLDER / "control_flow_infer.json")))
 
 
 def test_a_loop_that_swaps_its_values_saves_one_first(tmp_path):

@@ -17,6 +17,11 @@ _COMMUNICATION = re.compile(
     r"(c_|mp_|partial_)?(all_?(reduce|gather|to_?all)|reduce_?scatter).*|(c_)?(broadcast|reduce)_?"
     r"|c_(reduce_.*|concat|scatter)|(p_|partial_)?(send|recv)(_v2|_array)?|barrier|global_(gather|scatter)"
 )
+# These hand on their operand's buffer, or a part of it, although no table declares that.
+_SHARING = (
+    *("share_data", "share_buffer", "tuple_push", "as_strided", "view_dtype", "view_shape", "view_slice"),
+    *("tensor_unfold", "index_select_strided", "coalesce_tensor"),
+)
 
 
 def lower(program: Program, bindings: Bindings) -> Graph:
@@ -71,7 +76,7 @@ class _Lowering:
         self.sizer.declare_results(op)
         known = op.understood and op.name in builder.operators
         operator = _by_member(builder.operators[op.name], op) if known else UNKNOWN
-        if not known and (op.name.endswith("_") or op.name in ("share_data", "share_buffer", "tuple_push")):
+        if not known and (op.name.endswith("_") or op.name in _SHARING):
             self.doubtful.add(op.label)
             builder.keep_apart(operands)
             rewritten += operands

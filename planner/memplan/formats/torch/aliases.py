@@ -17,6 +17,7 @@ _DOUBTFUL = (
     *("resize_as_", "coalesce", "values", "indices", "_values", "_indices", "diff", "_make_dual", "_unpack_dual"),
     *("_autocast_to_reduced_precision", "_autocast_to_full_precision", "_cast_Float", "_cast_Half", "dequantize"),
     *("crow_indices", "col_indices", "ccol_indices", "row_indices", "_fw_primal", "_nested_get_values", "set_data"),
+    *("data", "flatten_dense_tensors", "unflatten_dense_tensors"),
 )
 _DOUBTFUL_ALONE = ("einsum", "cartesian_prod")  # when they have one operand
 _PURE = Operator()
