@@ -37,7 +37,7 @@ def ordinary_step(weights: list[Any], x: Any, y: Any) -> Any:
     for weight in reversed(weights):
         gradient = operands[-1].T @ slope
         if len(operands) > 1:
-            slope = (slope @ weight.T) * np.sign(operands.pop())
+            slope = (slope @ weight.T) * (operands.pop() > 0)
         weight -= gradient * (RATE / len(x))
     return loss
 

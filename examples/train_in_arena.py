@@ -46,7 +46,7 @@ def training_graph(batch: int, widths: Sequence[int], *, share: bool = True) -> 
         gradient = task("weight_grad", [operands[k], slope], tensor(f"dw{k}", widths[k], widths[k + 1]))
         if k:
             slope = task("input_grad", [slope, f"w{k}"], tensor(f"dh{k}", batch, widths[k]))
-            mask = task("sign", [operands[k]], tensor(f"mask{k}", batch, widths[k], may_overwrite=[operands[k]]))
+            mask = task("positive", [operands[k]], tensor(f"mask{k}", batch, widths[k], dtype="bool"))
             slope = task("multiply", [slope, mask], tensor(f"dz{k}", batch, widths[k], may_overwrite=[slope]))
         change = task("scale", [gradient], tensor(f"step{k}", widths[k], widths[k + 1], may_overwrite=[gradient]))
         task("descend", [change], f"w{k}", "updates")
@@ -63,7 +63,7 @@ def kernels(xp: Any, batch: int) -> dict[str, Callable[..., Array]]:
         "sum": lambda squares, out: xp.sum(squares, out=out),
         "weight_grad": lambda x, slope, out: xp.matmul(x.T, slope, out=out),
         "input_grad": lambda slope, w, out: xp.matmul(slope, w.T, out=out),
-        "sign": xp.sign,
+        "positive": lambda h, out: xp.greater(h, 0, out=out),
         "multiply": xp.multiply,
         "scale": lambda gradient, out: xp.multiply(gradient, RATE / batch, out=out),
         "descend": lambda change, w: xp.subtract(w, change, out=w),

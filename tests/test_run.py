@@ -141,3 +141,20 @@ def test_old_operators_keep_their_meaning(model):
     arena = arena_of(memplan.plan(memplan.load(model)))
     assert not compare_runs(model_of(arena.plan.graph), arena).differences
     assert float(arena["y"].sum()) == pytest.approx(1)
+
+
+def test_a_loop_is_evaluated_whole(run, model):
+    text = """<ir_version: 9, opset_import: ["": 18]> g (float[4, 6] x) => (float[4, 6] y, float[3, 4, 6] all) {
+        trips = Constant <value = int64 {3}> ()
+        go = Constant <value = bool {1}> ()
+        outer = Exp (x)
+        y, all = Loop (trips, go, x) <
+          body = b (int64 i, bool c, float[4, 6] v) => (bool d, float[4, 6] w, float[4, 6] u) {
+            d = Identity (c)
+            w = Add (v, outer)
+            u = Relu (w)
+        }>
+    }"""
+    onnx.save(onnx.parser.parse_model(text), model)
+    status, report = run(model, "--compare")
+    assert (status, report["comparison"]["tensors"]) == (0, 4) and report["comparison"]["left_out"]

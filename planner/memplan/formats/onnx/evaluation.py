@@ -46,7 +46,7 @@ def compare_runs(model: Any, arena: Arena, seed: int = 0) -> Comparison:
     """Both runs get the same random inputs. Every tensor is compared each time that it is read from the arena."""
     from memplan.formats.onnx.evaluation_nodes import Nodes
 
-    nodes = Nodes(model)
+    nodes = Nodes(model, {r.id: r.shape for r in arena.plan.graph.registers if r.shape is not None})
     with np.errstate(all="ignore"):
         unshared = nodes.run_all(_random_inputs(model, arena.plan.graph, seed))
         run = _ArenaRun(nodes, arena, unshared)

@@ -18,8 +18,8 @@ _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "Rand
 
 
 class Nodes:
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, model: Any, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        self._model, self._shapes = model, shapes
         self._nodes = list(model.graph.node)
         self._opsets = opset_versions(model)
         self.producer = {name: index for index, node in enumerate(self._nodes) for name in node.output if name}
@@ -59,7 +59,12 @@ class Nodes:
             rows = {node.input[0]: value.reshape(*value.shape[:axis], math.prod(value.shape[axis:]))}
             results = self._by_reference(helper.make_node(node.op_type, node.input, node.output, axis=-1), rows)
             return {node.output[0]: results[node.output[0]].reshape(value.shape)}
-        return self._by_reference(node, operands)
+        results = self._by_reference(node, operands)
+        for name in node.output if node.op_type == "Loop" else ():
+            # The reference Loop joins the results of its trips along their first axis, where it should add one.
+            if name in self._shapes and np.size(results[name]) == math.prod(self._shapes[name]):
+                results[name] = np.reshape(results[name], self._shapes[name])
+        return results
 
     def _by_reference(self, node: Any, operands: Values) -> Any:
         graph = helper.make_graph([node], "node", [], [])
