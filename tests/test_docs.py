@@ -5,6 +5,7 @@ import shlex
 import shutil
 
 import pytest
+
 from places import ROOT, SAMPLES
 
 

@@ -128,8 +128,16 @@ def test_threads_do_not_change_the_result():
         assert all(np.array_equal(result.offsets, results[0].offsets) for result in results)
 
 
+@pytest.fixture
+def interruptible():
+    """A job that a shell starts in the background inherits an ignored SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
-def test_ctrl_c_returns_the_best_packing_so_far():
+def test_ctrl_c_returns_the_best_packing_so_far(interruptible):
     instance = tiling(2000, 0)
     seen = []
 
@@ -138,7 +146,7 @@ def test_ctrl_c_returns_the_best_packing_so_far():
             signal.raise_signal(signal.SIGINT)
         seen.append((height, floor))
 
-    packed = memplan.pack(*instance[1:], effort=1e6, progress=interrupt)
+    packed = memplan.pack(*instance[1:], effort=5, progress=interrupt)
     assert packed.cut_short
     assert (packed.height, packed.lower_bound) == seen[-1]
     assert_disjoint(instance, packed.offsets)
@@ -146,7 +154,7 @@ def test_ctrl_c_returns_the_best_packing_so_far():
 
 
 def test_a_time_limit_marks_only_an_unfinished_search():
-    assert memplan.pack(*tiling(2000, 0)[1:], effort=1e6, time_limit=0).cut_short
+    assert memplan.pack(*tiling(2000, 0)[1:], effort=5, time_limit=0).cut_short
     assert not memplan.pack([0], [1], [4], time_limit=0).cut_short
 
 

@@ -3,7 +3,7 @@ import random
 import networkx as nx
 import pytest
 
-from memplan.paths import has_detour, has_path, pair_array
+from memplan.paths import has_detour, has_path, missing_waits, pair_array
 
 
 @pytest.mark.parametrize(("nodes", "edges", "reach"), [(12, 20, 12), (300, 250, 300), (400, 900, 6), (1500, 3000, 90)])
@@ -18,3 +18,14 @@ def test_path_queries_agree_with_networkx(nodes, edges, reach):
     assert has_detour(pair_array(pairs), pair_array(queries)).tolist() == detours
     assert has_path(pair_array(pairs), pair_array(queries)).tolist() == [v in below[u] for u, v in queries]
     assert 0 < sum(detours) < len(detours)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_missing_waits_around_a_join(seed):
+    rng = random.Random(seed)
+    pairs = [(reader, 10) for reader in range(10)] + [(10, writer) for writer in range(11, 21)]
+    pairs = [pair for pair in pairs if rng.random() < 0.93]
+    graph = nx.DiGraph(pairs)
+    graph.add_nodes_from(range(21))
+    missing = missing_waits(pair_array(pairs), [range(10)], [(0, task) for task in range(21)])
+    assert missing == [(t, u) for t in range(21) for u in range(10) if t not in nx.descendants(graph, u)]

@@ -78,6 +78,47 @@ def test_only_tasks_that_run_equally_often_share(execution, runs, size):
     assert arena({"a": 8, "b": 8}, *tasks, execution=execution) == size
 
 
+@pytest.mark.parametrize("ban", [{"persistable": True}, {"enable_mem_sharing": False}, {"type": "other"}])
+def test_a_ban_on_a_view_holds_for_its_base(ban):
+    plan = memplan.plan(graph({"a": 8, "v": {"bytes": 8, "view_of": "a", **ban}, "b": 8}, "> a", "v >", "> b"))
+    assert plan.summary.arena_bytes == 16
+    assert memplan.verify(moved(plan, "b", offset=plan.placements["a"].offset))[0].kind == "clobber"
+
+
+def test_no_task_uses_a_register_in_its_gap():
+    with pytest.raises(memplan.InputError, match="'t2' uses 'a' in its gap"):
+        graph({"a": {"bytes": 8, "gaps": [{"lower": 1, "upper": 3}]}, "b": 8}, "> a", "> b", "a b >")
+
+
+@pytest.mark.parametrize("chain", [0, 1, 2])
+@pytest.mark.parametrize("top", [{"inputs": ["x"]}, {"outputs": ["b"]}])
+def test_exclusive_chains_still_reuse_bytes_within_each(chain, top):
+    own = [(text, {"chain_id": chain}) for text in ["> x"] * ("outputs" in top) + ["x > a", "a > b"]]
+    others = [(f"> {name}", {"chain_id": (chain + step) % 3}) for step, name in ((1, "p"), (2, "q"))]
+    three = graph({"x": 1000, "a": 1, "b": 1000, "p": 1, "q": 1}, *own, *others, exclusive_chains=[[0, 1, 2]], **top)
+    assert memplan.plan(three).summary.arena_bytes == 1001
+    assert memplan.plan(three, mode="blocks").summary.lower_bound_bytes <= 1001
+
+
+def test_an_update_can_entangle_exclusive_chains():
+    with pytest.raises(memplan.InputError, match="wait for each other"):
+        graph({"a": 1}, "> a", (">", {"chain_id": 1, "updates": ["a"]}), "a >", exclusive_chains=[[0, 1]])
+
+
+def test_a_proof_among_overlapping_groups_of_exclusive_chains():
+    tasks = [(f"> {name}", {"chain_id": chain}) for chain, name in enumerate("abc")]
+    registers = {"a": 1, "b": 1, "c": 1, "s": {"bytes": 100, "persistable": True}}
+    assert memplan.plan(graph(registers, *tasks, exclusive_chains=[[0, 1], [1, 2]]), capacity=50).summary.proof == (
+        "s",
+    )
+
+
+def test_interleaved_exclusive_chains_are_not_exported_on_one_clock(tmp_path):
+    two = graph({"a": 8, "b": 8}, "> a", ("> b", OTHER_CHAIN), "a >", exclusive_chains=[[0, 1]])
+    with pytest.raises(memplan.OutputError, match="interleave"):
+        memplan.plan(two).save(tmp_path / "out.csv")
+
+
 def test_offsets_are_multiples_of_the_element_size():
     registers = {"odd": 3, "wide": {"shape": [1], "dtype": "float64"}, "state": {"bytes": 5, "persistable": True}}
     plan = memplan.plan(graph(registers, "> odd wide"))

@@ -53,13 +53,15 @@ def _memory_lifetimes(graph: Graph, families: Sequence[Family]) -> MemoryLifetim
     groups, overlapping = _chain_groups(graph, {family[0].chain for family in families if family[0].may_share})
     group_of = {chain: index for index, chains in enumerate(groups) for chain in chains}
     ranks = [task.order_in_graph for task in graph.tasks] if any(f[0].register.gaps for f in families) else []
-    rows, gaps = [], {}
+    rows, gaps, hulls_are_exact = [], {}, True
     for index, family in enumerate(families):
         first = family[0]
         group = group_of[first.chain] if first.may_share else PRIVATE
         lifetime = _lifetime(graph, family)
         if group != PRIVATE and len(groups[group]) > 1:
-            lifetime = _in_turn(graph, family, lifetime, groups[group])
+            lifetime, idle = _in_turn(graph, family, lifetime, groups[group])
+            if idle:
+                gaps[index], hulls_are_exact = idle, False
         elif first.register.gaps and (idle := gaps_in_steps(graph, first, ranks)):
             gaps[index] = idle
         rows.append((*lifetime, *_demands(family), group))
@@ -70,6 +72,7 @@ def _memory_lifetimes(graph: Graph, families: Sequence[Family]) -> MemoryLifetim
         group=labels,
         chains=groups,
         groups_add_up=not overlapping,
+        hulls_are_exact=hulls_are_exact,
     )
     return MemoryLifetimes(problem, families)
 
@@ -102,21 +105,26 @@ def gaps_in_steps(graph: Graph, storage: Storage, ranks: Sequence[int]) -> tuple
     return tuple(gap._replace(lower=bisect_left(ranks, gap.lower), upper=bisect_left(ranks, gap.upper)) for gap in gaps)
 
 
-def _in_turn(graph: Graph, family: Family, lifetime: _Lifetime, chains: tuple[int, ...]) -> _Lifetime:
-    """The lifetime on a clock that runs through exclusive chains one after the other.
+def _in_turn(
+    graph: Graph, family: Family, lifetime: _Lifetime, chains: tuple[int, ...]
+) -> tuple[_Lifetime, tuple[Gap, ...]]:
+    """The lifetime, and its gaps, on a clock that runs through exclusive chains one after the other.
 
     A buffer that is needed outside its chain's run must meet every buffer of the other chains. The last
-    chain's clock runs backwards, so that for it, as for the first, this is still one interval.
+    chain's clock runs backwards, so that for it, as for the first, this mostly needs no gap.
     """
     period = len(graph.tasks) + 2
     turn, end = chains.index(family[0].chain), period * len(chains)
     lower, upper = lifetime.lower - START, lifetime.upper - START
-    confined = not family[0].is_input and _ends_with_its_run(graph, family[-1])
-    if turn == len(chains) - 1:
-        return _Lifetime(end - upper if confined else 0, end - lower)
-    if confined:
-        return _Lifetime(turn * period + lower, turn * period + upper)
-    return _Lifetime(0 if turn else lower, end)
+    start, is_last = turn * period, turn == len(chains) - 1
+    own = _Lifetime(end - upper, end - lower) if is_last else _Lifetime(start + lower, start + upper)
+    if not family[0].is_input and _ends_with_its_run(graph, family[-1]):
+        return own, ()
+    before, after = Gap(start, own.lower), Gap(own.upper, start + period)
+    inner = [before] * (turn > 0) + [after] * (not is_last)
+    return _Lifetime(0 if turn else own.lower, own.upper if is_last else end), tuple(
+        g for g in inner if g.lower < g.upper
+    )
 
 
 def _ends_with_its_run(graph: Graph, storage: Storage) -> bool:

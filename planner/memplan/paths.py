@@ -1,7 +1,7 @@
 """Which tasks wait for which: path queries on a graph whose edges all run from lower to higher numbers."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,8 @@ from memplan import _native
 from memplan.bulk import Ints, ints
 
 Pair = tuple[int, int]
+
+_WIDE = 4
 
 
 def pair_array(pairs: Sequence[Pair]) -> Ints:
@@ -33,13 +35,43 @@ def has_detour(edges: Ints, queries: Ints) -> NDArray[np.bool_]:
 
 
 def has_path(edges: Ints, queries: Ints) -> NDArray[np.bool_]:
+    if not len(queries):
+        return np.zeros(0, dtype=np.bool_)
     found = has_edge(edges, queries)
     found[~found] = has_detour(edges, queries[~found])
     return found
 
 
-def latest_of(edges: Ints, groups: Sequence[Sequence[int]]) -> list[list[int]]:
+def _latest_of(edges: Ints, groups: Sequence[Sequence[int]]) -> list[list[int]]:
     """Each rising list without the tasks that the next one in it waits for."""
     steps = [(group[i], group[i + 1]) for group in groups for i in range(len(group) - 1)]
     implied = iter(has_path(edges, pair_array(steps)).tolist())
     return [[*(task for task in group[:-1] if not next(implied)), *group[-1:]] for group in groups]
+
+
+def _joins(edges: Ints, groups: Sequence[Sequence[int]]) -> dict[int, int]:
+    """For wide groups, by index: a task that waits for all of the group, if its last member's first follower does."""
+    wide = [index for index, group in enumerate(groups) if len(group) > _WIDE]
+    if not wide:
+        return {}
+    beyond = int(edges.max(initial=0)) + 1
+    follower = np.full(max(beyond, max(groups[index][-1] for index in wide) + 1), beyond)
+    np.minimum.at(follower, edges[:, 0], edges[:, 1])
+    joins = {index: int(follower[groups[index][-1]]) for index in wide}
+    reached = iter(has_path(edges, pair_array([(task, joins[i]) for i in wide for task in groups[i]])).tolist())
+    return {index: joins[index] for index in wide if sum(next(reached) for _ in groups[index]) == len(groups[index])}
+
+
+def missing_waits(edges: Ints, groups: Sequence[Sequence[int]], demands: Sequence[Pair]) -> list[Pair]:
+    """A demand (g, t) is that task t wait for all of the rising list `groups[g]`.
+
+    Returns (index of the demand, task that it does not wait for), less tasks that a later one in the list implies.
+    Many readers, a join and many writers would make a query of every pair, so the join is tried first.
+    """
+    latest = _latest_of(edges, groups)
+    joins = _joins(edges, latest)
+    shortcuts = [index for index, (group, _) in enumerate(demands) if group in joins]
+    through = has_path(edges, pair_array([(joins[demands[i][0]], demands[i][1]) for i in shortcuts]))
+    met = set(compress(shortcuts, through))
+    asked = [(index, task) for index, (group, _) in enumerate(demands) if index not in met for task in latest[group]]
+    return list(compress(asked, ~has_path(edges, pair_array([(task, demands[index][1]) for index, task in asked]))))

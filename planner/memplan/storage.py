@@ -63,6 +63,9 @@ def analyse(graph: Graph, keep_inputs: bool) -> Usage:
         if outside := [chains[user] for user in storage.users if chains[user] != storage.chain]:
             storage.outside_chains = frozenset(outside)
         storage.may_share = _may_share(storage, graph.execution)
+    for register in graph.registers:
+        if not _allows_sharing(register):  # said of a view, it holds for the bytes that it views
+            aliases[register.id].storage.may_share = False
     if any(task.runs > 1 for task in graph.tasks):
         _bar_mixed_rates(graph, storages)
     return Usage(graph, storages, aliases)
@@ -99,14 +102,18 @@ def _aliases(graph: Graph) -> dict[str, Alias]:
     return aliases
 
 
-def _may_share(storage: Storage, execution: str) -> bool:
-    register = storage.register
+def _allows_sharing(register: Register) -> bool:
     return (
         register.enable_mem_sharing
-        and storage.size > 0
         and register.register_num == 1
         and register.type != "other"
         and not (register.persistable or register.external)
+    )
+
+
+def _may_share(storage: Storage, execution: str) -> bool:
+    return (
+        storage.size > 0
         and not (storage.is_input and storage.outside_chains)
         and not (execution == "pipelined" and (storage.is_input or storage.outlives_graph))
     )

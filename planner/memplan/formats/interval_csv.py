@@ -156,6 +156,7 @@ def _number(cell: str, least: int) -> int:
 
 
 def _gaps(sheet: Sheet, columns: Mapping[str, int], lower: Ints, upper: Ints, size: Ints) -> dict[int, tuple[Gap, ...]]:
+    """Also trims `lower` and `upper`."""
     found = {}
     for index, row in enumerate(sheet.rows):
         try:
@@ -163,11 +164,23 @@ def _gaps(sheet: Sheet, columns: Mapping[str, int], lower: Ints, upper: Ints, si
             check_gaps(gaps, int(size[index]))
             if gaps and (gaps[0].lower < int(lower[index]) or gaps[-1].upper > int(upper[index])):
                 raise InputError(f"a gap lies outside the lifetime [{lower[index]}, {upper[index]})")
+            gaps, lower[index], upper[index] = _trimmed(gaps, int(lower[index]), int(upper[index]))
         except InputError as error:
             raise InputError(f"line {sheet.lines[index]}, column 'gaps': {error}") from None
         if gaps:
             found[index] = gaps
     return found
+
+
+def _trimmed(gaps: tuple[Gap, ...], lower: int, upper: int) -> tuple[tuple[Gap, ...], int, int]:
+    """A buffer that is idle at either end of its lifetime simply lives less long."""
+    while gaps and gaps[0].lower == lower and gaps[0].begin == gaps[0].end:
+        lower, gaps = gaps[0].upper, gaps[1:]
+    while gaps and gaps[-1].upper == upper and gaps[-1].begin == gaps[-1].end:
+        upper, gaps = gaps[-1].lower, gaps[:-1]
+    if lower == upper:
+        raise InputError("the buffer is idle for all of its lifetime")
+    return gaps, lower, upper
 
 
 def _gap(word: str, inclusive: bool) -> Gap:

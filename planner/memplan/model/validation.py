@@ -1,10 +1,11 @@
 """The door: every loader's graph passes through `validated`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from memplan.errors import InputError, listed, quoted, suggestion
+from memplan.errors import InputError, listed, located, quoted, suggestion
 from memplan.model.dtypes import element_size
 from memplan.model.exclusion import entangled_chains
 from memplan.model.graph import DEFAULT_MEMORY, Gap, Graph, Register, Task
@@ -20,15 +21,15 @@ def validated(graph: Graph, *, ranked: bool = True) -> Graph:
     registers = {register.id: register for register in graph.registers}
     _check_references(graph, registers)
     writers = _writers(graph, registers)
-    nearest_writer = _check_views(registers, writers)
+    nearest_writer, roots = _check_views(registers, writers)
     waits_for = _waits(graph.tasks, registers, nearest_writer)
     order = _rank_order(graph.tasks, waits_for) if ranked else _file_order(graph.tasks, waits_for)
     tasks = [graph.tasks[index] for index in order]
     if not ranked:
         tasks = [replace(task, order_in_graph=rank) for rank, task in enumerate(tasks)]
     graph = replace(graph, tasks=tuple(tasks))
-    _check_gaps(graph)
-    _check_exclusive_chains(graph, order, waits_for)
+    _check_gaps(graph, roots)
+    _check_exclusive_chains(graph, order, waits_for, roots)
     return graph
 
 
@@ -71,6 +72,8 @@ def _writers(graph: Graph, registers: Mapping[str, Register]) -> dict[str, int]:
                     f"register {quoted(name)} has two writers, {both}; list it under 'updates' in the second"
                 )
     inputs = set(graph.inputs)
+    hopeful = {writers[name] for name, register in registers.items() if register.may_overwrite and name in writers}
+    operands = {index: {*graph.tasks[index].reads, *graph.tasks[index].updates} for index in hopeful}
     for name, register in registers.items():
         given = name in inputs or register.external or register.persistable
         if given and name in writers:
@@ -85,20 +88,21 @@ def _writers(graph: Graph, registers: Mapping[str, Register]) -> dict[str, int]:
         if register.guard and register.bytes:
             raise InputError(f"register {quoted(name)} is a guard, so it must have 0 bytes")
         if register.may_overwrite:
-            _check_overwritten(register, graph.tasks[writers[name]] if name in writers else None)
+            _check_overwritten(register, operands.get(writers.get(name, -1), ()))
     return writers
 
 
-def _check_overwritten(register: Register, writer: Task | None) -> None:
-    operands = writer.reads + writer.updates if writer else ()
+def _check_overwritten(register: Register, operands: Container[str]) -> None:
     if strangers := [name for name in register.may_overwrite if name not in operands]:
         raise InputError(
             f"register {quoted(register.id)}: may_overwrite names {listed(strangers)}, which its writer does not read"
         )
 
 
-def _check_views(registers: Mapping[str, Register], writers: Mapping[str, int]) -> dict[str, int]:
-    """Returns the writer of each register or, for a view with none, of the nearest base that has one."""
+def _check_views(
+    registers: Mapping[str, Register], writers: Mapping[str, int]
+) -> tuple[dict[str, int], dict[str, str]]:
+    """Returns each register's writer (for a view with none, its nearest base's), and each view's last base."""
     nearest = dict(writers)
     roots: dict[str, tuple[Register, int]] = {}
     for register in registers.values():
@@ -115,7 +119,7 @@ def _check_views(registers: Mapping[str, Register], writers: Mapping[str, int]) 
             roots[view.id] = root, start
             if view.view_of in nearest:
                 nearest.setdefault(view.id, nearest[view.view_of])
-    return nearest
+    return nearest, {name: root.id for name, (root, _) in roots.items()}
 
 
 def _check_view(view: Register, root: Register, start: int) -> None:
@@ -181,15 +185,39 @@ def check_gaps(gaps: Sequence[Gap], size: int) -> None:
             raise InputError(f"the gaps {one.lower}-{one.upper} and {other.lower}-{other.upper} overlap")
 
 
-def _check_gaps(graph: Graph) -> None:
-    for register in graph.registers:
-        try:
+def _uses(graph: Graph, roots: Mapping[str, str]) -> Iterator[tuple[int, Task, str]]:
+    for position, task in enumerate(graph.tasks):
+        for root in dict.fromkeys(roots.get(name, name) for name in task.reads + task.writes + task.updates):
+            yield position, task, root
+
+
+def _check_gaps(graph: Graph, roots: Mapping[str, str]) -> None:
+    gaps = {register.id: register for register in graph.registers if register.gaps}
+    for name, register in gaps.items():
+        with located(f"register {quoted(name)}"):
             check_gaps(register.gaps, register.bytes)
-        except InputError as error:
-            raise InputError(f"register {quoted(register.id)}: {error}") from None
+    for _, task, root in _uses(graph, roots) if gaps else ():
+        for gap in gaps[root].gaps if root in gaps else ():
+            if gap.lower <= task.order_in_graph < gap.upper and gap.begin == gap.end and gaps[root].bytes:
+                raise InputError(f"task {quoted(task.id)} uses {quoted(root)} in its gap {gap.lower}-{gap.upper}")
 
 
-def _check_exclusive_chains(graph: Graph, order: Sequence[int], waits_for: Sequence[Sequence[int]]) -> None:
+def _update_edges(graph: Graph, roots: Mapping[str, str]) -> Iterator[tuple[int, int]]:
+    updater: dict[str, int] = {}
+    since: dict[str, list[int]] = defaultdict(list)
+    for position, task, root in _uses(graph, roots):
+        if root in updater:
+            yield updater[root], position
+        if any(roots.get(name, name) == root for name in task.updates):
+            yield from ((user, position) for user in since.pop(root, ()))
+            updater[root] = position
+        else:
+            since[root].append(position)
+
+
+def _check_exclusive_chains(
+    graph: Graph, order: Sequence[int], waits_for: Sequence[Sequence[int]], roots: Mapping[str, str]
+) -> None:
     if not graph.exclusive_chains:
         return
     chains = {task.chain_id for task in graph.tasks}
@@ -197,7 +225,7 @@ def _check_exclusive_chains(graph: Graph, order: Sequence[int], waits_for: Seque
         raise InputError(f"exclusive_chains: no task is in chain {listed(unknown)}")
     position = {index: place for place, index in enumerate(order)}
     edges = ((position[source], position[index]) for index in order for source in waits_for[index])
-    if entangled := entangled_chains(graph, edges):
+    if entangled := entangled_chains(graph, [*edges, *_update_edges(graph, roots)]):
         raise InputError(
             f"exclusive_chains: chains {listed(entangled)} wait for each other, so they cannot run one after the other"
         )

@@ -1,7 +1,7 @@
 """Which results take over the bytes of an input that dies at their writer."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from memplan.storage import Storage, Usage
@@ -24,11 +24,13 @@ def choose_inplace(usage: Usage) -> dict[str, str]:
     taken: set[Storage] = set()
     overwrites = {}
     hopefuls = [storage for storage in usage.storages if storage.register.may_overwrite and storage.may_share]
+    operands = {writer: _sole_operands(usage, writer) for writer in {result.users[0] for result in hopefuls}}
     for result in sorted(hopefuls, key=lambda storage: storage.users[0]):
         for name in result.register.may_overwrite:
             source = usage.aliases[name].storage
             covers_storage = round_up(sizes[name], usage.graph.alignment) == source.size
-            if source in taken or not covers_storage or not _may_take(usage, result, name):
+            is_free = source not in taken and name in operands[result.users[0]]
+            if not (is_free and covers_storage and _may_take(usage, result, name)):
                 continue
             family = _joined(families.get(source) or _alone(source, contested), _alone(result, contested))
             if family:
@@ -39,10 +41,15 @@ def choose_inplace(usage: Usage) -> dict[str, str]:
     return overwrites
 
 
+def _sole_operands(usage: Usage, position: int) -> set[str]:
+    """The task's inputs whose storage it touches in no other way."""
+    task = usage.graph.tasks[position]
+    uses = Counter(usage.aliases[name].storage for name in (*set(task.reads), *task.writes, *task.updates))
+    return {name for name in task.reads if uses[usage.aliases[name].storage] == 1}
+
+
 def _may_take(usage: Usage, result: Storage, name: str) -> bool:
     source, start = usage.aliases[name]
-    task = usage.graph.tasks[result.users[0]]
-    others = [other for other in task.reads + task.writes if other != name] + list(task.updates)
     return (
         source.may_share
         and start == 0
@@ -51,7 +58,6 @@ def _may_take(usage: Usage, result: Storage, name: str) -> bool:
         and source.users[-1] == result.writer
         and not (source.outlives_graph or source.outside_chains)
         and not (source.register.gaps or result.register.gaps)
-        and all(usage.aliases[other].storage is not source for other in others)
     )
 
 

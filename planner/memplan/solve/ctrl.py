@@ -12,7 +12,7 @@ import numpy as np
 
 from memplan.bulk import Ints, ints
 from memplan.model.plans import CtrlRegister
-from memplan.paths import has_detour, has_edge, latest_of, pair_array, two_iterations
+from memplan.paths import has_detour, missing_waits, pair_array, two_iterations
 from memplan.solve.edges import runtime_edges
 from memplan.storage import Storage, Usage
 
@@ -52,10 +52,10 @@ def _in_both_iterations(waits: Ints, count: int) -> Ints:
 
 
 def _needed_waits(reuses: Sequence[_Reuse], edges: Ints, count: int, pipelined: bool) -> Ints:
-    olds = list(dict.fromkeys(reuse.old for reuse in reuses))
-    last_users = dict(zip(olds, latest_of(edges, [old.users for old in olds]), strict=True))
-    waits = pair_array(sorted({(user, writer) for old, writer in reuses for user in last_users[old]}))
-    waits = waits[(waits[:, 0] != waits[:, 1]) & ~has_edge(edges, waits)]
+    olds = {old: index for index, old in enumerate(dict.fromkeys(reuse.old for reuse in reuses))}
+    missing = missing_waits(edges, [old.users for old in olds], [(olds[old], writer) for old, writer in reuses])
+    waits = pair_array(sorted({(user, reuses[index].writer) for index, user in missing}))
+    waits = waits[waits[:, 0] != waits[:, 1]]
     everything = np.concatenate([edges, _in_both_iterations(waits, count) if pipelined else waits])
     return ints(waits[~has_detour(everything, waits)])
 

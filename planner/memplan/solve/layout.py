@@ -52,14 +52,18 @@ def _groups(problem: MemoryProblem) -> tuple[dict[int, Ints], Ints]:
 
 def _layout(problem: MemoryProblem, offsets: Ints, block: Ints, floors: Mapping[int, int]) -> Layout:
     size = problem.intervals.size
-    shared = sum(floors.values()) if problem.groups_add_up else max(floors.values())
+    shared = sum(floors.values()) if problem.groups_add_up else max(floors.values(), default=0)
     floor = shared + int(size[problem.group == PRIVATE].sum())
     return Layout(offsets, block, int((offsets + size).max()), floor, floors)
 
 
 def _in_blocks(problem: MemoryProblem, capacity: int | None, budget: Budget) -> Layout:
     whole = replace(problem, intervals=problem.intervals.without_gaps())
-    return _stacked(whole, _colour, capacity, budget)
+    layout = _stacked(whole, _colour, capacity, budget)
+    if problem.hulls_are_exact:
+        return layout
+    floors = {group: peak_bytes(problem.intervals.take(rows)) for group, rows in _groups(problem)[0].items()}
+    return _layout(problem, layout.offsets, layout.block, floors)
 
 
 def _colour(intervals: Intervals, capacity: int | None, budget: Budget) -> Solution:

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from memplan import _native
 from memplan.bulk import Ints, indices_by_label, ints
 from memplan.model.table import UNSET
-from memplan.solve.bounds import rank_floor
+from memplan.solve.bounds import rank_floor, sections
 from memplan.solve.budget import Budget
 from memplan.solve.colouring import colour
 from memplan.solve.packing import pack_offsets
@@ -53,11 +54,8 @@ def colour_around_pins(intervals: Intervals, capacity: int | None, budget: Budge
     return Solution(block, np.zeros_like(block), height, rank_floor(intervals))
 
 
-def _joined(intervals: Intervals, members: Ints, candidates: Ints) -> list[int]:
-    joined, waiting = [], members.tolist()
-    while waiting or len(candidates):
-        row = waiting.pop() if waiting else int(candidates[0])
-        joined.append(row)
-        ends_before = intervals.upper[candidates] <= intervals.lower[row]
-        candidates = candidates[ends_before | (intervals.lower[candidates] >= intervals.upper[row])]
-    return joined
+def _joined(intervals: Intervals, members: Ints, candidates: Ints) -> Ints:
+    """The members never meet, so with the candidates that fit between them they are first fit's first colour."""
+    rows = np.append(members, candidates)
+    colours = _native.first_fit_colours(*sections(intervals.lower[rows], intervals.upper[rows]))
+    return ints(rows[colours == 0])

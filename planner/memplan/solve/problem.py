@@ -103,6 +103,7 @@ class MemoryProblem:
     group: Ints  # an index into `chains`, or PRIVATE
     chains: Sequence[tuple[int, ...]]
     groups_add_up: bool = True  # false if the rules would also allow another grouping
+    hulls_are_exact: bool = True  # false if a gap is time outside a lifetime, and not a pause within one
 
 
 class Solution(NamedTuple):

@@ -51,6 +51,7 @@ def _cannot_fit(problem: MemoryProblem, mode: str, capacity: int, budget: Budget
         group=problem.group[rows],
         chains=problem.chains,
         groups_add_up=problem.groups_add_up,
+        hulls_are_exact=problem.hulls_are_exact,
     )
     return lay_out(part, mode, capacity, budget).floor > capacity
 

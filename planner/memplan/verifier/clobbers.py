@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from memplan.bulk import Ints, ints
 from memplan.errors import quoted
 from memplan.model.faults import Fault
-from memplan.paths import has_path, latest_of, pair_array
+from memplan.paths import missing_waits
 from memplan.verifier.program import Program
 from memplan.verifier.values import GIVEN, Landing, landings, rivals_of, values_by_memory
 
@@ -56,17 +56,13 @@ def _never_free(program: Program, landing: Landing) -> str | None:
 
 def _unordered(program: Program, group: Sequence[Landing], edges: Ints) -> Iterator[Fault]:
     olds = {(old.register, old.born): old.users for old, _ in group}
-    last_users = dict(zip(olds, latest_of(edges, list(olds.values())), strict=True))
-    demands = [
-        (landing, user)
-        for landing in group
-        for user in last_users[landing.old.register, landing.old.born]
-        if user != landing.new.born or not _declared_in_place(program, landing)
-    ]
-    ordered = has_path(edges, pair_array([(user, landing.new.born) for landing, user in demands]))
+    number = {key: index for index, key in enumerate(olds)}
+    demands = [(number[old.register, old.born], new.born) for old, new in group]
     count = len(program.plan.graph.tasks)
-    for index in (~ordered).nonzero()[0].tolist():
-        landing, user = demands[index]
+    for index, user in missing_waits(edges, list(olds.values()), demands):
+        landing = group[index]
+        if user == landing.new.born and _declared_in_place(program, landing):
+            continue
         who = f"task {quoted(program.task_name(user))}"
         if user == landing.new.born:
             reason = "the same task uses both"

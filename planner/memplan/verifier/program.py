@@ -17,6 +17,7 @@ class Program:
     touching: dict[str, list[int]]  # by root: every task that names it or a view of it, rising
     inputs: frozenset[str]
     results: frozenset[str]  # roots that the caller reads after the last task
+    bans: dict[str, str]  # by root: what it, or a view of it, says against sharing
 
     def task_name(self, position: int) -> str:
         return self.plan.graph.tasks[position].id
@@ -38,13 +39,8 @@ class Program:
 
     def why_private(self, root: str) -> str | None:
         """Why no other register may ever lie on its bytes."""
-        register = self.registers[root]
-        if register.persistable:
-            return "is state"
-        if not register.enable_mem_sharing or register.type == "other":
-            return "may not share"
-        if register.register_num > 1:
-            return f"has {register.register_num} copies in flight"
+        if root in self.bans:
+            return self.bans[root]
         if self.plan.graph.execution == "pipelined" and (root in self.inputs or root in self.results):
             return "is in the caller's hands while other iterations run"
         return None
@@ -79,4 +75,13 @@ def read_program(plan: Plan) -> Program:
         touching=touching,
         inputs=frozenset(graph.inputs),
         results=frozenset(root[name] for name in (*graph.outputs, *kept)),
+        bans={root[register.id]: ban for register in graph.registers if (ban := _ban(register))},
     )
+
+
+def _ban(register: Register) -> str | None:
+    if register.persistable:
+        return "is state"
+    if not register.enable_mem_sharing or register.type == "other":
+        return "may not share"
+    return f"has {register.register_num} copies in flight" if register.register_num > 1 else None

@@ -1,7 +1,8 @@
 """What must hold of a placement whatever order the tasks run in."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 from memplan.errors import quoted
 from memplan.model.dtypes import element_size
@@ -57,14 +58,24 @@ def _register_problems(program: Program, register: Register) -> Iterator[tuple[s
 
 
 def _inplace_faults(program: Program) -> Iterator[Fault]:
+    operands = cache(partial(_operands_by_root, program))
     for name, placement in program.plan.placements.items():
         source = placement.overwrites
-        if source is not None and (problem := _inplace_problem(program, name, source, placement)):
+        if source is not None and (problem := _inplace_problem(program, name, source, placement, operands)):
             tasks = (program.task_name(program.writer[name]),) if name in program.writer else ()
             yield Fault("inplace", f"{quoted(name)} overwrites {quoted(source)}, but {problem}", (source, name), tasks)
 
 
-def _inplace_problem(program: Program, name: str, source: str, placement: Placement) -> str | None:
+def _operands_by_root(program: Program, position: int) -> dict[str, list[str]]:
+    task, found = program.plan.graph.tasks[position], defaultdict(list)
+    for name in task.reads + task.updates:
+        found[program.root[name]].append(name)
+    return found
+
+
+def _inplace_problem(
+    program: Program, name: str, source: str, placement: Placement, operands: Callable[[int], dict[str, list[str]]]
+) -> str | None:
     if name not in program.writer or source not in program.registers[name].may_overwrite:
         return "its may_overwrite does not allow that"
     root = program.root[source]
@@ -76,8 +87,8 @@ def _inplace_problem(program: Program, name: str, source: str, placement: Placem
     if program.padded(source) != program.padded(name):
         return "their sizes differ"
     task = program.plan.graph.tasks[program.writer[name]]
-    for other in task.reads + task.updates:
-        if other != source and program.root[other] == root:
+    for other in operands(program.writer[name])[root]:
+        if other != source:
             return f"task {quoted(task.id)} also uses those bytes as {quoted(other)}"
     return None
 
