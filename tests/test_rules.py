@@ -1,6 +1,7 @@
 """Small literal graphs, each named for the rule that it shows."""
 
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import pytest
 
@@ -188,3 +189,7 @@ def test_an_unsafe_plan_is_neither_saved_nor_returned(plan, tmp_path, monkeypatc
     monkeypatch.setattr("memplan.planning.ctrl_registers", lambda *_: ())
     with pytest.raises(memplan.MemplanError, match="unsafe plan"):
         memplan.plan(plan.graph)
+
+
+def test_a_notebook_shows_the_chart(plan):
+    assert ElementTree.fromstring(plan._repr_svg_()).tag.endswith("svg")
