@@ -17,9 +17,9 @@ from memplan.gate.projects import find_config, targets_of
 from memplan.gate.target import Target, parse_tolerance
 from memplan.gate.verdicts import Result, exit_status
 from memplan.model.options import EACH_MEMORY, size_option
-from memplan_cli.diffing import show_listings, take_bindings
+from memplan_cli.diffing import show_listings
 from memplan_cli.documents import Documents
-from memplan_cli.inputs import given
+from memplan_cli.inputs import given, take_bindings
 from memplan_cli.output import say, show
 from memplan_viz import gate_ci, gate_text
 from memplan_viz.diff_text import log_text, terminal_table

@@ -12,19 +12,15 @@ from memplan.formats.baseline import is_baseline, parse_baseline
 from memplan.formats.files import display_name, read_origin
 from memplan.formats.source import Bindings
 from memplan.formats.sources import JSON, detect, parse_source
-from memplan.loading import checked_bindings, stored_placement
+from memplan.loading import stored_placement
 from memplan.model.graph import Graph
 from memplan.model.plans import Plan
 from memplan.planning import plan
 from memplan_cli.documents import Documents
-from memplan_cli.inputs import given
+from memplan_cli.inputs import given, take_bindings
 from memplan_cli.output import progress_line, say, show
 from memplan_viz import diff_text
 from memplan_viz.diff_rows import ROWS_SHOWN, Listing, comparison_entry, memory_listing, register_listings
-
-
-def take_bindings(options: dict[str, Any]) -> Bindings:
-    return checked_bindings(*(options.pop(name, None) for name in ("dims", "shapes", "sizes")))
 
 
 def run_diff(old: str, new: str, options: dict[str, Any], show_all: bool, documents: Documents) -> None:

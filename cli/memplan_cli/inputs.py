@@ -2,23 +2,29 @@
 
 from typing import Any
 
+from memplan.bulk import paused_gc
 from memplan.errors import InputError
-from memplan.formats.source import Source
-from memplan.loading import open_source, stored_placement
+from memplan.formats.source import Bindings, Source
+from memplan.formats.sources import read_source
+from memplan.loading import checked_bindings, stored_placement
 from memplan.model.plans import Plan
 from memplan.planning import plan
 from memplan_cli.output import progress_line
-
-_BINDINGS = ("dims", "shapes", "sizes")
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, {})}
 
 
-def open_input(path: str, options: dict[str, Any]) -> Source:
+def take_bindings(options: dict[str, Any]) -> Bindings:
     """Takes the options that bind sizes out of `options`."""
-    return open_source(path, *(options.pop(name, None) for name in _BINDINGS))
+    return checked_bindings(*(options.pop(name, None) for name in ("dims", "shapes", "sizes")))
+
+
+def open_input(path: str, options: dict[str, Any]) -> Source:
+    bindings = take_bindings(options)
+    with paused_gc():
+        return read_source(path, bindings)
 
 
 def plan_of_input(path: str, as_is: bool, **options: Any) -> tuple[Plan, Source]:

@@ -120,11 +120,9 @@ def _in_turn(
     own = _Lifetime(end - upper, end - lower) if is_last else _Lifetime(start + lower, start + upper)
     if not family[0].is_input and _ends_with_its_run(graph, family[-1]):
         return own, ()
-    before, after = Gap(start, own.lower), Gap(own.upper, start + period)
-    inner = [before] * (turn > 0) + [after] * (not is_last)
-    return _Lifetime(0 if turn else own.lower, own.upper if is_last else end), tuple(
-        g for g in inner if g.lower < g.upper
-    )
+    hull = _Lifetime(0 if turn else own.lower, own.upper if is_last else end)
+    idle = (Gap(max(start, hull.lower), own.lower), Gap(own.upper, min(start + period, hull.upper)))
+    return hull, tuple(gap for gap in idle if gap.lower < gap.upper)
 
 
 def _ends_with_its_run(graph: Graph, storage: Storage) -> bool:

@@ -7,7 +7,7 @@ from memplan.bulk import paused_gc
 from memplan.errors import OutputError, located
 from memplan.export import write_csv
 from memplan.formats import c_header, interval_csv, plan_json, sources, tflite
-from memplan.formats.files import refuse_overwriting, write_whole
+from memplan.formats.files import refuse_overwriting, text_start, write_whole
 from memplan.formats.source import Bindings
 from memplan.formats.sources import CSV, JSON, ONEFLOW_BINARY, ONEFLOW_TEXT, TFLITE
 from memplan.loading import check_source
@@ -78,7 +78,7 @@ def _plan_bytes(plan: Plan, path: str | os.PathLike[str]) -> bytes:
         return interval_csv.write_offsets(origin.data, [plan.placements[r.id].offset for r in plan.graph.registers])
     from memplan.formats.oneflow import document, writing
 
-    start = sources.text_start(origin.data) if wanted == ONEFLOW_TEXT else None
+    start = text_start(origin.data) if wanted == ONEFLOW_TEXT else None
     with located(origin.name):
         data = writing.write_back(plan, document.parse_plan(origin.data, start))
     # Regsts that may not share stay where they were, so a fault among them is still there.

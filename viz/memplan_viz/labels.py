@@ -16,7 +16,7 @@ def label(text: str, most: int = 60) -> str:
     if len(text) > most:
         tail = (most - 1) // 2
         text = f"{text[: most - 1 - tail]}…{text[len(text) - tail :]}"
-    return text if text.isprintable() else printable(text)
+    return printable(text)
 
 
 def text_width(text: str, font_size: float) -> float:

@@ -14,6 +14,8 @@ _LONGEST_NAME = 60
 
 def printable(text: str) -> str:
     """Control characters are spelt out, so that a name can neither move the cursor nor start a line."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

@@ -68,6 +68,10 @@ def text_encoding(data: bytes) -> str:
     return "utf-8"
 
 
+def text_start(data: bytes, length: int = 1 << 20) -> str:
+    return data[:length].decode(text_encoding(data), errors="replace")
+
+
 def decode_text(data: bytes, fallback: str | None = None) -> str:
     encoding = text_encoding(data)
     try:

@@ -8,7 +8,7 @@ from typing import Any
 
 from memplan.errors import InputError, listed, located
 from memplan.formats import graph_json, interval_csv, onnx, paddle, plan_json, tflite, torch
-from memplan.formats.files import decode_text, display_name, read_origin, text_encoding
+from memplan.formats.files import decode_text, display_name, read_origin, text_start
 from memplan.formats.json_values import parse_json
 from memplan.formats.source import Bindings, Source, Stored
 from memplan.model.graph import Graph, Origin
@@ -27,10 +27,6 @@ _FRAMEWORKS = {
 
 _ONEFLOW_START = re.compile(r"\s*+(?:#[^\n]*+\s*+)*(?:task|block_chunk_list|job_confs)\s*:?\s*[{<\[]")
 _CONTROL_BYTES = re.compile(r"[\x00-\x08\x0e-\x19]")
-
-
-def text_start(data: bytes) -> str:
-    return data[: 1 << 20].decode(text_encoding(data), errors="replace")
 
 
 def detect(data: bytes) -> str:

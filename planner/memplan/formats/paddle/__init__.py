@@ -4,25 +4,26 @@ import re
 from dataclasses import replace
 
 from memplan.errors import InputError
-from memplan.formats.files import text_encoding
+from memplan.formats.files import text_start
 from memplan.formats.source import Bindings, Source
 from memplan.model.graph import Origin
 
 # Block 0 opens with its index, 0, and its parent, -1. A OneFlow Plan has a task type there, which is never 0.
 _PROGRAM_DESC = re.compile(rb"\n[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00(?:\x10\xff|\x10?\Z)")
 _PIR = re.compile(r'\s*\{\s*"(?:base_code"|program"\s*:\s*\{\s*"regions")')
+_START_BYTES = 1024
 _PRINTED = re.compile(r'\s*\{\s*\(%\d+\) = "')
 
 
 def recognises(data: bytes) -> bool:
-    start = _text_start(data)
+    start = text_start(data, _START_BYTES)
     return bool(_PROGRAM_DESC.match(data) or _PIR.match(start) or _PRINTED.match(start))
 
 
 def read(origin: Origin, bindings: Bindings) -> Source:
     from memplan.formats.paddle.lowering import lower
 
-    if _PRINTED.match(_text_start(origin.data)):
+    if _PRINTED.match(text_start(origin.data, _START_BYTES)):
         raise InputError("this is a printed Paddle program; give the .json file that paddle.jit.save writes")
     try:
         if _PROGRAM_DESC.match(origin.data):
@@ -33,7 +34,3 @@ def read(origin: Origin, bindings: Bindings) -> Source:
     except RecursionError:
         raise InputError("its blocks are nested too deeply") from None
     return Source(origin.name, replace(graph, origin=origin))
-
-
-def _text_start(data: bytes) -> str:
-    return data[:1024].decode(text_encoding(data), errors="replace")
