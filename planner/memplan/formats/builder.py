@@ -7,6 +7,7 @@ from typing import Any
 from memplan.errors import InputError, listed, quoted
 from memplan.formats.operators import EVERY_RESULT, UNKNOWN, Operator
 from memplan.formats.source import Bindings
+from memplan.formats.unsized import refuse_unsized
 from memplan.model.dtypes import BITS, tensor_bytes
 from memplan.model.graph import Graph, Register, Task
 from memplan.model.tensors import TensorMeta
@@ -16,13 +17,14 @@ Slots = Sequence[str | None]  # operands or results by position; None where one 
 
 
 class GraphBuilder:
-    """Declare each tensor, then add the operators that use it. A tensor is sized, or it is an error."""
+    """Declare each tensor, then add the operators that use it. `finish` refuses tensors that have no size."""
 
     def __init__(self, operators: Mapping[str, Operator], bindings: Bindings) -> None:
         self.operators = operators
         self.bindings = bindings
         self.registers: dict[str, Register] = {}
         self.tasks: list[Task] = []
+        self.unsized: dict[str, str] = {}  # why, for each tensor that needs a shape or a size from the user
         self._writer: dict[str, str] = {}
         self._sized_by_user: set[str] = set()
 
@@ -37,8 +39,9 @@ class GraphBuilder:
             self.registers[name] = Register(id=name, bytes=self.bindings.sizes[given[0]], **keys)
             return
         if meta is None:
-            cause = f" ({why_unsized})" if why_unsized else ""
-            raise InputError(f"tensor {quoted(label)} cannot be sized{cause}; give its bytes with --size TENSOR=BYTES")
+            self.unsized[label] = why_unsized
+            self.registers[name] = Register(id=name, bytes=0, **keys)  # lets reading go on; `finish` refuses it
+            return
         try:
             shape = meta.bound(self.bindings.dims).extents
             size = tensor_bytes(shape, meta.dtype, keys.get("strides"))
@@ -84,6 +87,7 @@ class GraphBuilder:
 
     def finish(self, inputs: Iterable[str], outputs: Iterable[str], **keys: Any) -> Graph:
         """`keys` are further fields of the graph."""
+        refuse_unsized(self.unsized)
         if unused := [name for name in self.bindings.sizes if name not in self._sized_by_user]:
             raise InputError(f"--size: there is no tensor {listed(unused)}")
         graph = Graph(
