@@ -79,7 +79,8 @@ def _may_change_the_best_order(position: Position, step: str) -> bool:
 def _rewritten(position: Position, step: str) -> Position:
     rules, old = position.rules, position.plan
     marked = with_fillers_as_updaters(old.graph)
-    if changed := _REWRITES[step](marked, Goal(rules.options, rules.one_clock, rules.time.turn(), rules.pack)):
+    goal = Goal(rules.options, rules.one_clock, rules.time.turn(), rules.pack, unmarked=old.graph)
+    if changed := _REWRITES[step](marked, goal):
         new = rules.place(changed.graph if marked is old.graph else with_updates_as_in(old.graph, changed.graph))
         if _is_better(step, old, new):
             return _recorded(position, step, new, **changed.record)

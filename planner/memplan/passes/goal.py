@@ -16,6 +16,7 @@ class Goal:
     one_clock: bool  # chains share by rank, at the price of ctrl registers
     budget: Budget
     place: Callable[[Graph], Plan]  # packs a candidate under these rules; the result is not yet verified
+    unmarked: Graph | None = None  # the pass's graph before its fillers were marked, which raises their flops
 
 
 class Changed(NamedTuple):
