@@ -45,7 +45,7 @@ def _by_rank(steps: tuple[Step, ...], ranks: dict[int, int]) -> tuple[Step, ...]
 
 def check_external_data(origin: Origin, target: Path) -> None:
     """Weights in other files are found from the model's folder, and are neither copied nor opened."""
-    files = sorted(set(_external_files(parse_model(origin.data))))
+    files = sorted(set(external_files(parse_model(origin.data))))
     if any(Path(name) == Path(target.name) for name in files):
         raise OutputError("the model keeps weights in this file; name another")
     if origin.path is not None and origin.path.parent.samefile(target.parent):
@@ -57,7 +57,7 @@ def check_external_data(origin: Origin, target: Path) -> None:
         )
 
 
-def _external_files(model: onnx.ModelProto) -> Iterator[str]:
+def external_files(model: onnx.ModelProto) -> Iterator[str]:
     pending: list[Message] = [model]
     while pending:
         message = pending.pop()
