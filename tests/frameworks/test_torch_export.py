@@ -10,6 +10,7 @@ from torch.export import Dim, export
 import memplan
 from memplan.formats.operators import operator_table
 from memplan.formats.torch.layouts import DTYPES
+from memplan.model.dtypes import tensor_bytes
 from region_walks import assert_every_path_is_safe
 
 
@@ -279,3 +280,76 @@ def test_a_training_step_keeps_its_loss_and_gradients():
 def test_a_module_that_was_not_exported_is_refused():
     with pytest.raises(memplan.InputError, match=r"torch\.export\.export"):
         memplan.from_exported_program(nn.Linear(2, 2))
+
+
+def cut_by_data(x):
+    n = x[0, 0].long().item()
+    torch._check(n >= 0)
+    torch._check(n <= 10)
+    y = x * 2
+    head, tail, left = y.narrow(0, 0, n), y.narrow(0, n, 10 - n), y.narrow(1, 0, n)
+    parts = [head.relu(), tail.relu(), head @ tail.t(), torch.cat([tail, tail, head]), y.new_zeros(n % 4, 3)]
+    return [part + 1 for part in (*parts, head.reshape(-1), left.clone().t(), left.contiguous(), tail.reshape(-1))]
+
+
+def test_sizes_that_depend_on_data_are_the_largest_of_any_run():
+    program = export(Function(cut_by_data), (torch.ones(10, 10),))
+    graph = memplan.from_exported_program(program, dims={"u0": 10})
+    registers, largest = {register.id: register for register in graph.registers}, {}
+    for n in range(11):
+        real = Recorder(program).tensors(torch.full((10, 10), float(n)))
+        for name in (name for name in real if name in registers and real[name].numel()):
+            tensor, register, base = real[name], registers[name], root(registers, name)
+            span = tensor_bytes(tensor.shape, "int8", tensor.stride()) * tensor.element_size()
+            largest[name] = max(largest.get(name, 0), span)
+            start = tensor.data_ptr() - real[base].data_ptr()
+            assert register.view_offset <= start <= register.view_offset + register.bytes - span, (name, n)
+            owner = next(other for other in real if storage_of(real[other]) == storage_of(tensor))
+            assert owner == base or not registers[owner].enable_mem_sharing, (name, n)
+    own = {name: size for name, size in largest.items() if registers[name].view_of is None}
+    assert len(own) > 15 and own == {name: registers[name].bytes for name in own}
+
+
+def storage_of(tensor):
+    return tensor.untyped_storage().data_ptr()
+
+
+def test_the_shape_of_a_result_sizes_all_that_follow_from_it():
+    program = export(Function(lambda x: (x.nonzero().float() * 2, x[x > 1].exp())), (torch.randn(6, 2),))
+    with pytest.raises(memplan.InputError, match=r"2 tensors cannot be sized.*\n.*'nonzero'.*\n.*'index'[^\n]*$"):
+        memplan.from_exported_program(program)
+    graph = memplan.from_exported_program(program, shapes={"nonzero": (5, 2), "index": (3,)})
+    assert [r.shape for r in graph.registers if r.id in graph.outputs] == [(5, 2), (3,)]
+
+
+def both_ways(program, folder):
+    torch.export.save(program, folder / "model.pt2")
+    return memplan.from_exported_program(program), memplan.load(folder / "model.pt2")
+
+
+def tied_layers():
+    model = nn.Sequential(*(nn.Linear(8, 8, bias=False) for _ in range(3)))
+    model[2].weight = model[0].weight
+    return model
+
+
+def test_tied_weights_are_counted_once(tmp_path):
+    model = tied_layers()
+    for graph in both_ways(export(model, (torch.randn(2, 8),)), tmp_path):
+        assert memplan.plan(graph).summary.external_bytes == sum(weight.nbytes for weight in model.parameters())
+
+
+def test_weights_on_the_meta_device_are_tied_only_where_that_is_known(tmp_path):
+    with torch.device("meta"):
+        graphs = both_ways(export(tied_layers(), (torch.randn(2, 8),)), tmp_path)
+    assert [memplan.plan(graph).summary.external_bytes for graph in graphs] == [512, 768]
+    assert "may be tied" in graphs[1].notes[0]
+
+
+def test_a_tensor_subclass_takes_the_bytes_of_the_tensors_inside_it(tmp_path):
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    model = nn.Sequential(nn.Linear(8, 8, bias=False), nn.Linear(8, 8, bias=False))
+    model[0].weight = model[1].weight = nn.Parameter(TwoTensor(torch.randn(8, 8), torch.randn(8, 8)))
+    for graph in both_ways(export(model, (torch.randn(2, 8),)), tmp_path):
+        assert memplan.plan(graph).summary.external_bytes == 2 * 256

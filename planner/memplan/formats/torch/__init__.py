@@ -13,14 +13,14 @@ def recognises(data: bytes) -> bool:
 
 
 def read(origin: Origin, bindings: Bindings) -> Source:
-    from memplan.formats.torch.archive import model_in_archive
+    from memplan.formats.torch.archive import program_in_archive
     from memplan.formats.torch.lowering import lower
 
-    return Source(origin.name, replace(lower(model_in_archive(origin.data), bindings), origin=origin))
+    return Source(origin.name, replace(lower(program_in_archive(origin.data), bindings), origin=origin))
 
 
 def read_exported_program(ep: Any, bindings: Bindings) -> Graph:
-    from memplan.formats.torch.archive import model_of_program
+    from memplan.formats.torch.archive import program_in_memory
     from memplan.formats.torch.lowering import lower
 
-    return lower(model_of_program(ep), bindings)
+    return lower(program_in_memory(ep), bindings)

@@ -1,6 +1,6 @@
 """Which results lie in an operand's storage. The archive does not say, so this goes by operator and by layout."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from memplan.formats.operators import UNKNOWN, Operator, Pairs, operator_table
@@ -24,6 +24,8 @@ _NORMS = ("batch_norm", "native_batch_norm", "cudnn_batch_norm", "_native_batch_
 _OUT_OVERLOADS = frozenset(("out", "output", "grad_input"))
 _PURE = Operator()
 
+LayoutPairs = Callable[[str, str], list[tuple[Layout, Layout]]]  # those that an operand and a result may have
+
 
 class Aliases(NamedTuple):
     operator: Operator
@@ -32,7 +34,7 @@ class Aliases(NamedTuple):
     doubtful: list[str]  # operands that a result may or may not refer to
 
 
-def aliases_of(node: Node, results: list[list[str]], layouts: Mapping[str, Layout | None]) -> Aliases:
+def aliases_of(node: Node, results: list[list[str]], layout_pairs: LayoutPairs) -> Aliases:
     operands = [name for names in node.operands for name in names]
     operator = _operator(node)
     if not node.is_aten:  # a custom operator may change any operand
@@ -50,7 +52,7 @@ def aliases_of(node: Node, results: list[list[str]], layouts: Mapping[str, Layou
         return Aliases(operator._replace(inplace=()), {}, updated, operands)
     doubtful = []
     for result, operand in paired(operator.views, node.operands, results):
-        verdict = _is_view(node, layouts[operand], layouts[result])
+        verdict = _is_view(node, layout_pairs(operand, result))
         if verdict:
             within[result] = operand
         elif verdict is None:
@@ -96,16 +98,19 @@ def _drops_nothing(node: Node) -> bool:
     return node.constants.get("train") is False or node.constants.get("p") == 0
 
 
-def _is_view(node: Node, operand: Layout | None, result: Layout | None) -> bool | None:
-    """None if it cannot be told."""
+def _is_view(node: Node, layouts: list[tuple[Layout, Layout]]) -> bool | None:
+    """None if it cannot be told, or depends on data."""
     if node.op in _DROPOUTS:
         return _drops_nothing(node)
     if node.op not in _RESHAPES + _SAME_OR_COPY:
         return True
     if node.constants.get("copy") is True:
         return False
-    if operand is None or result is None:
-        return None
+    verdicts = {_needs_no_copy(node, operand, result) for operand, result in layouts}
+    return verdicts.pop() if len(verdicts) == 1 else None
+
+
+def _needs_no_copy(node: Node, operand: Layout, result: Layout) -> bool | None:
     if (operand.dtype, operand.memory) != (result.dtype, result.memory) or 0 in result.shape:
         return False
     same = operand.runs == result.runs

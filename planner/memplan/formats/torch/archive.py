@@ -1,4 +1,4 @@
-"""The JSON that describes an exported program. Weights and pickles are never opened."""
+"""The JSON that describes an exported program, and where its weights are stored. Nothing is ever unpickled."""
 
 import importlib
 import io
@@ -7,35 +7,77 @@ import struct
 import sys
 import zipfile
 import zlib
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from memplan.errors import InputError, listed, located, quoted
 from memplan.formats.files import decode_text
+from memplan.formats.inlining import malformed
 from memplan.formats.json_values import parse_json
 from memplan.formats.look_alikes import refuse_look_alike_zip
+from memplan.formats.torch.weights import Storage
 from memplan.limits import MAX_ARCHIVED_BYTES
-from memplan.units import format_size
+from memplan.units import MAX_BYTES, format_size
 
 _MODEL = re.compile(r"(?:[^/]*/)?(?:models/[^/]+|serialized_exported_program)\.json")
+_WEIGHT_INDEX = re.compile(r"(?:[^/]*/)?data/(?:weights/[^/]+_weights|constants/[^/]+_constants)_config\.json")
+_PICKLED_STORAGE = re.compile(r"[^/]*/data/[^/]+")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, RuntimeError, ValueError, OverflowError)
 
 
-def model_in_archive(data: bytes) -> Any:
+class Program(NamedTuple):
+    model: Any
+    storages: dict[str, Storage]  # by the weight's name in the module, where they are known
+
+
+def program_in_archive(data: bytes) -> Program:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            entry = archive.getinfo(_model_name(archive.namelist()))
-            if entry.file_size > MAX_ARCHIVED_BYTES:
-                raise InputError(
-                    f"{quoted(entry.filename)} unpacks past the limit of {format_size(MAX_ARCHIVED_BYTES)}"
-                )
-            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise InputError(f"{quoted(entry.filename)} is packed in a way that torch.export.save never uses")
-            with archive.open(entry) as stream:
-                content = stream.read(entry.file_size + 1)
+            model = _json_in(archive, _model_name(archive.namelist()))
+            indexes = filter(_WEIGHT_INDEX.fullmatch, archive.namelist())
+            return Program(model, dict(item for index in indexes for item in _storages_in(archive, index)))
     except _DAMAGE as error:
         raise InputError(f"the zip archive is cut off or damaged: {str(error)[:200]}") from None
-    with located(quoted(entry.filename)):
+
+
+def _json_in(archive: zipfile.ZipFile, name: str) -> Any:
+    entry = archive.getinfo(name)
+    _check_entry(entry)
+    with archive.open(entry) as stream:
+        content = stream.read(entry.file_size + 1)
+    with located(quoted(name)):
         return parse_json(decode_text(content))
+
+
+def _check_entry(entry: zipfile.ZipInfo) -> None:
+    if entry.file_size > MAX_ARCHIVED_BYTES:
+        raise InputError(f"{quoted(entry.filename)} unpacks past the limit of {format_size(MAX_ARCHIVED_BYTES)}")
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise InputError(f"{quoted(entry.filename)} is packed in a way that torch.export.save never uses")
+
+
+def _storages_in(archive: zipfile.ZipFile, index: str) -> Iterator[tuple[str, Storage]]:
+    content, folder = _json_in(archive, index), index.rpartition("/")[0]
+    with malformed(quoted(index)):
+        payloads = [
+            (name, f"{folder}/{payload['path_name']}", payload["use_pickle"])
+            for name, payload in content["config"].items()
+            if payload.get("tensor_meta")
+        ]
+    # Weights on the meta device have no data. They all share one empty file, whether they are tied or not.
+    filled = {entry.filename for entry in archive.infolist() if entry.file_size}
+    files = {path: is_pickled for _, path, is_pickled in payloads if path in filled}
+    storages = {path: _pickled_storage(archive, path) if files[path] else Storage(path) for path in files}
+    return ((name, storage) for name, path, _ in payloads if (storage := storages.get(path)))
+
+
+def _pickled_storage(archive: zipfile.ZipFile, path: str) -> Storage | None:
+    """A tensor subclass is saved as a zip of its own, whose directory gives the size of each storage inside it."""
+    _check_entry(archive.getinfo(path))
+    with archive.open(path) as stream, zipfile.ZipFile(stream) as saved:
+        parts = [entry for entry in saved.infolist() if _PICKLED_STORAGE.fullmatch(entry.filename)]
+    size = sum(part.file_size for part in parts)
+    return Storage(tuple(part.CRC for part in parts), min(size, MAX_BYTES)) if size else None
 
 
 def _model_name(names: list[str]) -> str:
@@ -48,7 +90,7 @@ def _model_name(names: list[str]) -> str:
     raise InputError("this zip archive has no models/model.json, so torch.export.save did not write it; unpack it")
 
 
-def model_of_program(ep: Any) -> Any:
+def program_in_memory(ep: Any) -> Program:
     """What torch.export.save would write for it, without copying a weight."""
     export = sys.modules.get("torch.export")
     if export is None or not isinstance(ep, export.ExportedProgram):
@@ -57,10 +99,32 @@ def model_of_program(ep: Any) -> Any:
         serde = importlib.import_module("torch._export.serde.serialize")
         module = serde.GraphModuleSerializer(ep.graph_signature, []).serialize(ep.graph_module)
         ranges = serde.serialize_range_constraints(ep.range_constraints)
-        return {
+        model = {
             "graph_module": parse_json(serde._to_json_bytes(module).decode()),
             "range_constraints": {name: vars(bounds) for name, bounds in ranges.items()},
         }
+        weights = {**ep.state_dict, **ep.constants}.items()
+        is_tensor = sys.modules["torch"].is_tensor
+        found = {name: _storage_in_memory(weight) for name, weight in weights if is_tensor(weight)}
+        return Program(model, {name: storage for name, storage in found.items() if storage})
     except (ImportError, AttributeError, TypeError, RuntimeError, AssertionError) as error:
         cause = str(error).partition("\n")[0][:300]
         raise InputError(f"torch cannot describe the program ({cause}); try torch.export.save, and load that") from None
+
+
+def _storage_in_memory(weight: Any) -> Storage | None:
+    """A storage is known by the address of its object, since on the meta device it has no data."""
+    if str(weight.layout) != "torch.strided":
+        return None
+    if not hasattr(weight, "__tensor_flatten__"):
+        return Storage((weight.untyped_storage()._cdata, weight.dtype))
+    sizes = {storage._cdata: storage.nbytes() for storage in _inner_storages(weight)}
+    return Storage(tuple(sizes), sum(sizes.values()))
+
+
+def _inner_storages(tensor: Any) -> Iterator[Any]:
+    if hasattr(tensor, "__tensor_flatten__"):
+        for name in tensor.__tensor_flatten__()[0]:
+            yield from _inner_storages(getattr(tensor, name))
+    elif hasattr(tensor, "untyped_storage"):
+        yield tensor.untyped_storage()

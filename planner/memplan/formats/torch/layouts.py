@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from memplan.errors import InputError, quoted
 from memplan.formats import json_values as check
 from memplan.formats.torch.symbols import evaluate
-from memplan.model.dtypes import element_size
+from memplan.model.dtypes import BITS, element_size
 from memplan.model.graph import DEFAULT_MEMORY
 
 DTYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64"}
@@ -47,6 +47,11 @@ class Layout(NamedTuple):
                 extent *= runs.pop()[0]
             runs.append((extent, stride))
         return runs
+
+    def lies_like(self, other: "Layout") -> bool:
+        """Both fill their span with elements of one width, in the same order."""
+        same_width = BITS[self.dtype] == BITS[other.dtype]
+        return same_width and self.is_dense and (self.shape, self.steps) == (other.shape, other.steps)
 
     def can_be_viewed_as(self, shape: tuple[int, ...]) -> bool:
         """Whether no dimension of `shape` straddles two runs."""

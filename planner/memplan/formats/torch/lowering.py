@@ -1,15 +1,20 @@
 """An exported program's JSON as a graph."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memplan.errors import InputError, listed, quoted
+from memplan.errors import InputError, listed, located, quoted
 from memplan.formats import json_values as check
 from memplan.formats.inlining import InliningBuilder, limited_nesting, malformed
 from memplan.formats.source import Bindings
 from memplan.formats.torch.aliases import aliases_of, paired, running_statistics
+from memplan.formats.torch.archive import Program
+from memplan.formats.torch.dimensions import Dimensions
 from memplan.formats.torch.nodes import Node, Scope, read_node, tensors_in
+from memplan.formats.torch.schemas import KNOWN_SCHEMA, in_current_schema, schema_of
 from memplan.formats.torch.tensors import Tensors
+from memplan.formats.torch.weights import share_storages
 from memplan.model.graph import Graph
 
 _WEIGHTS = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
@@ -19,24 +24,47 @@ _MUTATIONS = {
     "user_input_mutation": "user_input_name",
 }
 _CALLS = ("wrap_with_set_grad_enabled", "wrap_with_autocast", "invoke_subgraph", "hints_wrapper")
+_INNER_TENSOR = "export.access_subclass_inner_tensor.default"
+_POSITION = re.compile(r"@\d+/")  # in the name of a subgraph's register
 
 
-def lower(model: Any, bindings: Bindings) -> Graph:
-    with limited_nesting():
+def lower(program: Program, bindings: Bindings) -> Graph:
+    with malformed("its schema version"):
+        schema = schema_of(program.model)
+    version = f"schema version {schema} (memplan is checked against version {KNOWN_SCHEMA})"
+    with located(None if schema == KNOWN_SCHEMA else version), limited_nesting():
         with malformed("the exported program"):
-            lowering = _Lowering(model, bindings)
+            model = in_current_schema(program.model)
+            lowering = _Lowering(program._replace(model=model), bindings)
         lowering.nodes(model["graph_module"]["graph"], lowering.top)
         with malformed("the program's outputs"):
             outputs = lowering.outputs(model["graph_module"]["signature"]["output_specs"])
-    notes = []
+    notes = lowering.notes
+    if schema > KNOWN_SCHEMA:
+        notes.append(f"The archive has {version}, and anything that is new in it was not read.")
+    if bounded := lowering.tensors.bounded:
+        ranges = ", ".join(map(lowering.tensors.dimensions.describe_range, bounded))
+        notes.append(f"Each size that depends on data is the largest that it can be with {ranges}.")
     if lowering.doubtful:
         notes.append(f"The operands of {listed(sorted(lowering.doubtful))} are not shared: a result may lie in them.")
-    return lowering.builder.finish(lowering.tensors.inputs, outputs, notes=notes)
+    return lowering.builder.finish(lowering.tensors.dimensions.inputs, outputs, notes=notes)
+
+
+def _tensor_sizes(graph: Any, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """Every tensor, with those of subgraphs as `subgraph/tensor`."""
+    yield from ((prefix + name, list(check.array(meta["sizes"]))) for name, meta in graph["tensor_values"].items())
+    for argument in _arguments(graph):
+        if subgraph := argument.get("as_graph"):
+            yield from _tensor_sizes(subgraph["graph"], f"{subgraph['name']}/")
+
+
+def _arguments(graph: Any) -> Iterator[Any]:
+    return (item["arg"] for node in graph["nodes"] for item in node["inputs"])
 
 
 class _Lowering:
-    def __init__(self, model: Any, bindings: Bindings) -> None:
-        module = model["graph_module"]
+    def __init__(self, program: Program, bindings: Bindings) -> None:
+        module = program.model["graph_module"]
         self.top = Scope(module["graph"]["tensor_values"], "", {})
         self.builder = InliningBuilder({}, bindings)
         self.doubtful: set[str] = set()
@@ -44,12 +72,18 @@ class _Lowering:
         self.owners: dict[str, str] = {}  # the register of each weight, by its name in the module
         specs = [item for spec in module["signature"]["input_specs"] for item in spec.items()]
         inputs = [name for kind, spec in specs if kind == "user_input" for name in tensors_in(spec["arg"])]
-        sizes = {name: check.array(self.top.metas[name]["sizes"]) for name in inputs}
-        self.tensors = Tensors(self.builder, {n: list(s) for n, s in sizes.items()}, model.get("range_constraints", {}))
-        for kind, spec in specs:
-            if kind in _WEIGHTS:
-                label = check.text(spec[_WEIGHTS[kind]])
-                self.owners[label] = self._given(check.text(spec["arg"]["name"]), label=label, external=True)
+        labelled = [(spec["arg"]["name"], spec[_WEIGHTS[kind]]) for kind, spec in specs if kind in _WEIGHTS]
+        weights = {check.text(name): check.text(label) for name, label in labelled}
+        sizes = dict(_tensor_sizes(module["graph"]))
+        sizes = {label: sizes[name] for name, label in weights.items()} | sizes
+        sizes |= {name: sizes[key] for name in bindings.shapes if (key := _POSITION.sub("/", name)) in sizes}
+        constraints = program.model.get("range_constraints", {})
+        dimensions = Dimensions({name: sizes[name] for name in inputs}, sizes, constraints, bindings)
+        self.tensors = Tensors(self.builder, dimensions)
+        for name, label in weights.items():
+            self.owners[label] = self._given(name, label=label, external=True)
+        used = {name for argument in _arguments(module["graph"]) for name in tensors_in(argument)}
+        self.notes = share_storages(self.tensors, weights, program.storages, used)
         for name in inputs:
             self._given(name)
 
@@ -86,7 +120,13 @@ class _Lowering:
         metas = {scope.ids[name]: scope.metas[name] for names in node.results for name in names}
         for name, meta in metas.items():
             tensors.measure(name, meta)
-        operator, within, updated, doubtful = aliases_of(node, results, tensors.layouts)
+        if node.op == _INNER_TENSOR and builder.registers[storage := builder.root(node.operands[0][0])].external:
+            for name, meta in metas.items():
+                tensors.declare_anywhere_in(name, meta, storage)
+            builder.add_task(node.op, node.operands[0], metas, kind="injective", layer=node.layer)
+            self.makers |= dict.fromkeys(metas, builder.tasks[-1].id)
+            return
+        operator, within, updated, doubtful = aliases_of(node, results, tensors.layout_pairs)
         for name, meta in metas.items():
             if name not in within:
                 tensors.declare(name, meta)
