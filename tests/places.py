@@ -6,6 +6,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "sample_plans"
 CASES = ROOT / "tests" / "cases"
+FAULTS = ROOT / "tests" / "data" / "faults"
 CORPUS = ROOT.parent / "shared" / "corpus"
 MEMPLAN = [sys.executable, "-m", "memplan_cli"]
 
