@@ -48,7 +48,21 @@ def reordered(graph: Graph, goal: Goal) -> Changed | None:
     if need(found.after) >= need(found.before):
         return None
     record = {"peak_live_bytes_before": exact_sum(found.before), "peak_live_bytes_after": exact_sum(found.after)}
-    return Changed(in_order(free, [free.tasks[position] for position in found.order.tolist()]), record)
+    order = _delay_just_in_time(free, found.order.tolist(), edges)
+    return Changed(in_order(free, [free.tasks[position] for position in order]), record)
+
+
+def _delay_just_in_time(graph: Graph, order: list[int], edges: Ints) -> list[int]:
+    """Move each task whose attrs ask for it to just before its first successor, or else to the end."""
+    delayed = {position for position, task in enumerate(graph.tasks) if task.attrs and task.attrs.get("just_in_time")}
+    if not delayed:
+        return order
+    step = {position: index for index, position in enumerate(order)}
+    due = step | dict.fromkeys(delayed, len(order))
+    for earlier, later in reversed(edges.tolist()):  # successors first, since they may be delayed too
+        if earlier in delayed:
+            due[earlier] = min(due[earlier], due[later])
+    return sorted(order, key=due.__getitem__)
 
 
 def _room(usage: Usage, capacity: Mapping[str, int]) -> dict[str, int]:
