@@ -1,7 +1,6 @@
 import csv
 import json
 import random
-import struct
 from dataclasses import replace
 
 import pytest
@@ -101,11 +100,24 @@ def test_offsets_are_written_where_they_beat_the_runtime(saved, replan):
     assert {key.id for key in stored_offsets(model)} == {"t0", "t2", "t4", "t6"}
 
 
-def test_minus_one_is_written_where_the_runtime_does_as_well(saved, replan):
-    summary, model = replan(saved(models.chain(8, 8)))
-    entry = plan_entry(model)
-    assert struct.unpack("<6i", model.root.file.data[entry.start : entry.stop]) == (1, 1, 3, -1, -1, -1)
+def test_no_entry_is_written_where_the_runtime_does_as_well(saved, replan):
+    summary, model = replan(path := saved(models.chain(8, 8)))
+    assert model.root.file.data == path.read_bytes() and plan_entry(model) is None
     assert not summary["writes_offsets"]
+
+
+@pytest.mark.parametrize("offsets", [[-1, -1, -1], [0, -1, 64], [0]])
+def test_an_earlier_entry_is_removed_where_the_runtime_does_as_well(saved, replan, cli, offsets):
+    path = saved(models.chain(8, 8), offsets=offsets)
+    assert "entry that the model came with is left out" in cli("plan", path).stdout
+    model = replan(path)[1]
+    assert model.metadata == {} and b"OfflineMemoryAllocation" not in model.root.file.data
+
+
+def test_removing_the_entry_keeps_other_metadata():
+    data = serialised(models.chain(8, 8), offsets=[0, -1, 64], metadata=("before", "after"))
+    assert list(parse_model(data).metadata) == ["before", "OfflineMemoryAllocation", "after"]
+    assert parse_model(with_offsets(parse_model(data), {})).metadata == {"before": 0, "after": 0}
 
 
 def test_kept_inputs_get_offsets_even_at_a_loss(saved, replan):
@@ -142,11 +154,11 @@ def test_planning_again_for_scratch_does_not_take_an_effort_meant_for_a_time_lim
     assert efforts == [1]
 
 
-def test_minus_one_is_written_where_scratch_could_spoil_the_plan(saved, replan, cli):
+def test_no_entry_is_written_where_scratch_could_spoil_the_plan(saved, replan, cli):
     summary, model = replan(path := saved(spoilt()))
-    assert stored_offsets(model) == {}
+    assert plan_entry(model) is None
     assert summary["head_bytes"] == summary["runtime_head_bytes"] == 128
-    assert "-1 throughout: scratch for 'mine#1'" in cli("plan", path).stdout
+    assert "will plan it itself: scratch for 'mine#1'" in cli("plan", path).stdout
 
 
 def test_a_model_does_not_fit_when_only_the_plan_fits(saved, cli, tmp_path):
@@ -228,7 +240,7 @@ def test_velas_overlaps_are_deliberate_and_are_kept(saved, replan, cli):
 def test_an_unsized_tensor_needs_its_size(saved, cli, tmp_path):
     net = Net()
     path = saved(net.returning(net.op("mine", net.input([1], "string", name="words"), dtype="int32")))
-    assert "'words' cannot be sized (its type is string); give its bytes with --size" in cli("plan", path).output
+    assert "'words' cannot be sized (its type is string, so only --size can size it)" in cli("plan", path).output
     assert registers(path, sizes={"words": 100})["t0"].bytes == 100
     assert cli("plan", path, "--size", "words=100").exit_code == 0
     assert cli("plan", path, "--size", "words=100", "-o", tmp_path / "out.tflite").exit_code == 2

@@ -13,6 +13,7 @@ TYPES = {
     "float32": 0,
     "int32": 2,
     "uint8": 3,
+    "int64": 4,
     "string": 5,
     "bool": 6,
     "int16": 7,
@@ -27,6 +28,9 @@ OPTIONS = {
     "CONV_2D": 1, "DEPTHWISE_CONV_2D": 2, "AVERAGE_POOL_2D": 5, "MAX_POOL_2D": 5, "FULLY_CONNECTED": 8, "SOFTMAX": 9,
     "CONCATENATION": 10, "ADD": 11, "MUL": 21, "MEAN": 27, "SUB": 28, "DIV": 29, "SQUEEZE": 30, "STRIDED_SLICE": 32,
     "SPLIT": 35, "LEAKY_RELU": 75, "SPLIT_V": 79, "IF": 92, "WHILE": 93, "CALL_ONCE": 103, "VAR_HANDLE": 111,
+    "L2_POOL_2D": 5, "L2_NORMALIZATION": 12, "RESIZE_BILINEAR": 15, "SPACE_TO_DEPTH": 19, "GATHER": 23, "SUM": 27,
+    "REDUCE_MAX": 27, "REDUCE_MIN": 27, "REDUCE_ALL": 27, "PACK": 59, "UNPACK": 64, "RESIZE_NEAREST_NEIGHBOR": 74,
+    "DEPTH_TO_SPACE": 94, "BATCH_MATMUL": 101,
 }  # fmt: skip
 
 
@@ -37,7 +41,7 @@ class Net:
         self.tensors, self.operators, self.inputs, self.outputs = [], [], [], []
 
     def tensor(self, shape, dtype="float32", *, name="", data=b"", scale=0.05, zero=0, variable=False):
-        quantised = (scale, zero) if dtype in ("int8", "int16", "int4") else None
+        quantised = (scale, zero) if dtype in ("int8", "uint8", "int16", "int4") else None
         self.tensors.append((list(shape), dtype, name, data, quantised, variable))
         return len(self.tensors) - 1
 
@@ -122,11 +126,15 @@ def _operator_code(builder, op):
     return _table(builder, {} if op in CODES else {1: builder.CreateString(op)}, {0: min(code, 127), 2: 1, 3: code})
 
 
-def serialised(*nets, offsets=None, trailing=b""):
-    """`trailing` is a buffer that lies after the FlatBuffer, as in models of over 2 GiB."""
+def serialised(*nets, offsets=None, trailing=b"", metadata=()):
+    """`trailing` is a buffer that lies after the FlatBuffer, as in models of over 2 GiB.
+
+    `metadata` names further entries, which have no data. The offsets come after the first of them.
+    """
     builder = flatbuffers.Builder()
     ops = sorted({operator[0] for net in nets for operator in net.operators})
-    buffers, subgraphs, metadata = [_table(builder, {})], [], []
+    buffers, subgraphs = [_table(builder, {})], []
+    metadata = [_table(builder, {0: builder.CreateString(name)}) for name in metadata]
     for net in nets:
         tensors = _tables(builder, [_tensor(builder, buffers, *tensor) for tensor in net.tensors])
         operators = _tables(builder, [_operator(builder, ops, *operator) for operator in net.operators])
@@ -134,7 +142,7 @@ def serialised(*nets, offsets=None, trailing=b""):
         subgraphs.append(_table(builder, {0: tensors, **ends, 3: operators}))
     if offsets is not None:
         entry = struct.pack(f"<{3 + len(offsets)}i", 1, len(nets), len(offsets), *offsets)
-        metadata.append(_table(builder, {0: builder.CreateString("OfflineMemoryAllocation")}, {1: len(buffers)}))
+        metadata.insert(1, _table(builder, {0: builder.CreateString("OfflineMemoryAllocation")}, {1: len(buffers)}))
         buffers.append(_table(builder, {0: builder.CreateByteVector(entry)}))
     if trailing:
         builder.StartObject(3)
@@ -244,6 +252,26 @@ def with_mean(net):
     """An int8 MEAN asks for scratch."""
     (last,) = net.outputs
     return net.returning(net.op("MEAN", last, net.constant([0], "int32"), options=(1,)))
+
+
+def decoded(net, shape, rng):
+    """int8 weights that a DECODE looks up, by two bits each, in a table of four."""
+    packed = net.constant([rng.randrange(256) for _ in range(np.prod(shape) // 4)], "uint8")
+    table = net.constant([0, 1, 0, 0, 1, 2, 4, *[0] * 9, 236, 249, 5, 22], "uint8")
+    return net.op("TFLM_DECODE", packed, table, shape=shape, dtype="int8", scale=0.01)
+
+
+def compressed_tree(rng):
+    """Branching layers, each with a DECODE of its weights just before it, and some with an activation after."""
+    net = Net()
+    rows = [net.input((16, 8), "int8")]
+    for _ in range(rng.randint(3, 7)):
+        x, width = rng.choice(rows), rng.choice([4, 8, 32, 64])
+        weights = decoded(net, (width, net.tensors[x][0][1]), rng)
+        y = net.op("FULLY_CONNECTED", x, weights, -1, shape=(16, width))
+        rows.append(net.op("RELU", y) if rng.random() < 0.3 else y)
+    read = {operand for operator in net.operators for operand in operator[1]}
+    return net.returning(*(row for row in rows if row not in read))
 
 
 def small_cnn():

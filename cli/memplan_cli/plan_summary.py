@@ -12,7 +12,7 @@ from memplan.formats.source import Source
 from memplan.model.plans import Summary, overshoots
 from memplan.model.table import TablePlan
 from memplan_cli.output import say, show
-from memplan_cli.tflite_head import head_choice, head_entry, head_lines
+from memplan_cli.tflite_head import cannot_run, head_choice, head_entry, head_lines
 from memplan_viz import terminal
 from memplan_viz.ladder_text import ladder_lines, pass_lines
 from memplan_viz.terminal import size_text
@@ -90,7 +90,7 @@ def _verdict(result: Plan | TablePlan) -> Iterator[str]:
     elif isinstance(result, Plan) and result.ladder and not result.options.inplace:
         quality = f"{quality[:-1]} with nothing run in place."
     with_ctrl = f", with {counted(summary.ctrl_registers, 'ctrl register')}" if summary.ctrl_registers else ""
-    yield f"{quality} Verified safe{with_ctrl}."
+    yield quality if cannot_run(result) else f"{quality} Verified safe{with_ctrl}."
     if summary.cut_short:
         yield "The search was cut short, so another run may give another plan."
     if len(result.memories) > 1:

@@ -6,10 +6,16 @@ from dataclasses import replace
 from memplan import InputError, OutputError, Plan, plan
 from memplan.errors import listed
 from memplan.formats import tflite
+from memplan.formats.tflite import support
 from memplan.formats.tflite.choice import Choice, checked_choice
-from memplan.formats.tflite.model import parse_model
+from memplan.formats.tflite.model import PLAN_ENTRY, parse_model
 from memplan.model.table import TablePlan
 from memplan_viz.terminal import size_text
+
+
+def cannot_run(result: Plan | TablePlan) -> bool:
+    """Whether this is the plan of a model that TFLite Micro cannot run. The graph's notes say why."""
+    return isinstance(result, Plan) and any(note.startswith(support.CANNOT_RUN) for note in result.graph.notes)
 
 
 def head_choice(result: Plan | TablePlan) -> Choice | None:
@@ -17,7 +23,8 @@ def head_choice(result: Plan | TablePlan) -> Choice | None:
     if origin is None or not isinstance(result, Plan) or not tflite.recognises(origin.data):
         return None
     try:
-        return checked_choice(result, parse_model(origin.data), plan)
+        model = parse_model(origin.data)
+        return None if support.defects(model) else checked_choice(result, model, plan)
     except (InputError, OutputError):
         return None  # the runtime could not follow this plan; -o says why
 
@@ -37,8 +44,12 @@ def head_lines(choice: Choice) -> Iterator[str]:
     if choice.runtime_head is not None:
         own, ours = size_text(choice.runtime_head), size_text(choice.head)
         yield f"TFLite Micro's head: {own} by the runtime's own planner, {ours} in a .tflite from memplan."
-    written = "a new order and offsets" if choice.reordered else "offsets" if choice.offsets else "-1 throughout"
-    yield f"The .tflite gets {written}: {choice.reason}."
+    if choice.offsets:
+        yield f"The .tflite gets {'a new order and offsets' if choice.reordered else 'offsets'}: {choice.reason}."
+    else:
+        yield f"The .tflite gets no offsets, so TFLite Micro will plan it itself: {choice.reason}."
+        if PLAN_ENTRY in choice.model.metadata:
+            yield f"The {PLAN_ENTRY} entry that the model came with is left out."
     if choice.scratch_operators:
         yield f"The tail, and any scratch for {listed(choice.scratch_operators)}, come on top of the head."
     else:

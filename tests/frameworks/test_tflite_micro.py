@@ -1,7 +1,9 @@
 """Plans, and every claim of the operator table, in the real tflite-micro interpreter."""
 
 import csv
+import faulthandler
 import json
+import os
 import random
 import re
 from itertools import product
@@ -14,19 +16,19 @@ from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as sch
 import memplan
 import tflite_models as models
 from memplan.formats.operators import operator_table
+from memplan.formats.tflite import support
 from memplan.formats.tflite.distances import min_distance
-from memplan.formats.tflite.kernels import PACKAGE, builtin_names, without_scratch
+from memplan.formats.tflite.kernels import PACKAGE, builtin_names, kernel_types, without_scratch
 from memplan.formats.tflite.measuring import measure
 from memplan.formats.tflite.model import parse_model
 from memplan.formats.tflite.stored import layout_of
 from memplan.formats.tflite.writing import with_offsets
-from places import CORPUS, needs_corpus
+from places import CORPUS, FAULTS, needs_corpus
 from random_orders import shuffled
-from tflite_kernels import OPS, lone_kernel, random_cnn
+from tflite_kernels import IMAGE, OPS, RESIZING_OPS, alone, lone_kernel, random_cnn, resized_between
 from tflite_models import ROW, Net, serialised
 
 TABLE = operator_table(PACKAGE)
-IMAGE = (1, 4, 4, 8)
 OWN = {
     "two_ifs": models.two_ifs(),
     "shared_branches": models.two_ifs(share_branches=True),
@@ -53,9 +55,9 @@ def replanned(cli, original, tmp_path, *options):
 def run(capfd):
     """The head, and the outputs of a few invokes, in this process."""
 
-    def run(data, invokes=4):
+    def run(data, invokes=4, **settings):
         interpreter, numbers, outputs = (
-            runtime.Interpreter.from_bytes(data, arena_size=1 << 20),
+            runtime.Interpreter.from_bytes(data, arena_size=1 << 20, **settings),
             np.random.default_rng(1),
             [],
         )
@@ -79,7 +81,7 @@ def run(capfd):
 def test_a_corpus_model_gives_the_same_outputs_in_no_more_head(cli, tmp_path, name):
     expected = corpus_rows("techniques.csv")[name] | corpus_rows("index.csv")[name]
     summary, measured = replanned(cli, CORPUS / "tflite" / f"{name}.tflite", tmp_path)
-    assert measured["identical"]
+    assert measured["identical"] and measured["tensors_compared"] and not measured["why_no_tensors"]
     assert measured["planned"]["head_bytes"] <= int(expected["head_offsets_only"])
     assert measured["planned"]["tail_bytes"] == measured["original"]["tail_bytes"]
     assert measured["original"]["head_bytes"] == int(expected["tflm_head_bytes"])
@@ -139,7 +141,12 @@ def test_variables_hold_the_same_values_in_any_legal_order(run, tmp_path):
 def test_control_flow_gives_the_same_outputs_in_the_head_that_was_promised(cli, tmp_path, name):
     (original := tmp_path / "model.tflite").write_bytes(serialised(*OWN[name]))
     summary, measured = replanned(cli, original, tmp_path)
-    assert summary["writes_offsets"] and measured["identical"] and measured["outputs_vary"]
+    assert (
+        summary["writes_offsets"]
+        and measured["identical"]
+        and measured["outputs_vary"]
+        and measured["tensors_compared"]
+    )
     assert summary["runtime_head_bytes"] == measured["original"]["head_bytes"]
     assert summary["head_bytes"] == measured["planned"]["head_bytes"] < measured["original"]["head_bytes"]
 
@@ -253,69 +260,6 @@ def test_nested_control_flow_at_random(run, tmp_path):
     assert smaller > 75
 
 
-def alone(op, dtype):
-    """A model of one operator."""
-    net = Net()
-    x = net.input(IMAGE, dtype)
-    weight_type = "float32" if dtype == "float32" else "int8"
-
-    def whole(*values):
-        return net.constant(values, "int32")
-
-    def weights(*shape):
-        return net.constant(np.ones(shape), weight_type)
-
-    probabilities = {"int8": {"scale": 1 / 256, "zero": -128}, "int16": {"scale": 2**-15}}.get(dtype, {})
-    halves = (1, 4, 4, 4)
-    match op:
-        case "ADD" | "SUB" | "MUL" | "DIV" | "MINIMUM" | "MAXIMUM":
-            net.op(op, x, net.input(IMAGE, dtype))
-        case "LESS" | "GREATER":
-            net.op(op, x, net.input(IMAGE, dtype), dtype="bool")
-        case "CONV_2D":
-            net.op(op, x, weights(8, 3, 3, 8), options=(0, 1, 1))
-        case "DEPTHWISE_CONV_2D":
-            net.op(op, x, weights(1, 3, 3, 8), options=(0, 1, 1, 1))
-        case "FULLY_CONNECTED":
-            net.op(op, x, weights(16, 128), -1, shape=(1, 16))
-        case "AVERAGE_POOL_2D" | "MAX_POOL_2D":
-            net.op(op, x, options=(0, 1, 1, 2, 2))
-        case "SOFTMAX" | "LOGISTIC":
-            net.op(op, x, options=(1.0,), **probabilities)
-        case "TANH":
-            net.op(op, x, scale=2**-15 if dtype == "int16" else 1 / 128)
-        case "CONCATENATION":
-            net.op(op, x, x, shape=(2, 4, 4, 8))
-        case "STRIDED_SLICE":
-            net.op(op, x, whole(0, 0, 0, 0), whole(*halves), whole(1, 1, 1, 1), shape=halves)
-        case "SLICE":
-            net.op(op, x, whole(0, 0, 0, 0), whole(*halves), shape=halves)
-        case "PAD":
-            net.op(op, x, whole([0, 0], [1, 1], [0, 0], [0, 0]), shape=(1, 6, 4, 8))
-        case "TRANSPOSE":
-            net.op(op, x, whole(0, 2, 1, 3))
-        case "SPLIT" | "SPLIT_V":
-            operands = [whole(3), x] if op == "SPLIT" else [x, whole(4, 4), whole(3)]
-            net.add(op, operands, [net.tensor(halves, dtype), net.tensor(halves, dtype)], (2,))
-        case "MEAN":
-            net.op(op, x, whole(0), options=(1,))
-        case "RESHAPE" | "SQUEEZE":
-            net.op(op, x, shape=IMAGE[1:])
-        case "EXPAND_DIMS":
-            net.op(op, x, whole(0), shape=(1, *IMAGE))
-        case "SHAPE":
-            net.op(op, x, shape=[4], dtype="int32")
-        case "CAST":
-            net.op(op, x, dtype="int32")
-        case "QUANTIZE":
-            net.op(op, x, dtype="int8" if dtype == "float32" else dtype, scale=0.1)
-        case "DEQUANTIZE":
-            net.op(op, x, dtype="float32")
-        case _:
-            net.op(op, x, options=(0.25,))
-    return net.returning(*net.operators[0][2])
-
-
 CONTROL = {"IF", "WHILE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}  # measured in OWN
 NO_KERNEL = {
     ("DEQUANTIZE", "float32"),
@@ -368,6 +312,136 @@ def test_a_result_may_lie_on_the_larger_operand_of_a_broadcast(run, op, dtype):
         net.input(smaller, dtype)
         net.returning(net.op(op, *order, shape=IMAGE))
         assert run(serialised(net, offsets=[0, 1024, 0]))[1] == run(serialised(net))[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "head"), [("gather_open", 768), ("open_depth_to_space", 768), ("reshape_minus_one", 256)]
+)
+def test_a_stored_shape_that_a_kernel_replaces_does_not_change_the_outputs(cli, tmp_path, name, head):
+    summary, measured = replanned(cli, FAULTS / f"{name}.tflite", tmp_path)
+    assert measured["identical"] and measured["tensors_compared"]
+    assert summary["head_bytes"] == measured["planned"]["head_bytes"] == head
+    assert summary["runtime_head_bytes"] == measured["original"]["head_bytes"]
+
+
+@pytest.mark.parametrize("op", RESIZING_OPS)
+def test_a_resized_result_has_the_kernels_shape_or_the_model_is_said_not_to_run(run, tmp_path, op):
+    original, out, outcomes = tmp_path / "model.tflite", tmp_path / "out.tflite", set()
+    for seed in range(40):
+        net, shape = resized_between(op, random.Random(seed))
+        model = parse_model(data := serialised(net))
+        outcomes.add(runs := not support.defects(model))
+        if not runs:
+            with pytest.raises(RuntimeError, match="failed to allocate"):
+                run(data)
+            continue
+        kept = runtime.Interpreter.from_bytes(data, None, 1 << 20, runtime.InterpreterConfig.kPreserveAllTensors)
+        assert tuple(kept.GetTensor(model.operations[1].results[0].tensor, 0)["shape"]) == shape, seed
+        original.write_bytes(data)
+        memplan.plan(memplan.load(original), keep_inputs=True).save(out)  # so that offsets are written
+        head, expected = run(data)
+        assert run(out.read_bytes())[1] == expected and head == layout_of(model).head, seed
+    assert True in outcomes
+
+
+def test_against_compares_an_output_that_its_kernel_resizes(cli, tmp_path):
+    net = Net()
+    net.returning(net.op("GATHER", net.input((4, 16)), net.constant([3, 1], "int32"), shape=(-1, 16)))
+    (original := tmp_path / "model.tflite").write_bytes(serialised(net))
+    assert "still tells its caller the file's number of bytes" in cli("plan", original).stdout
+    assert replanned(cli, original, tmp_path)[1]["tensors_compared"] == 1
+
+
+def test_compressed_models_give_the_same_outputs_in_a_new_order_with_alternate_memory(run, tmp_path):
+    original, out, smaller = tmp_path / "model.tflite", tmp_path / "out.tflite", 0
+    trees = [serialised(models.compressed_tree(random.Random(seed))) for seed in range(60)]
+    for data in [(FAULTS / "compressed_branches.tflite").read_bytes(), *trees]:
+        original.write_bytes(data)
+        memplan.plan(memplan.load(original), reorder=True, effort=0.05).save(out)
+        before, expected = run(data)
+        for size in (0, 256, 32768):
+            head, found = run(out.read_bytes(), alt_decompression_memory_size=size)
+            assert found == expected
+        assert run(out.read_bytes())[0] == layout_of(parse_model(out.read_bytes())).head <= before
+        smaller += head < before and memplan.load(out).tasks != memplan.load(original).tasks
+    assert smaller > 10
+
+
+def test_against_tries_alternate_decompression_memory(cli, tmp_path):
+    net, rng = Net(), random.Random(0)
+    x = net.input((16, 8), "int8")
+    net.returning(*(net.op("FULLY_CONNECTED", x, models.decoded(net, (8, 8), rng), -1) for _ in range(2)))
+    (original := tmp_path / "model.tflite").write_bytes(serialised(net))
+    assert replanned(cli, original, tmp_path)[1]["alternate_memory"]["identical"]
+    net.operators = [net.operators[position] for position in (0, 2, 1, 3)]
+    (bad := tmp_path / "bad.tflite").write_bytes(serialised(net))
+    result = cli("verify", bad, "--against", original)
+    assert result.exit_code == 1 and "with alternate decompression memory, output 0 differs" in result.stdout
+    assert "memory could not be tried" in cli("verify", original, "--against", bad).stdout
+
+
+def test_against_finds_a_wrong_tensor_behind_right_outputs(cli, tmp_path):
+    net = Net()
+    x = net.input(ROW)
+    lost, over = net.op("NEG", x), net.op("ABS", x)
+    net.returning(net.op("ZEROS_LIKE", net.op("ADD", lost, over, name="sum")))
+    (original := tmp_path / "model.tflite").write_bytes(serialised(net))
+    (bad := tmp_path / "bad.tflite").write_bytes(serialised(net, offsets=[0, 64, 64, 128, 192]))
+    result = json.loads(cli("verify", bad, "--against", original, "--json").stdout)
+    assert not result["interpreter"]["identical"]
+    assert result["faults"][-1]["message"] == "the first tensor to differ is 'sum', from ADD#2, on invoke 1"
+
+
+def test_against_says_which_tensors_it_could_not_compare(cli, tmp_path):
+    one, other = tmp_path / "one.tflite", tmp_path / "other.tflite"
+    for path, count in ((one, 2), (other, 4)):
+        net = Net()
+        x = net.input(ROW)
+        for _ in range(count):
+            x = net.op("NEG", x)
+        path.write_bytes(serialised(net.returning(x)))
+    result = cli("verify", one, "--against", other)
+    assert result.exit_code == 0 and "were not compared: the two files do not have the same tensors" in result.stdout
+    main = Net()
+    chosen = main.op("IF", main.constant([True], "bool"), main.input(ROW), shape=ROW, dtype="float32", options=(1, 2))
+    one.write_bytes(serialised(main.returning(chosen), models.branch(), models.branch()))
+    measured = replanned(cli, one, tmp_path)[1]
+    assert (measured["tensors_compared"], measured["tensors_left_out"]) == (2, ["s2.t2", "s2.t3"])
+
+
+def test_the_operators_with_no_kernel_are_those_that_the_runtime_does_not_find(capfd):
+    for op in set(builtin_names().values()) - set(kernel_types()):
+        with pytest.raises(RuntimeError):
+            runtime.Interpreter.from_bytes(serialised(alone(op, "float32")), arena_size=1 << 16)
+        assert "Didn't find op" in capfd.readouterr().err, op
+
+
+# `alone` cannot build these, or their kernels take further types only with other operands and results.
+NOT_BUILT = {"BATCH_TO_SPACE_ND", "SPACE_TO_BATCH_ND", "CUMSUM", "MIRROR_PAD", "TRANSPOSE_CONV", "PRELU", "QUANTIZE"}
+
+
+def runs_in_a_child(data):
+    """Some kernels abort on a type that they do not know."""
+    if child := os.fork():
+        return os.waitpid(child, 0)[1] == 0
+    status = 1
+    try:
+        faulthandler.disable()
+        interpreter = runtime.Interpreter.from_bytes(data, arena_size=1 << 16)
+        for index in range(len(parse_model(data).subgraphs[0].inputs)):
+            details = interpreter.get_input_details(index)
+            interpreter.set_input(np.ones(details["shape"], details["dtype"]), index)
+        status = interpreter.invoke()
+    finally:
+        os._exit(status)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("op", sorted({op for op, types in kernel_types().items() if types} - NOT_BUILT))
+def test_a_kernel_takes_the_types_that_the_table_lists(op):
+    for dtype in ("float32", "int8", "int16", "int32", "int64", "uint8", "bool"):
+        model = parse_model(data := serialised(alone(op, dtype)))
+        assert runs_in_a_child(data) == (not support.missing_kernels(model) and not support.defects(model)), dtype
 
 
 def test_the_operator_codes_are_the_schemas():

@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from memplan.errors import OutputError, listed
 from memplan.formats.source import Bindings
 from memplan.formats.tflite import vela
+from memplan.formats.tflite.decoding import COMPRESSED, DECODE
 from memplan.formats.tflite.kernels import without_scratch
 from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation
 from memplan.formats.tflite.order import in_order_of
@@ -26,7 +27,6 @@ from memplan.model.graph import Graph, Register
 from memplan.model.plans import Plan
 
 _LARGEST_OFFSET = 2**31 - 1
-_COMPRESSED = "COMPRESSION_METADATA"
 
 Planner = Callable[..., Plan]  # `memplan.plan`, which is built on the formats and so has to be handed in
 Ceilings = Mapping[Operation, int]  # for each operator that may ask for scratch: the bytes live there in the original
@@ -35,7 +35,7 @@ Ceilings = Mapping[Operation, int]  # for each operator that may ask for scratch
 @dataclass(frozen=True, kw_only=True)
 class Choice:
     model: Model  # with its operators in the order that is written
-    offsets: Mapping[Key, int]  # empty for -1 throughout
+    offsets: Mapping[Key, int]  # empty if none are worth writing
     head: int  # of the file that is written, without scratch
     runtime_head: int | None  # with no offsets; None if the model cannot run so
     reason: str
@@ -97,8 +97,8 @@ def _may_ask_for_scratch(model: Model, operation: Operation) -> bool:
     """Packed or compressed weights are unpacked into scratch, whatever the operator."""
     tensors = [model.tensors[key] for key in operation.reads]
     packed = any(tensor.type == "int4" or tensor.bytes is None for tensor in tensors)
-    compressed = _COMPRESSED in model.metadata and any(tensor.constant_bytes for tensor in tensors)
-    return packed or compressed or operation.op not in without_scratch()
+    compressed = COMPRESSED in model.metadata and any(tensor.constant_bytes for tensor in tensors)
+    return packed or compressed or operation.op not in without_scratch() | {DECODE}
 
 
 def _offsets(plan: Plan, head: Head) -> dict[Key, int]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memplan.formats.tflite.flat import FlatTable
-from memplan.formats.tflite.model import Model, Operation, Root, Tensor
+from memplan.formats.tflite.model import Model, Operation
 from memplan.model.dtypes import element_size
 
 KERNELS = "TFLite Micro's reference kernels, and not for optimised ones such as CMSIS-NN's"
@@ -18,7 +18,6 @@ KERNELS = "TFLite Micro's reference kernels, and not for optimised ones such as 
 _TYPES = ("float32", "int8", "int16")
 _OPTIONS_OF = {"CONV_2D": 1, "DEPTHWISE_CONV_2D": 2, "AVERAGE_POOL_2D": 5, "MAX_POOL_2D": 5}  # members of the union
 _PADS = ("PAD", "PADV2")
-_PADDING_TYPES = {"int32": "i", "int64": "q"}
 _SAME, _VALID = 0, 1
 
 
@@ -42,19 +41,10 @@ def min_distance(model: Model, operation: Operation) -> int | None:
     if not (alike and source.type in _TYPES and source.bytes and result.bytes):
         return None
     if operation.op in _PADS:
-        elements = _pad_distance(source.shape, result.shape, _paddings(model, operands[-1]))
+        elements = _pad_distance(source.shape, result.shape, operands[-1].values or ())
     else:
         elements = _window_distance(operation, source.shape, operands[-1].shape, result.shape)
     return None if elements is None else elements * element_size(source.type)
-
-
-def _paddings(model: Model, tensor: Tensor) -> Sequence[int]:
-    code = _PADDING_TYPES.get(tensor.type)
-    if code is None or not tensor.constant_bytes or tensor.constant_bytes != tensor.bytes:
-        return ()
-    file = model.root.file
-    data = file.table(file.follow(model.root.vector(Root.BUFFERS, 4)[tensor.buffer])).vector(0)
-    return file.numbers(data.start, code, len(data) // element_size(tensor.type))
 
 
 def _pad_distance(source: Sequence[int], result: Sequence[int], paddings: Sequence[int]) -> int | None:

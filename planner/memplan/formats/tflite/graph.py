@@ -5,14 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from memplan.errors import InputError, quoted
+from memplan.errors import InputError, listed, quoted
 from memplan.formats.builder import GraphBuilder
 from memplan.formats.operators import UNKNOWN, operator_table
 from memplan.formats.source import Bindings
+from memplan.formats.tflite import decoding, support
 from memplan.formats.tflite.distances import KERNELS, min_distance
 from memplan.formats.tflite.kernels import PACKAGE
 from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation, Subgraph
 from memplan.formats.tflite.runtime import handles
+from memplan.formats.tflite.shapes import RESIZING
 from memplan.formats.tflite.variables import variable_names
 from memplan.model.graph import Graph, Overlap, Register
 from memplan.model.tensors import TensorMeta
@@ -37,6 +39,7 @@ class _Inliner:
         # Nothing may be moved into or out of a branch or a loop.
         self.branches = any(operation.op in ("IF", "WHILE") for operation in model.walk())
         self.variables = variable_names(model)
+        self.held_in_order = decoding.held_in_order(model)
 
     def graph(self) -> Graph:
         main = self.model.subgraphs[0]
@@ -96,12 +99,15 @@ class _Inliner:
         self._read(operation.reads)
         operands = [None if key is None else self.ids[key] for key in operation.operands]
         known = self.builder.operators.get(operation.op, UNKNOWN)
+        is_decode = operation.op == decoding.DECODE
+        has_effects = known.effects and not is_decode and operation not in self.variables
         operator = known._replace(
             views=tuple(pair for pair in known.views if self._may_view(operation, *pair)),
-            effects=(known.effects and operation not in self.variables) or self.branches or operation.subgraph > 0,
+            effects=has_effects or self.branches or operation.subgraph > 0 or operation in self.held_in_order,
         )
         written = [self._declared(key) for key in results]
-        self.builder.operate(operation.op, operands, written, operator=operator, **self._labels(operation, ""))
+        keys = self._labels(operation, "") | {"attrs": {"just_in_time": True} if is_decode else None}
+        self.builder.operate(operation.op, operands, written, operator=operator, **keys)
         if operation in self.variables:
             self._access_variable(operation)
         if (distance := min_distance(self.model, operation)) is not None and operands[0] is not None:
@@ -179,24 +185,30 @@ class _Inliner:
         if key in self.handles or (size and size != tensor.bytes):  # packed, sparse or text
             self.builder.registers[key.id] = Register(id=key.id, name=name, bytes=size, external=size > 0)
         elif tensor.dtype is None or tensor.bytes is None:
-            if self.builder.bindings.sizes.keys().isdisjoint((key.id, name)):
-                why = f"type is {tensor.type}" if tensor.dtype is None else f"shape is {quoted(list(tensor.shape))}"
-                raise InputError(
-                    f"tensor {self._label(key)} cannot be sized (its {why}); give its bytes with --size TENSOR=BYTES"
-                )
-            self.builder.declare(key.id, TensorMeta(shape=(), dtype="uint8", name=name), external=tensor.is_variable)
+            sized = TensorMeta(shape=(), dtype="uint8", name=name)
+            is_given = not self.builder.bindings.sizes.keys().isdisjoint((key.id, name))
+            self.builder.declare(key.id, sized if is_given else None, external=tensor.is_variable)
         else:
             is_state = tensor.is_variable and key in (self.offsets or {})
             meta = TensorMeta(shape=tensor.shape, dtype=tensor.dtype, name=name, persistable=is_state)
             self.builder.declare(key.id, meta, external=not (self._in_head(key) or is_state))
 
     def _notes(self) -> Iterator[str]:
-        if any(self.model.tensors[key].is_resizable for key in self.ids):
+        used = {key: self.model.tensors[key] for key in self.ids}
+        if any(tensor.is_resizable and not tensor.is_resized for tensor in used.values()):
             yield "Open dimensions are planned at the shapes stored in the file, as TFLite Micro runs them."
+        results = (op.results[0] for op in self.model.walk() if op.op in RESIZING and op.results)
+        if resized := dict.fromkeys(used[key].name or key.id for key in results if used[key].is_resized):
+            yield f"These results have the size that their kernels give them, not the file's: {listed(resized)}."
+        if stale := [used[key].name or key.id for key in self.model.subgraphs[0].outputs if used[key].is_resized]:
+            yield f"The runtime still tells its caller the file's number of bytes for the outputs {listed(stale)}."
+        if unchecked := support.unchecked_readers(self.model):
+            yield f"These operators read a resized tensor, and their results are taken as stored: {listed(unchecked)}."
+        if decoding.decoded_tensors(self.model):
+            yield decoding.NOTE
         if self.handles or any(self.model.tensors[key].is_variable for key in self.ids):
             yield "Variables are left to the runtime, which keeps them in the tail."
-        reached = {0, *(called for operation in self.model.walk() for called in operation.calls)}
-        if count := len(self.model.subgraphs) - len(reached):
+        if count := len(self.model.subgraphs) - len(self.model.reached()):
             yield f"Subgraphs that no IF, WHILE or CALL_ONCE reaches are left to the runtime, and not counted: {count}."
 
 

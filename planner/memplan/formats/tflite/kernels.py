@@ -16,3 +16,10 @@ def builtin_names() -> Mapping[int, str]:
 @cache
 def without_scratch() -> frozenset[str]:
     return frozenset(row["op"] for row in table_rows(PACKAGE, "operators.csv") if row["scratch"] == "none")
+
+
+@cache
+def kernel_types() -> Mapping[str, frozenset[str]]:
+    """For each builtin operator that has a kernel, the types of data that it takes. Empty stands for any."""
+    rows = table_rows(PACKAGE, "operators.csv")
+    return {row["op"]: frozenset(row["types"].split()) - {"any"} for row in rows if row["types"]}

@@ -8,10 +8,14 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import Any
 
-from memplan.errors import InputError, located
-from memplan.formats.tflite import interpreter, recognises
-from memplan.formats.tflite.model import ALIGNMENT, parse_model
+from memplan.errors import InputError, located, quoted
+from memplan.formats.tflite import decoding, interpreter, recognises
+from memplan.formats.tflite.interpreter import Request
+from memplan.formats.tflite.model import ALIGNMENT, Model, parse_model
+from memplan.formats.tflite.probes import intermediate_tensors
+from memplan.formats.tflite.runtime import head_of
 from memplan.formats.tflite.stored import layout_of
 from memplan.model.graph import Origin
 from memplan.units import round_up
@@ -28,14 +32,37 @@ class Measured:
     head: int
     tail: int
     smallest_arena: int | None
-    digests: list[list[str]]  # of each output, for each invoke
+    digests: list[list[str]]  # of each output, for each invoke; empty for an output that its kernel resizes
+
+
+@dataclass(frozen=True)
+class TensorComparison:
+    """Of the intermediate tensors."""
+
+    compared: int = 0
+    left_out: tuple[str, ...] = ()  # the original itself never wrote all of their bytes
+    why_not: str | None = None  # if none could be compared
+    difference: str | None = None
+
+
+@dataclass(frozen=True)
+class AlternateTrial:
+    """Both files again, with alternate decompression memory."""
+
+    bytes: int
+    original: Measured | None = None
+    planned: Measured | None = None
+    why_not: str | None = None  # if the original does not work so
+    difference: str | None = None
 
 
 @dataclass(frozen=True)
 class Trial:
     original: Measured
     planned: Measured | None  # None if it does not run
-    difference: str | None
+    difference: str | None  # all that differs, in one sentence
+    tensors: TensorComparison
+    alternate: AlternateTrial | None = None  # for a model with compressed weights
 
 
 def run_both(planned: Origin, original: Origin) -> Trial:
@@ -51,22 +78,86 @@ def run_both(planned: Origin, original: Origin) -> Trial:
     try:
         found = measure(planned.data)
     except DoesNotRun as error:
-        return Trial(expected, None, str(error))
-    return Trial(expected, found, _first_difference(found, expected))
+        return Trial(expected, None, str(error), TensorComparison(why_not="the planned model does not run"))
+    models = parse_model(planned.data), parse_model(original.data)
+    tensors, alternate = _compare_tensors(*models, found.head), _try_alternate_memory(*models, expected)
+    differences = (_first_difference(found, expected), tensors.difference, alternate.difference if alternate else None)
+    return Trial(expected, found, "; ".join(filter(None, differences)) or None, tensors, alternate)
 
 
-def measure(data: bytes, *, smallest: bool = True) -> Measured:
+def measure(data: bytes, *, smallest: bool = True, decompression_memory: int = 0) -> Measured:
     """Raises InputError if the model does not run."""
-    # Scratch is at most a few times a tensor or a filter, and the tail grows with the file.
-    arena = min(round_up(16 * (layout_of(parse_model(data)).head + len(data)) + (1 << 20), ALIGNMENT), _LARGEST_ARENA)
-    command = [sys.executable, "-P", "-m", interpreter.__name__, str(arena), *(["--smallest"] if smallest else [])]
+    result, log = _run(data, Request(_ample_arena(parse_model(data)), smallest, decompression_memory))
+    if len(sizes := dict(re.findall(r"Arena allocation (head|tail) (\d+) bytes", log))) != 2:
+        raise DoesNotRun("the tflite-micro interpreter did not report its head and tail")
+    return Measured(head=int(sizes["head"]), tail=int(sizes["tail"]), **result)
+
+
+def _ample_arena(model: Model, more: int = 0) -> int:
+    """Scratch is at most a few times a tensor or a filter, and the tail grows with the file."""
+    needed = 16 * (layout_of(model).head + len(model.root.file.data)) + more + (1 << 20)
+    return min(round_up(needed, ALIGNMENT), _LARGEST_ARENA)
+
+
+def _run(data: bytes, request: Request) -> tuple[Any, str]:
+    """The result, and what the runtime printed."""
+    command = [sys.executable, "-P", "-m", interpreter.__name__, json.dumps(request._asdict())]
     done = subprocess.run(command, input=data, capture_output=True, check=False)
     log = done.stderr.decode(errors="replace")
     _, mark, result = done.stdout.decode(errors="replace").rpartition(interpreter.RESULT_MARK)
-    sizes = dict(re.findall(r"Arena allocation (head|tail) (\d+) bytes", log))
-    if done.returncode or not mark or len(sizes) != 2:
+    if done.returncode or not mark:
         raise DoesNotRun(f"it does not run in the tflite-micro interpreter: {_cause(done.returncode, log)}")
-    return Measured(head=int(sizes["head"]), tail=int(sizes["tail"]), **json.loads(result))
+    return json.loads(result), log
+
+
+def _compare_tensors(planned: Model, original: Model, head: int) -> TensorComparison:
+    """The original runs with no bytes shared, and twice, to tell which values depend on what memory held before."""
+    writers = intermediate_tensors(planned)
+    if _described(planned) != _described(original):
+        return TensorComparison(why_not="the two files do not have the same tensors")
+    if not writers:
+        return TensorComparison(why_not="the model has none")
+    try:
+        runs = _probe(planned, (0,), head) + _probe(original, (0, 255), None)
+    except DoesNotRun as error:
+        return TensorComparison(why_not=f"with a copy after each operator, {error}")
+    compared, difference = set(), None
+    for invoke, (found, expected, again) in enumerate(zip(*runs, strict=True), start=1):
+        for key in (key for key in writers if expected[key.id] == again[key.id]):
+            compared.add(key)
+            if difference is None and found[key.id] != expected[key.id]:
+                name = quoted(planned.tensors[key].name or key.id)
+                difference = f"the first tensor to differ is {name}, from {writers[key].id}, on invoke {invoke}"
+    left_out = tuple(key.id for key in writers if key not in compared)
+    return TensorComparison(len(compared), left_out, difference=difference)
+
+
+def _described(model: Model) -> object:
+    tensors = {key: model.tensors[key] for key in intermediate_tensors(model)}
+    return {key: (tensor.name, tensor.shape, tensor.type) for key, tensor in tensors.items()}
+
+
+def _probe(model: Model, fills: tuple[int, ...], head: int | None) -> list[list[dict[str, str]]]:
+    """For each fill and invoke, a digest of each intermediate tensor."""
+    arena = _ample_arena(model, 2 * int(head_of(model, {}).size.sum()))
+    return list(_run(model.root.file.data, Request(arena, fills=fills, head=head))[0])
+
+
+def _try_alternate_memory(planned: Model, original: Model, expected: Measured) -> AlternateTrial | None:
+    if not (size := decoding.decompression_bytes(planned)):
+        return None
+    try:
+        before = measure(original.root.file.data, smallest=False, decompression_memory=size)
+    except DoesNotRun as error:
+        return AlternateTrial(size, why_not=f"given that memory, the original fails: {error}")
+    if _first_difference(before, expected):
+        return AlternateTrial(size, before, why_not="given that memory, the original's own outputs change")
+    try:
+        after = measure(planned.root.file.data, smallest=False, decompression_memory=size)
+    except DoesNotRun as error:
+        return AlternateTrial(size, before, difference=f"with alternate decompression memory, {error}")
+    found = _first_difference(after, expected)
+    return AlternateTrial(size, before, after, difference=found and f"with alternate decompression memory, {found}")
 
 
 def _cause(status: int, log: str) -> str:

@@ -1,13 +1,16 @@
 """What a .tflite file says about memory, as plain data with every index checked."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
 from memplan.errors import InputError, located
 from memplan.formats.tflite.flat import FlatFile, FlatTable
 from memplan.formats.tflite.kernels import builtin_names
+from memplan.formats.tflite.shapes import RESIZING, Call, Mismatch, Shape, result_shape
 from memplan.limits import MAX_INLINED_STEPS, MAX_NESTING
 from memplan.model.dtypes import tensor_bytes
 
@@ -23,6 +26,8 @@ _TYPE_NAMES = (
 )
 _TYPES = dict(enumerate(_TYPE_NAMES.split()))
 _HELD_AS = {"int4": "int8", "resource": "int32", "string": None, "variant": None}  # in the arena
+_INTEGER_CODES = {"int32": "i", "int64": "q"}
+_MOST_VALUES = 16  # enough for any list of axes or paddings
 _CUSTOM = 32
 _SUBGRAPHS_CALLED = {"IF": 2, "WHILE": 2, "CALL_ONCE": 1}
 
@@ -48,12 +53,24 @@ class Key(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Tensor:
     name: str
-    shape: tuple[int, ...]
+    shape: Shape  # once the kernels have resized their results
+    stored_shape: Shape
     type: str
     buffer: int
     constant_bytes: int
     is_variable: bool
     is_resizable: bool
+    is_outside: bool  # its data lies after the FlatBuffer, where the runtime does not look
+    values: tuple[int, ...] | None  # of a short integer constant
+
+    @property
+    def has_shape(self) -> bool:
+        return min(self.shape, default=0) >= 0
+
+    @property
+    def is_resized(self) -> bool:
+        """Whether its kernel changes the number of its elements."""
+        return math.prod(self.shape) != math.prod(self.stored_shape)
 
     @property
     def dtype(self) -> str | None:
@@ -62,7 +79,7 @@ class Tensor:
 
     @property
     def bytes(self) -> int | None:
-        if self.dtype is None or any(extent < 0 for extent in self.shape):
+        if self.dtype is None or not self.has_shape:
             return None
         return tensor_bytes(self.shape, self.dtype)
 
@@ -101,6 +118,15 @@ class Model:
     subgraphs: tuple[Subgraph, ...]
     metadata: dict[str, int]  # the buffer of each entry; of two with one name, the later
 
+    @property
+    def operations(self) -> list[Operation]:
+        """Of every subgraph, since the runtime prepares them all, whether they are called or not."""
+        return [operation for subgraph in self.subgraphs for operation in subgraph.operations]
+
+    def reached(self) -> set[int]:
+        """The subgraphs that an invoke can reach."""
+        return {0, *(called for operation in self.walk() for called in operation.calls)}
+
     def walk(self, subgraph: int = 0) -> Iterator[Operation]:
         """Every operation that an invoke can reach, once for each call of its subgraph."""
         for operation in self.subgraphs[subgraph].operations:
@@ -111,7 +137,7 @@ class Model:
 
 def parse_model(data: bytes) -> Model:
     root = FlatFile(data).root()
-    buffers = [_buffer_bytes(table) for table in root.children(Root.BUFFERS)]
+    buffers = [_buffer(table) for table in root.children(Root.BUFFERS)]
     ops = [_op_name(table) for table in root.children(Root.OPERATOR_CODES)]
     tensors: dict[Key, Tensor] = {}
     subgraphs = []
@@ -124,7 +150,26 @@ def parse_model(data: bytes) -> Model:
         raise InputError("the model has no subgraph")
     _count_steps(subgraphs, (0,), {})
     metadata = {entry.text(0): entry.number(1, "I") for entry in root.children(Root.METADATA)}
+    for subgraph in subgraphs:
+        _resize_results(subgraph, tensors)
     return Model(root, tensors, tuple(subgraphs), metadata)
+
+
+def call_of(tensors: Mapping[Key, Tensor], operation: Operation) -> Call:
+    """For an operation that has a result."""
+    operands = [tensors[key] for key in operation.reads]
+    shapes, values = [tensor.shape for tensor in operands], operands[1].values if len(operands) > 1 else None
+    return Call(operation.op, shapes, values, operation.table.child(4), tensors[operation.results[0]].stored_shape)
+
+
+def _resize_results(subgraph: Subgraph, tensors: dict[Key, Tensor]) -> None:
+    """Do what the kernels do before the runtime plans. Where one would fail, the stored shape stays."""
+    for operation in subgraph.operations:
+        if operation.op in RESIZING and operation.results and all(tensors[key].has_shape for key in operation.reads):
+            call, key = call_of(tensors, operation), operation.results[0]
+            if operation.op != "RESHAPE" or call.stored.count(-1) < 2:
+                with suppress(Mismatch):
+                    tensors[key] = replace(tensors[key], shape=result_shape(call))
 
 
 def plan_entry(model: Model) -> range | None:
@@ -156,12 +201,17 @@ def _item(items: Sequence[Item], index: int, noun: str) -> Item:
     return items[index]
 
 
-def _buffer_bytes(table: FlatTable) -> int:
+class _Buffer(NamedTuple):
+    data: range  # where its bytes lie
+    is_outside: bool = False
+
+
+def _buffer(table: FlatTable) -> _Buffer:
     offset, size = table.number(1, "Q"), table.number(2, "Q")
-    if offset <= 1:
-        return len(table.vector(0))
-    table.file.require(offset, size)  # it lies after the FlatBuffer
-    return size
+    if (data := table.vector(0)) or offset <= 1:
+        return _Buffer(data)
+    table.file.require(offset, size)
+    return _Buffer(range(offset, offset + size), is_outside=size > 0)
 
 
 def _op_name(table: FlatTable) -> str:
@@ -173,19 +223,30 @@ def _op_name(table: FlatTable) -> str:
     return f"CUSTOM_{name}" if not name or name in builtin_names().values() else name
 
 
-def _tensor(table: FlatTable, position: int, buffers: Sequence[int]) -> Tensor:
+def _tensor(table: FlatTable, position: int, buffers: Sequence[_Buffer]) -> Tensor:
     with located(f"tensor {position}"):
         code, buffer, is_variable = table.number(1, "b"), table.number(2, "I"), bool(table.number(5, "B"))
-        stored = _item(buffers, buffer, "buffer") if buffer or buffers else 0
+        stored = _item(buffers, buffer, "buffer") if buffer or buffers else _Buffer(range(0))
+        shape, type_name = table.ints(0), _TYPES.get(code, f"number {code}")
         return Tensor(
             name=table.text(3),
-            shape=table.ints(0),
-            type=_TYPES.get(code, f"number {code}"),
+            shape=shape,
+            stored_shape=shape,
+            type=type_name,
             buffer=buffer,
-            constant_bytes=0 if is_variable else stored,
+            constant_bytes=0 if is_variable else len(stored.data),
             is_variable=is_variable,
             is_resizable=-1 in table.ints(7),
+            is_outside=stored.is_outside and not is_variable,
+            values=None if is_variable else _values(table.file, stored.data, shape, type_name),
         )
+
+
+def _values(file: FlatFile, data: range, shape: Shape, type_name: str) -> tuple[int, ...] | None:
+    if type_name not in _INTEGER_CODES or len(shape) > 2 or not 0 < (count := math.prod(shape)) <= _MOST_VALUES:
+        return None
+    is_whole = len(data) == tensor_bytes((count,), type_name)
+    return file.numbers(data.start, _INTEGER_CODES[type_name], count) if is_whole else None
 
 
 def _subgraph(table: FlatTable, index: int, keys: Sequence[Key], ops: Sequence[str]) -> Subgraph:

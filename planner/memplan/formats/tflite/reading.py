@@ -1,14 +1,17 @@
 """A .tflite file as a source."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
 from memplan.errors import InputError, listed, quoted, suggestion
 from memplan.formats.source import Bindings, Source
-from memplan.formats.tflite import vela
+from memplan.formats.tflite import support, vela
 from memplan.formats.tflite.graph import build_graph
-from memplan.formats.tflite.model import Model, parse_model
+from memplan.formats.tflite.model import Key, Model, Tensor, call_of, parse_model
+from memplan.formats.tflite.shapes import Mismatch, Shape, has_rule, result_shape
 from memplan.formats.tflite.stored import layout_of, read_stored
+from memplan.formats.unsized import refuse_unsized
 from memplan.model.graph import Graph, Origin
 
 _FIXED = "TFLite Micro runs a model only at the shapes in its file; convert the model again to change them"
@@ -20,22 +23,80 @@ def read_source(origin: Origin, bindings: Bindings) -> Source:
 
 
 def read_graph(model: Model, bindings: Bindings) -> Graph:
-    _check_shapes(model, bindings)
-    if not vela.is_compiled(model):
-        return build_graph(model, bindings)
-    if bindings.sizes:
-        raise InputError("--size cannot apply: Arm Vela compiled the sizes into this model")
-    layout = layout_of(model)
-    return vela.as_one_block(build_graph(model, bindings, layout.offsets), *layout)
-
-
-def _check_shapes(model: Model, bindings: Bindings) -> None:
     if bindings.dims:
         raise InputError(f"--dim: there is no dimension {listed(bindings.dims)}. {_FIXED}")
-    inputs = model.subgraphs[0].inputs
-    shapes = {name: model.tensors[key].shape for key in inputs for name in (key.id, model.tensors[key].name)}
-    for name, shape in bindings.shapes.items():
-        if name not in shapes:
-            raise InputError(f"--shape: there is no input {quoted(name)}{suggestion(name, shapes)}")
-        if shape != shapes[name]:
-            raise InputError(f"--shape: {quoted(name)} has the shape {quoted(list(shapes[name]))}. {_FIXED}")
+    shaped = _complete_shapes(model, bindings)
+    if vela.is_compiled(model):
+        if bindings.sizes:
+            raise InputError("--size cannot apply: Arm Vela compiled the sizes into this model")
+        layout = layout_of(model)
+        graph = vela.as_one_block(build_graph(model, bindings, layout.offsets), *layout)
+    else:
+        graph = build_graph(shaped, bindings)
+    reasons = [*support.defects(model), *support.missing_kernels(model)]
+    return replace(graph, notes=(f"{support.refusal(reasons)}.", *graph.notes)) if reasons else graph
+
+
+def _complete_shapes(model: Model, bindings: Bindings) -> Model:
+    """Give tensors the user's shapes, and those that follow. Raises if any that is used has neither shape nor size."""
+    given, tensors = dict(_given_shapes(model, bindings.shapes)), dict(model.tensors)
+    for key, shape in given.items():
+        _check_shape(key, tensors[key], shape)
+        tensors[key] = replace(tensors[key], shape=shape)
+    sized = {
+        key for key, tensor in tensors.items() if tensor.constant_bytes or {key.id, tensor.name} & {*bindings.sizes}
+    }
+    waiting: set[Key] = set()  # these will follow once an earlier tensor has its shape
+    for operation in (operation for operation in model.walk() if operation.results):
+        key = operation.results[0]
+        if model.tensors[key].has_shape or not has_rule(call := call_of(tensors, operation)):
+            continue
+        if unknown := {operand for operand in operation.reads if not tensors[operand].has_shape}:
+            waiting |= set() if unknown & sized else {key}
+            continue
+        try:
+            shape = result_shape(call)
+        except Mismatch as mismatch:
+            raise InputError(f"{operation.id} fails, because {mismatch}") from None
+        if given.get(key, shape) != shape:
+            raise InputError(f"--shape: {operation.id} gives {_label(key, tensors[key])} the shape {list(shape)}")
+        tensors[key] = replace(tensors[key], shape=shape)
+    unsized = (key for key in _used(model) if tensors[key].bytes is None and key not in sized)
+    _refuse_unsized({key: tensors[key] for key in unsized if key not in waiting or tensors[key].dtype is None})
+    return replace(model, tensors=tensors)
+
+
+def _given_shapes(model: Model, shapes: Mapping[str, Shape]) -> Iterator[tuple[Key, Shape]]:
+    names = {key.id: key for key in model.tensors} if shapes else {}
+    for name, shape in shapes.items():
+        keys = [names[name]] if name in names else [key for key, tensor in model.tensors.items() if tensor.name == name]
+        if not keys:
+            known = [*(tensor.name for tensor in model.tensors.values()), *names]
+            raise InputError(f"--shape: there is no tensor {quoted(name)}{suggestion(name, known)}")
+        yield from ((key, shape) for key in keys)
+
+
+def _check_shape(key: Key, tensor: Tensor, shape: Shape) -> None:
+    known = tensor.shape
+    if len(shape) != len(known) or any(0 <= old != new for old, new in zip(known, shape, strict=True)):
+        advice = f". {_FIXED}" if tensor.has_shape else ", and only its negative dimensions are open"
+        raise InputError(f"--shape: {_label(key, tensor)} has the shape {quoted(list(known))}{advice}")
+
+
+def _label(key: Key, tensor: Tensor) -> str:
+    return quoted(tensor.name or key.id)
+
+
+def _used(model: Model) -> list[Key]:
+    reached = (model.subgraphs[index] for index in model.reached())
+    ends = [key for subgraph in reached for key in subgraph.inputs + subgraph.outputs]
+    return sorted({*ends, *(key for operation in model.walk() for key in operation.reads + operation.results)})
+
+
+def _refuse_unsized(tensors: Mapping[Key, Tensor]) -> None:
+    causes: dict[str, str] = {}
+    for key, tensor in tensors.items():
+        name = tensor.name if tensor.name and tensor.name not in causes else key.id
+        by_type = f"its type is {tensor.type}, so only --size can size it"
+        causes[name] = by_type if tensor.dtype is None else f"its shape is {quoted(list(tensor.shape))}"
+    refuse_unsized(causes)

@@ -50,8 +50,7 @@ class Head:
 
 def handles(model: Model) -> set[Key]:
     """The results of VAR_HANDLE, which point into the tail."""
-    operations = (operation for subgraph in model.subgraphs for operation in subgraph.operations)
-    return {key for operation in operations if operation.op == "VAR_HANDLE" for key in operation.results}
+    return {key for operation in model.operations if operation.op == "VAR_HANDLE" for key in operation.results}
 
 
 def head_of(model: Model, fixed: Mapping[Key, int]) -> Head:
@@ -60,7 +59,8 @@ def head_of(model: Model, fixed: Mapping[Key, int]) -> Head:
     clock.run(0)
     sizes = {}
     for key, tensor in model.tensors.items():
-        if tensor.constant_bytes or key in elsewhere or (tensor.is_variable and key not in fixed):
+        is_constant = tensor.constant_bytes and not tensor.is_outside
+        if is_constant or key in elsewhere or (tensor.is_variable and key not in fixed):
             continue
         if (size := tensor.bytes) is None:
             raise InputError(f"TFLite Micro cannot size the tensor {quoted(tensor.name or key.id)}")

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from memplan.errors import listed
 from memplan.formats.source import Bindings, Stored
-from memplan.formats.tflite import vela
+from memplan.formats.tflite import decoding, support, vela
 from memplan.formats.tflite.graph import build_graph
 from memplan.formats.tflite.model import ALIGNMENT, Model, stored_offsets
 from memplan.formats.tflite.runtime import Layout, head_of
+from memplan.model.faults import Fault
 from memplan.model.graph import DEFAULT_MEMORY, Graph, Origin
 from memplan.model.plans import Memory, Placement, Plan, Summary
 from memplan.units import round_up
@@ -21,6 +22,16 @@ def layout_of(model: Model) -> Layout:
 
 
 def read_stored(model: Model, origin: Origin | None = None) -> Stored:
+    stored = _stored_layout(model, origin)
+    faults, assumptions = [*stored.faults, *decoding.overwritten_results(model)], stored.assumptions
+    if defects := support.defects(model):
+        faults.insert(0, Fault("model", support.refusal(defects)))
+    if missing := support.missing_kernels(model):
+        assumptions += (f"the firmware brings kernels of its own, since otherwise {support.refusal(missing)}",)
+    return replace(stored, faults=tuple(faults), assumptions=assumptions)
+
+
+def _stored_layout(model: Model, origin: Origin | None) -> Stored:
     layout = layout_of(model)
     graph = replace(build_graph(model, Bindings(), layout.offsets), origin=origin)
     if any(offset % ALIGNMENT for offset in layout.offsets.values()):

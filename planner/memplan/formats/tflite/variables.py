@@ -7,7 +7,7 @@ _ACCESSES = ("READ_VARIABLE", "ASSIGN_VARIABLE")
 
 def variable_names(model: Model) -> dict[Operation, str]:
     """Empty unless every handle goes straight from its VAR_HANDLE to such operators, and to no other."""
-    operations = [operation for subgraph in model.subgraphs for operation in subgraph.operations]
+    operations = model.operations
     names: dict[Key | None, str] = {}
     for operation in operations:
         if operation.op == "VAR_HANDLE":

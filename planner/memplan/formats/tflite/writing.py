@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import flatbuffers  # type: ignore[import-untyped, unused-ignore]
 
 from memplan.errors import InputError, OutputError
-from memplan.formats.tflite import IDENTIFIER, vela
+from memplan.formats.tflite import IDENTIFIER, decoding, support, vela
 from memplan.formats.tflite.choice import Planner, checked_choice
 from memplan.formats.tflite.flat import FlatFile, FlatTable
 from memplan.formats.tflite.model import ALIGNMENT, PLAN_ENTRY, UNPLANNED, Key, Model, Root, parse_model, plan_entry
@@ -24,12 +24,16 @@ def write_back(plan: Plan, data: bytes, planner: Planner) -> bytes:
     """The model in `data`, with the plan as its OfflineMemoryAllocation."""
     try:
         model = parse_model(data)
+        if defects := support.defects(model):
+            raise OutputError(f"{support.refusal(defects)}. No offsets can mend that, so it was not written")
         choice = checked_choice(plan, model, planner)
         written = data if vela.is_compiled(model) else with_offsets(choice.model, choice.offsets)
         stored = read_stored(parse_model(written))
     except InputError as error:
         raise OutputError(str(error)) from None
-    if faults := [*check_plan(stored.plan).faults, *stored.faults]:
+    # A model that never worked with alternate decompression memory is not run with it.
+    inherited = {fault.registers[:1] for fault in decoding.overwritten_results(model)}
+    if faults := [*check_plan(stored.plan).faults, *(f for f in stored.faults if f.registers[:1] not in inherited)]:
         raise OutputError(f"the model would be unsafe as the runtime lays it out, so it was not written: {faults[0]}")
     capacity = plan.options.capacity.get(DEFAULT_MEMORY)
     if capacity is not None and plan.status == "fits" and capacity < choice.head:
@@ -38,6 +42,9 @@ def write_back(plan: Plan, data: bytes, planner: Planner) -> bytes:
 
 
 def with_offsets(model: Model, offsets: Mapping[Key, int]) -> bytes:
+    """With no offsets the model gets no entry at all: Arm Vela and the compressor break on one, even of all -1."""
+    if not offsets:
+        return _without_entry(model)
     words = [_PLAN_VERSION, len(model.subgraphs), len(model.tensors)]
     words += [offsets.get(key, UNPLANNED) for key in model.tensors]
     entry = struct.pack(f"<{len(words)}i", *words)
@@ -45,6 +52,20 @@ def with_offsets(model: Model, offsets: Mapping[Key, int]) -> bytes:
     if old is not None and len(old) == len(entry):
         return data[: old.start] + entry + data[old.stop :]
     return _with_new_root(model, entry)
+
+
+def _without_entry(model: Model) -> bytes:
+    """The list of metadata is shortened where it lies, so nothing moves."""
+    if PLAN_ENTRY not in model.metadata:
+        return model.root.file.data
+    data, places = bytearray(model.root.file.data), model.root.vector(Root.METADATA, 4)
+    entries = model.root.children(Root.METADATA)
+    kept = [entry.position for entry in entries if entry.text(0) != PLAN_ENTRY]
+    pointers = [position - place for position, place in zip(kept, places, strict=False)]
+    struct.pack_into(f"<{1 + len(kept)}I", data, places.start - 4, len(kept), *pointers)
+    for name in (entry.vector(0) for entry in entries if entry.position not in kept):
+        data[name.start : name.stop] = bytes(len(name))  # or a search of the file would still find a plan
+    return bytes(data)
 
 
 def _replaceable_entry(model: Model) -> range | None:
