@@ -91,6 +91,9 @@ def _print_outcome(trial: Trial, outcome: Outcome) -> None:
     _say_some(problems)
     kinds = ", ".join(dict.fromkeys(order.split()[0] for order in outcome.orders))
     say(f"Ran {counted(outcome.iterations, 'iteration')} in each of {len(outcome.orders)} orders ({kinds}).")
+    if outcome.scarce_threads:
+        threads = counted(outcome.scarce_threads, "thread")
+        say(f"The chains shared {threads}, because of this system's limit on threads or on address space.")
     traffic = f"Wrote {size_text(outcome.written_bytes)} and checked {size_text(outcome.checked_bytes)}"
     say(f"{traffic} in {outcome.seconds:.2f} s.")
 

@@ -4,6 +4,7 @@ Every lane takes its steps in one common order that keeps all waits, so no two l
 """
 
 import contextvars
+import sys
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from memplan.arena.turns import first_order, take_turns
 Action = Callable[[int, int], None]  # is given a step and an iteration
 
 _MOST_LANES = 1024  # beyond this, chains double up
+_ADDRESS_SPACE_PER_THREAD = 256 << 20  # its stack and its own heap reserve about 72 MiB, and the rest is for the data
 
 
 class Wait(NamedTuple):
@@ -60,26 +62,47 @@ def _lane_numbers(schedule: Schedule) -> list[int]:
     return lanes
 
 
+def _most_threads() -> int:
+    """Starting threads until the system refuses one would leave a capped address space no room for the kernels."""
+    if sys.platform != "win32":
+        import resource  # late: Windows has none
+
+        if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+            return max(cap // _ADDRESS_SPACE_PER_THREAD, 2)
+    return _MOST_LANES
+
+
 class Threads:
+    """Where the system allows fewer threads than there are lanes, a thread takes several, in the common order."""
+
     def __init__(self, lanes: Lanes) -> None:
         self._lanes = lanes
-        self._steps: list[list[int]] = [[] for _ in range(lanes.count)]
-        for step in lanes.order:
-            self._steps[lanes.lane[step]].append(step)
+        self._steps: list[list[int]] = []  # by thread
+        self._assigned = threading.Event()
         self._progress = [threading.Condition() for _ in range(lanes.count)]
         self._awaited = {wait.step for waits in lanes.waits for wait in waits}
         self._finished: list[int] = []  # iterations, by step
         self._errors: list[BaseException] = []
 
+    @property
+    def scarce_threads(self) -> int | None:
+        """How many threads the last run had, if that was too few to give each lane its own."""
+        return len(self._steps) if len(self._steps) < self._lanes.count else None
+
     def run(self, action: Action, iterations: int) -> None:
         self._finished, self._errors = [0] * len(self._lanes.order), []
+        self._assigned = threading.Event()
         started = []
         try:
-            for lane in range(1, self._lanes.count):
-                work = (self._work, lane, action, iterations)
+            for number in range(1, min(self._lanes.count, _most_threads())):
+                work = (self._work, number, action, iterations)
                 thread = threading.Thread(target=contextvars.copy_context().run, args=work, daemon=True)
-                thread.start()
+                try:
+                    thread.start()
+                except RuntimeError:  # the system's limit on threads
+                    break
                 started.append(thread)
+            self._assign_steps(len(started) + 1)
             self._work(0, action, iterations)
             for thread in started:
                 thread.join()
@@ -90,19 +113,26 @@ class Threads:
         if self._errors:
             raise self._errors[0]
 
-    def _work(self, lane: int, action: Action, iterations: int) -> None:
+    def _assign_steps(self, threads: int) -> None:
+        self._steps = [[] for _ in range(threads)]
+        for step in self._lanes.order:
+            self._steps[self._lanes.lane[step] % threads].append(step)
+        self._assigned.set()
+
+    def _work(self, thread: int, action: Action, iterations: int) -> None:
         try:
-            for iteration in range(iterations):
-                for step in self._steps[lane]:
+            self._assigned.wait()
+            for iteration in range(0 if self._errors else iterations):
+                for step in self._steps[thread]:
                     for source, lag in self._lanes.waits[step]:
                         self._wait(source, iteration - lag)
                     if self._errors:
                         return
                     action(step, iteration)
                     if step in self._awaited:
-                        with self._progress[lane]:
+                        with (progress := self._progress[self._lanes.lane[step]]):
                             self._finished[step] = iteration + 1
-                            self._progress[lane].notify_all()
+                            progress.notify_all()
         except BaseException as error:
             self._fail(error)
 
@@ -113,6 +143,7 @@ class Threads:
 
     def _fail(self, error: BaseException) -> None:
         self._errors.append(error)
+        self._assigned.set()
         for progress in self._progress:
             with progress:
                 progress.notify_all()

@@ -11,7 +11,7 @@ from itertools import accumulate, islice
 import numpy as np
 
 from memplan.arena.devices import Device
-from memplan.arena.lanes import runner_of
+from memplan.arena.lanes import Threads, runner_of
 from memplan.arena.orders import aimed_orders, one_by_one, seeded_order, unrolled
 from memplan.arena.patterns import CLEAN, key_byte, pattern_key, patterns_on
 from memplan.arena.schedule import TASK, Schedule, schedule_of
@@ -59,6 +59,7 @@ class Outcome:
     seconds: float
     corruptions: list[Corruption]  # one for each register and culprit
     misplacements: list[str]
+    scarce_threads: int | None = None  # their number, if the system allowed too few for each chain to have its own
 
 
 def rehearse(
@@ -92,6 +93,7 @@ def rehearse(
         seconds=time.perf_counter() - started,
         corruptions=list(stage.corruptions.values()),
         misplacements=list(misplacements(plan, schedule.spans)),
+        scarce_threads=stage.runner.scarce_threads if isinstance(stage.runner, Threads) else None,
     )
 
 
