@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
@@ -12,7 +13,7 @@ from memplan.formats.plan_json import write_plan
 from memplan.formats.source import Bindings
 from memplan.model.graph import EXECUTIONS
 from memplan.model.plans import Memory
-from places import SAMPLES
+from places import FAULTS, SAMPLES
 from random_graphs import random_graph
 
 
@@ -130,3 +131,34 @@ def test_an_output_never_replaces_an_input(cli, tmp_path):
     model = save(tmp_path / "a.json", chain([8, 8]))
     assert cli("diff", model, model, "--csv", model).exit_code == 2
     assert json.loads(model.read_text()) == chain([8, 8])
+
+
+def test_a_skip_connection_is_blamed_though_the_old_peak_held_its_register_too(cli):
+    pair = [FAULTS / f"skip_{side}.json" for side in ("before", "after")]
+    assert "Register 'a' is kept alive because layer 'l4' now reads it." in cli("diff", *pair).stdout
+    (memory,) = json.loads(cli("diff", *pair, "--json").stdout)["memories"]
+    assert (memory["layers"], memory["kept_alive"]) == (["l4"], [{"register": "a", "reader": "l4"}])
+    assert [change["register"] for change in memory["new_at_peak"]] == ["a"]
+
+
+@pytest.mark.parametrize("source", ["layer0.out", "layer1.out"])
+@pytest.mark.parametrize("form", ["old reader", "new reader", "in place", "other chain"])
+def test_a_skip_connection_is_blamed_on_its_reader(source, form):
+    old, new = chain([100] * 6), chain([100] * 6)
+    reader = new["tasks"][3]
+    if form == "in place":
+        for document in (old, new):
+            for operand, result in pairwise(document["registers"]):
+                result["may_overwrite"] = [operand["id"]]
+    elif form == "new reader":
+        new["registers"].append({"id": "sum", "bytes": 100})
+        new["tasks"][4]["reads"] = ["sum"]
+        new["tasks"].insert(4, reader := {"id": "add", "op": "add", "reads": ["layer4.out"], "writes": ["sum"]})
+    elif form == "other chain":
+        for document in (old, new):
+            document["execution"] = "dataflow"
+            document["tasks"][3]["chain_id"] = document["tasks"][4]["chain_id"] = 1
+    reader["reads"].append(source)
+    (memory,) = compare_plans(stored(planned(old)), planned(new)).memories
+    assert memory.delta > 0
+    assert (memory.layers[0], memory.kept_alive) == (reader["id"], ((source, reader["id"], True),))

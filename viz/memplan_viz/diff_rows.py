@@ -81,6 +81,7 @@ def _memory_entry(memory: MemoryChange) -> dict[str, Any]:
         entry["cause"] = "registers" if memory.new_at_peak else "packing"
         entry["layers"] = memory.layers
         entry["new_at_peak"] = [change_entry(change) for change in memory.new_at_peak]
+        entry["kept_alive"] = [{"register": kept.register, "reader": kept.reader} for kept in memory.kept_alive]
     return entry
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from memplan.bulk import paused_gc
 from memplan.compare.changes import Change, find_changes
@@ -12,6 +13,14 @@ from memplan.compare.peaks import Live, live_at_peaks
 from memplan.model.plans import Plan
 
 _GROWING = ("added", "longer", "unshared")
+
+
+class KeptAlive(NamedTuple):
+    """A register that is live at the new peak because of one reader, such as the end of a skip connection."""
+
+    register: str
+    reader: str  # its layer
+    is_new_reader: bool  # or else it read the register before too, but sooner
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,6 +33,7 @@ class MemoryChange:
     # Only for an arena that grew:
     layers: tuple[str, ...] = ()  # where the growth starts, the most costly first
     new_at_peak: tuple[Change, ...] = ()  # live at the new peak, and not so, or smaller, at the old one
+    kept_alive: tuple[KeptAlive, ...] = ()
 
     @property
     def delta(self) -> int:
@@ -57,7 +67,7 @@ def compare_plans(old: Plan, new: Plan) -> Comparison:
     with paused_gc():
         before, after = footprint(old), footprint(new)
         matching, changes = _fewest_changes(before, after)
-        causes = _Causes(after, matching, changes)
+        causes = _Causes(before, after, matching, changes)
         old_peaks, new_peaks = live_at_peaks(before), live_at_peaks(after)
         memories = [
             causes.of_memory(name, _arena(old, name), _arena(new, name), old_peaks[name], new_peaks[name])
@@ -86,8 +96,9 @@ def _fewest_changes(old: Footprint, new: Footprint) -> tuple[Matching, list[Chan
 
 
 class _Causes:
-    def __init__(self, new: Footprint, matching: Matching, changes: list[Change]) -> None:
-        self.matches = matching.buffers
+    def __init__(self, old: Footprint, new: Footprint, matching: Matching, changes: list[Change]) -> None:
+        self.steps, self.old_steps, self.matches = new.steps, matching.steps, matching.buffers
+        self.overwritten = {buffer.overwrites for buffer in old.buffers}
         self.changes = {change.new: change for change in changes if change.new}
         # A wider layer widens the results of those behind it, so growth is traced back to where it starts.
         self.starts: dict[Buffer, Buffer] = {}
@@ -101,20 +112,62 @@ class _Causes:
         change = self.changes.get(buffer)
         return 0 if change is None else buffer.bytes if change.kind in _GROWING else max(change.delta, 0)
 
-    def of_memory(self, name: str, old_bytes: int, new_bytes: int, old_live: Live, new_live: Live) -> MemoryChange:
-        risen: list[Buffer] = []
-        if new_bytes > old_bytes and sum(new_live.values()) > sum(old_live.values()):
-            risen = [b for b, size in new_live.items() if size > old_live.get(self.matches.get(b, b), 0)]
-            risen.sort(key=lambda buffer: (-self._cost(buffer), -buffer.bytes, buffer.first))
+    def _new_readers(self, buffer: Buffer) -> list[int]:
+        before = set(self.matches[buffer].users)
+        return [user for user in buffer.users if user != buffer.first and self.old_steps.get(user) not in before]
+
+    def _kept_alive(self, live: Live) -> dict[Buffer, KeptAlive]:
+        """The old peak may hold such a register too, at an earlier task, so the two peaks alone do not show it."""
+        peak_steps = {b.chain: b.first for b in sorted(live, key=lambda buffer: buffer.first) if b.shared}
+        found = {}
+        for buffer in live:
+            change = self.changes.get(buffer)
+            if change is None or (old := change.old) is None:
+                continue
+            if change.kind != "longer" and not (old.shared and not buffer.shared):
+                continue
+            if readers := self._new_readers(buffer):
+                end = max(set(buffer.users).difference(readers), default=START)
+                is_needed_anyway = end - (old.register.id in self.overwritten) >= peak_steps.get(buffer.chain, START)
+                if not (is_needed_anyway and buffer.shared and not buffer.kept):
+                    found[buffer] = KeptAlive(buffer.name, self._layer(readers[-1]), True)
+            elif buffer.shared and not buffer.kept and self._was_dead(old, peak_steps[buffer.chain]):
+                found[buffer] = KeptAlive(buffer.name, self._layer(buffer.last), False)
+        return found
+
+    def _was_dead(self, old: Buffer, step: int) -> bool:
+        return old.last < self.old_steps.get(step, START)
+
+    def _layer(self, step: int) -> str:
+        return self.steps[step].task.layer or self.steps[step].name
+
+    def _layers(self, risen: list[Buffer], kept: Mapping[Buffer, KeptAlive]) -> tuple[str, ...]:
+        """A result that can no longer overwrite its operand is blamed on what keeps that operand alive."""
+        readers = {self.matches[buffer].register.id: one.reader for buffer, one in kept.items()}
         layers: Counter[str] = Counter()
         for buffer in filter(self._cost, risen):
-            layers[self.starts.get(buffer, buffer).layer] += self._cost(buffer)
+            layer = kept[buffer].reader if buffer in kept else self.starts.get(buffer, buffer).layer
+            if buffer not in kept and self.changes[buffer].kind == "unshared":
+                layer = readers.get(self.matches[buffer].overwrites or "", layer)
+            layers[layer] += self._cost(buffer)
+        return tuple(layer for layer, _ in layers.most_common())
+
+    def of_memory(self, name: str, old_bytes: int, new_bytes: int, old_live: Live, new_live: Live) -> MemoryChange:
+        risen: list[Buffer] = []
+        kept: dict[Buffer, KeptAlive] = {}
+        if new_bytes > old_bytes and (rise := sum(new_live.values()) - sum(old_live.values())) > 0:
+            kept = self._kept_alive(new_live)
+            risen = [b for b, size in new_live.items() if b in kept or size > old_live.get(self.matches.get(b, b), 0)]
+            if sum(buffer.bytes for buffer in kept) >= rise:
+                risen = list(filter(self._cost, risen))  # the others are there only because the peak has moved
+            risen.sort(key=lambda buffer: (-self._cost(buffer), -buffer.bytes, buffer.first))
         return MemoryChange(
             memory=name,
             old_bytes=old_bytes,
             new_bytes=new_bytes,
             old_live_bytes=sum(old_live.values()),
             new_live_bytes=sum(new_live.values()),
-            layers=tuple(layer for layer, _ in layers.most_common()),
+            layers=self._layers(risen, kept),
             new_at_peak=tuple(self.changes.get(b) or Change("unchanged", self.matches[b], b, b) for b in risen),
+            kept_alive=tuple(kept[buffer] for buffer in risen if buffer in kept),
         )

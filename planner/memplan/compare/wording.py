@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from memplan.compare.changes import Change
-from memplan.compare.comparison import Comparison, MemoryChange
-from memplan.errors import listed
+from memplan.compare.comparison import Comparison, KeptAlive, MemoryChange
+from memplan.errors import listed, quoted
 
+_READERS_NAMED = 3
 _KINDS = {
     "longer": "lives longer",
     "shorter": "dies sooner",
@@ -45,7 +46,13 @@ def cause(memory: MemoryChange) -> str:
     peak = f"{live:,} B more are live at the peak{packing}."
     if not memory.layers:
         return f"No register at the peak is larger or lives longer, but they now meet: {peak}"
-    return f"The growth starts at {_layers(memory.layers)}: {peak}"
+    readers = map(_why_alive, memory.kept_alive[:_READERS_NAMED])
+    return " ".join([f"The growth starts at {_layers(memory.layers)}: {peak}", *readers])
+
+
+def _why_alive(kept: KeptAlive) -> str:
+    reading = "now reads it" if kept.is_new_reader else "now reads it later"
+    return f"Register {quoted(kept.register)} is kept alive because layer {quoted(kept.reader)} {reading}."
 
 
 def _layers(names: Sequence[str]) -> str:
