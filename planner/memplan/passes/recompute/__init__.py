@@ -7,7 +7,7 @@ from memplan.model.plans import Plan, Region
 from memplan.passes.costs import task_costs
 from memplan.passes.goal import Changed, Goal
 from memplan.passes.recompute.pools import Pool, pool_of
-from memplan.passes.recompute.problem import ANY_COST, Schedule
+from memplan.passes.recompute.problem import Schedule
 from memplan.passes.recompute.rewriting import rewritten
 from memplan.passes.recompute.search import as_given, cheapest
 from memplan.passes.recompute.shares import peaks_to_save
@@ -42,7 +42,7 @@ def _new_costs(old: Graph, new: Graph) -> list[float]:
 
 def _regions(plan: Plan, memory: str, goal: Goal) -> list[tuple[Region, Pool]]:
     """Those in which there may be something to gain, the largest last."""
-    shared = [r for r in plan.regions if r.memory == memory and r.chains and r.buffers > 2]
+    shared = [r for r in plan.regions if r.memory == memory and r.chains and r.buffers > 1]
     largest = sorted((r for r in shared if r.unshared_bytes < _MOST_BYTES), key=lambda r: r.bytes)[-_MOST_POOLS:]
     pools = ((region, pool_of(plan.graph, region, goal)) for region in largest)
     return [
@@ -59,16 +59,17 @@ def _lowest(plan: Plan, goal: Goal) -> Graph:
     graph = plan.graph
     found = [pair for memory in sorted(plan.memories) for pair in _regions(plan, memory, goal)]
     weights = [sum(pool.problem.cost) * pool.cost_unit for _, pool in found]
-    left = sum(task_costs(graph)) / 3
-    for index, (region, first_pool) in enumerate(found):
+    left = sum(task_costs(goal.unmarked or graph)) / 3
+    turns = [(region, pool, weights[index] / sum(weights[index:])) for index, (region, pool) in enumerate(found)]
+    while turns:
+        region, first_pool, share = turns.pop(0)
         pool = first_pool if graph is plan.graph else pool_of(graph, region, goal)
-        allowance = left * (weights[index] / sum(weights[index:])) / pool.cost_unit if left else ANY_COST
-        given = as_given(pool.problem, goal.budget)
-        schedule = cheapest(pool.problem, given, 0, goal.budget, int(min(ANY_COST, allowance)))
-        graph = _applied(graph, pool, schedule)
-        left -= schedule.cost * pool.cost_unit if left else 0
-        if left <= 0 < schedule.cost:
-            break
+        schedule = cheapest(pool.problem, as_given(pool.problem, goal.budget), 0, goal.budget, pool.units(left * share))
+        if (changed := _applied(graph, pool, schedule)) is not graph:
+            left -= sum(_new_costs(graph, changed))
+            graph = changed
+        elif share < 1 and schedule.peak > pool.problem.floor:
+            turns.append((region, first_pool, 1))  # its share may have been too small, so it gets what the others leave
     return graph
 
 

@@ -15,7 +15,7 @@ from memplan.passes.goal import Goal
 from memplan.passes.guards import without_ordering
 from memplan.passes.inplace import may_take, sole_operands
 from memplan.passes.precedence import precedence
-from memplan.passes.recompute.problem import FIRST, LASTING, LATEST, Problem
+from memplan.passes.recompute.problem import ANY_COST, FIRST, LASTING, LATEST, Problem
 from memplan.passes.recompute.views import view_makers
 from memplan.paths import Pair
 from memplan.storage import Storage, Usage, analyse
@@ -32,6 +32,11 @@ class Pool:
     edges: Sequence[Pair]  # by position, among all tasks; none unless they may move
     spoilers: Mapping[int, Sequence[int]]  # by position
     cost_unit: float
+    is_free: bool  # no clone costs anything, though the search prices each at one unit so as to make few
+
+    def units(self, allowance: float) -> int:
+        """The most that a schedule may cost in the search, if its clones may cost `allowance`."""
+        return ANY_COST if self.is_free else int(min(ANY_COST, max(allowance, 0) / self.cost_unit))
 
 
 def pool_of(graph: Graph, region: Region, goal: Goal) -> Pool:
@@ -63,7 +68,7 @@ def pool_of(graph: Graph, region: Region, goal: Goal) -> Pool:
         spoilers=[(index[at], index[other]) for at, others in spoilers.items() for other in others if other in index],
         reorder=options.reorder,
     )
-    return Pool(usage, problem, positions, renewable, edges, spoilers, unit)
+    return Pool(usage, problem, positions, renewable, edges, spoilers, unit, not any(costs.values()))
 
 
 def _storages(usage: Usage, task: Task) -> set[Storage]:
@@ -124,5 +129,5 @@ def _inplace(cloner: Cloner, values: Mapping[Storage, int]) -> Iterator[Pair]:
             for name in result.register.may_overwrite:
                 source = usage.aliases[name].storage
                 is_free = name in operands and source in values and not source.lasting
-                if is_free and may_take(usage, result, name, cloner.registers[name].bytes):
+                if is_free and may_take(usage, result, name):
                     yield value, values[source]
