@@ -69,7 +69,11 @@ runs:
         if [[ -n $CONFIG ]]; then arguments+=("--config=$CONFIG"); fi
         if [[ -n $BASELINE ]]; then arguments+=("--baseline=$BASELINE"); fi
         if [[ -n $AGAINST ]]; then arguments+=("--against=$AGAINST"); fi
-        if [[ $ALLOW_NEW == true ]]; then arguments+=(--allow-new); fi
+        case $ALLOW_NEW in
+          true | True | TRUE) arguments+=(--allow-new) ;;
+          false | False | FALSE | "") ;;
+          *) echo 'Error: allow-new must be "true" or "false"' >&2; exit 2 ;;
+        esac
         if [[ -n $TOLERANCE ]]; then arguments+=("--tolerance=$TOLERANCE"); fi
         if [[ -n $CAPACITY ]]; then arguments+=("--capacity=$CAPACITY"); fi
         if [[ -n $MODEL ]]; then arguments+=(-- "$MODEL"); fi

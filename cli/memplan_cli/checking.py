@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -11,10 +11,12 @@ from urllib.parse import quote
 import click
 
 from memplan.errors import InputError, OutputError
-from memplan.formats.config import FILE_NAME
+from memplan.formats.config import FILE_NAME, Config
 from memplan.formats.files import make_folder, write_whole
 from memplan.gate.judging import Request, judge
-from memplan.gate.projects import find_config, targets_of
+from memplan.gate.orphans import departures, judge_orphans
+from memplan.gate.projects import find_config, targets_of, unused_settings
+from memplan.gate.protection import guard_baselines, is_same_file, refuse_output
 from memplan.gate.target import Target, parse_tolerance
 from memplan.gate.verdicts import Result, exit_status
 from memplan.model.options import EACH_MEMORY, size_option
@@ -29,9 +31,15 @@ from memplan_viz.escaping import log_text
 _LONGEST_FILE_NAME = 200
 
 
+@dataclass(frozen=True)
+class Selection:
+    targets: list[Target]
+    config: Config | None = None  # which they come from
+    is_whole: bool = False  # they are all that it lists
+
+
 def select_targets(
     request: Request,
-    documents: Documents,
     *,
     path: str | None,
     baseline: str | None,
@@ -40,7 +48,7 @@ def select_targets(
     capacity: dict[str, str],
     as_is: bool,
     **options: Any,
-) -> list[Target]:
+) -> Selection:
     options = given(options)
     sizes = {memory: size_option("capacity", size) for memory, size in capacity.items()}
     if baseline is not None and (path is None or config is not None):
@@ -48,19 +56,21 @@ def select_targets(
     if path == "-" and request.against is not None:
         raise click.UsageError("--against needs a file, not standard input")
     has_own_limit = baseline is not None or request.against is not None or (sizes and not request.update)
+    project = None
     if path is not None and config is None and has_own_limit:
         if tolerance is not None and baseline is None and request.against is None:
             raise click.UsageError("--tolerance needs --baseline or --against")
         file = None if baseline is None else Path(baseline)
         targets = [Target(path=path, baseline=file, bindings=take_bindings(options), options=options, as_is=as_is)]
     else:
-        targets = _configured(path, config, documents)
+        project = find_config(config)
+        targets = _configured(path, project)
         if as_is or set(options) - {"threads"}:
             raise click.UsageError("a configured model takes its planning options from the configuration")
         targets = [replace(target, options={**target.options, **options}) for target in targets]
     if tolerance is not None:
         targets = [replace(target, tolerance=parse_tolerance(tolerance)) for target in targets]
-    return [_with_capacity(target, sizes) for target in targets]
+    return Selection([_with_capacity(target, sizes) for target in targets], project, is_whole=path is None)
 
 
 def _with_capacity(target: Target, sizes: dict[str, int]) -> Target:
@@ -69,22 +79,22 @@ def _with_capacity(target: Target, sizes: dict[str, int]) -> Target:
     return replace(target, capacity=kept | sizes)
 
 
-def _configured(path: str | None, file: str | None, documents: Documents) -> list[Target]:
-    config = find_config(file)
+def _configured(path: str | None, config: Config | None) -> list[Target]:
     if config is None and path is None:
         raise InputError(f"there is no {FILE_NAME} or [tool.memplan] here or above; `memplan init` writes one")
     targets = targets_of(config) if config else []
-    documents.refuse_overwriting([config.path] if config else [])
     if path is not None:
-        targets = [target for target in targets if Path(target.path).resolve() == Path(path).resolve()]
+        targets = [target for target in targets if is_same_file(target.path, path)]
     if not targets:
         raise click.UsageError("no configuration lists INPUT, so it needs --baseline, --against or --capacity")
     return targets
 
 
-def run_check(targets: Sequence[Target], request: Request, documents: Documents, report: str | None) -> int:
-    documents.refuse_overwriting(file for target in targets for file in (target.path, target.baseline) if file)
-    results = [judge(target, request) for target in targets]
+def run_check(selection: Selection, request: Request, documents: Documents, report: str | None) -> int:
+    config = selection.config
+    inputs = [] if config else [file for one in selection.targets for file in (one.path, one.baseline) if file]
+    documents.refuse_overwriting(inputs, config)
+    results = _results(selection, request)
     for result in results:
         if result.error is not None:
             cause = result.error.removeprefix(f"{result.target.path}: ")
@@ -100,13 +110,25 @@ def run_check(targets: Sequence[Target], request: Request, documents: Documents,
     if os.environ.get("GITHUB_ACTIONS") == "true":
         _tell_github(results, documents.takes_stdout)
     if report is not None:
-        _write_reports(results, Path(report))
+        _write_reports(results, Path(report), [*inputs, *documents.files], config)
     return exit_status(results)
+
+
+def _results(selection: Selection, request: Request) -> list[Result]:
+    config, targets = selection.config, selection.targets
+    results = [judge(target, request) for target in (guard_baselines(targets, config) if request.update else targets)]
+    warnings = list(unused_settings(config)) if config else []
+    if config and selection.is_whole:
+        results += judge_orphans(config, targets, request.update)
+        warnings += [] if request.against is None else departures(config, request.against)
+    for warning in warnings:
+        click.echo(log_text(f"Warning: {warning}"), err=True)
+    return results
 
 
 def _print(results: Sequence[Result], request: Request) -> None:
     for result in gate_text.worst_first(results):
-        if result.updated or not (lines := (*result.failures, *result.notes)):
+        if (result.updated and result.plan) or not (lines := (*result.failures, *result.notes)):
             continue
         say(log_text(f"{result.status.upper()} {result.target.label}"))
         for line in lines:
@@ -135,7 +157,7 @@ def _tell_github(results: Sequence[Result], stdout_is_taken: bool) -> None:
             raise OutputError(f"{summary}: the step summary cannot be written: {error.strerror}") from None
 
 
-def _write_reports(results: Sequence[Result], folder: Path) -> None:
+def _write_reports(results: Sequence[Result], folder: Path, taken: Sequence[str | Path], config: Config | None) -> None:
     from memplan_viz.page import report_html  # late: it is seldom needed
 
     names: set[str] = set()
@@ -149,6 +171,7 @@ def _write_reports(results: Sequence[Result], folder: Path) -> None:
             name += "_"
         names.add(name.lower())
         page = report_html(result.plan, title=label, baseline=result.comparison.old if result.comparison else None)
+        refuse_output(path := folder / f"{name}.html", taken, config)
         make_folder(folder)
-        write_whole(path := folder / f"{name}.html", page.encode(errors="backslashreplace"))
+        write_whole(path, page.encode(errors="backslashreplace"))
         click.echo(log_text(f"Wrote {path}."), err=True)

@@ -1,13 +1,15 @@
 """Results that are asked for in a file, or on standard output in place of the table."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from memplan.errors import OutputError
+from memplan.formats.config import Config
 from memplan.formats.files import make_folder, write_whole
+from memplan.gate.protection import is_same_file, refuse_output
 from memplan_viz.escaping import json_text
 
 
@@ -20,13 +22,15 @@ class Documents:
             raise click.UsageError("only one format can go to standard output")
         self.takes_stdout = printed > 0
 
-    def refuse_overwriting(self, inputs: Iterable[str | Path]) -> None:
-        taken = {Path(path).resolve() for path in inputs}
-        for path in self._paths.values():
-            if path != "-":
-                if (real := Path(path).resolve()) in taken:
-                    raise OutputError(f"{path}: this is an input, or another output; name another file")
-                taken.add(real)
+    @property
+    def files(self) -> list[str]:
+        return [path for path in self._paths.values() if path != "-"]
+
+    def refuse_overwriting(self, inputs: Sequence[str | Path], config: Config | None = None) -> None:
+        for index, path in enumerate(self.files):
+            if any(is_same_file(path, other) for other in self.files[:index]):
+                raise OutputError(f"{path}: another output goes there too; name another file")
+            refuse_output(path, inputs, config)
 
     def write(self, entry: Callable[[], Any], **texts: Callable[[], str]) -> None:
         if self._as_json:

@@ -10,8 +10,9 @@ import click
 
 from memplan.bulk import paused_gc
 from memplan.errors import InputError, OutputError, counted, located
-from memplan.formats.files import refuse_overwriting, unread_origin, write_whole
+from memplan.formats.files import write_whole
 from memplan.formats.plan_json import write_graph
+from memplan.gate.protection import refuse_output
 from memplan.model.graph import Graph
 from memplan.model.options import alignment_option
 from memplan.passes.partition.nodes import Nodes, nodes_of
@@ -58,10 +59,10 @@ def print_graph(
 
 
 def _format(target: Path, path: str) -> str:
+    refuse_output(target, [path])
     kind = _FORMATS.get(Path(target.name.lower().removesuffix(".gz")).suffix)
     if kind is None:
         raise OutputError(f"{target}: a runtime graph's name must end in .json, .dot or .svg")
-    refuse_overwriting(target, unread_origin(path))
     return kind
 
 

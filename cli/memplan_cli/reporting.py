@@ -7,7 +7,8 @@ from memplan.analysis.peaks import ranked_peaks
 from memplan.analysis.timeline import timeline_of
 from memplan.errors import InputError, OutputError, located
 from memplan.formats.baseline import is_baseline, parse_baseline
-from memplan.formats.files import display_name, read_origin, refuse_overwriting, unread_origin, write_whole
+from memplan.formats.files import display_name, read_origin, write_whole
+from memplan.gate.protection import refuse_output
 from memplan.model.plans import Plan
 from memplan_cli.inputs import plan_of_input
 from memplan_cli.judged import Judged, judged_plan
@@ -26,8 +27,7 @@ def write_report(path: str, output: str, view: str | None, baseline: str | None,
     """Whether the plan is safe and fits."""
     target = Path(output)
     kind = _format(target, view, baseline)
-    for name in filter(None, (path, baseline)):
-        refuse_overwriting(target, unread_origin(name))
+    refuse_output(target, [path] if baseline is None else [path, baseline])
     old = None if baseline is None else _baseline_plan(baseline, options)
     judged = judged_plan(path, **options)
     if kind == "html":

@@ -8,6 +8,7 @@ from memplan.errors import InputError, OutputError, listed
 from memplan.formats.config import BASELINES, FILE_NAME, PYPROJECT, parse_config, read_config
 from memplan.formats.files import write_whole
 from memplan.gate.judging import Request, judge
+from memplan.gate.orphans import judge_orphans
 from memplan.gate.projects import relative_path, targets_of
 from memplan.gate.starting import config_text, dims_of, find_models
 from memplan.gate.verdicts import exit_status
@@ -30,7 +31,7 @@ def run_init(named: Sequence[str], options: dict[str, Any]) -> int:
     if not paths:
         raise InputError("no model was found under this folder; name one, as in `memplan init model.onnx`")
     text = config_text(_entries(paths, given(options)))
-    targets = targets_of(parse_config(text, Path(FILE_NAME)))
+    targets = targets_of(config := parse_config(text, Path(FILE_NAME)))
     results = [judge(target, Request(update=True)) for target in targets]
     show(terminal_table(overview(results)))
     say()
@@ -41,6 +42,8 @@ def run_init(named: Sequence[str], options: dict[str, Any]) -> int:
         say(f"{FILE_NAME} was not written.")
         return status
     write_whole(Path(FILE_NAME), text.encode())
+    for orphan in judge_orphans(config, targets, update=False):
+        say(log_text(f"- {orphan.target.path}: {orphan.error}"))
     say(f"Wrote {FILE_NAME} and {BASELINES}/. Commit both, and run `memplan check` in CI.")
     return 0
 

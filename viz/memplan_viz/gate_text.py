@@ -34,7 +34,7 @@ def overview(results: Sequence[Result]) -> Listing:
 
 
 def _capacities(result: Result) -> dict[str, int]:
-    return capacity_by_memory(result.target.capacity or None, result.plan.memories) if result.plan else {}
+    return capacity_by_memory(result.target.capacity, result.plan.memories) if result.plan else {}
 
 
 def _memory_rows(result: Result) -> Iterator[Row]:

@@ -58,6 +58,6 @@ def check(update: bool, against: str | None, allow_new: bool, as_json: bool, rep
     request = Request(update=update, against=against, allow_new=allow_new)
     documents = Documents(as_json, **{kind: rest.pop(kind) for kind in ("markdown", "junit", "csv")})
     with reported_errors():
-        status = run_check(select_targets(request, documents, **rest), request, documents, report)
+        status = run_check(select_targets(request, **rest), request, documents, report)
     if status:
         raise SystemExit(status)

@@ -37,11 +37,14 @@ def fit(path: str, largest: str | None, output: str | None, as_json: bool, **opt
       memplan fit job.plan.txt --capacity cuda:0=300MiB --recompute --across-chains
       memplan fit model.onnx --capacity 2GiB --largest batch
     """
+    from memplan.gate.protection import refuse_output
     from memplan_cli.planning import plan_largest, plan_once
 
     if not options["capacity"]:
         raise click.UsageError("fit needs a --capacity")
     with reported_errors():
+        if output is not None:
+            refuse_output(output, [path])
         if largest is None:
             fits = plan_once(path, output, (), as_json, options, climb=True)
         else:

@@ -53,6 +53,7 @@ def pipeline(path: str, schedules: list[str], output: str | None, as_json: bool,
       memplan pipeline train.json --stages 4 --microbatches 16 --schedule 1f1b,gpipe,interleaved,zb-h1
       memplan pipeline train.json --stages 4 --microbatches 16 --capacity 40GiB --recompute -o plan.json
     """
+    from memplan.gate.protection import refuse_output
     from memplan_cli.pipelining import plan_schedules
 
     if output is not None and len(schedules) > 1:
@@ -60,6 +61,8 @@ def pipeline(path: str, schedules: list[str], output: str | None, as_json: bool,
     if options["chunks"] is not None and "interleaved" not in schedules:
         raise click.UsageError("--chunks is for --schedule interleaved")
     with reported_errors():
+        if output is not None:
+            refuse_output(output, [path])
         fits = plan_schedules(path, schedules, output, as_json, options)
     if not fits:
         raise SystemExit(EXIT_NO)

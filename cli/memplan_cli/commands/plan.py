@@ -47,9 +47,12 @@ def plan(
       memplan plan job.plan.txt --mode blocks --show chains
       memplan plan buffers.csv --capacity 1MiB -o offsets.csv
     """
+    from memplan.gate.protection import refuse_output
     from memplan_cli.planning import plan_each, plan_once
 
     with reported_errors():
+        if output is not None:
+            refuse_output(output, [path])
         if all(len(values) == 1 for values in dims.values()):
             options["dims"] = {name: values[0] for name, values in dims.items()}
             fits = plan_once(path, output, show, as_json, options)

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from memplan.errors import InputError, located, quoted, suggestion
+from memplan.errors import InputError, listed, located, quoted, suggestion
 from memplan.formats import json_values as check
 from memplan.formats.files import decode_text, read_origin
 from memplan.formats.look_alikes import refuse_look_alike
@@ -68,15 +68,30 @@ class Config:
     path: Path
     baselines: str  # like all paths in it, from the file's folder
     models: list[dict[str, Any]]  # with the defaults from the top filled in
+    defaults: Mapping[str, Any]
 
 
 def read_config(path: Path) -> Config | None:
     """None for a pyproject.toml that has no part for memplan."""
     with located(str(path)):
         document = _parse(decode_text(read_origin(path).data))
-        if path.name == PYPROJECT or "tool" in document:
-            document = check.mapping(document.get("tool", {})).get("memplan")
-        return None if document is None else _config(document, path)
+        if path.name != PYPROJECT and "tool" not in document:
+            return _config(document, path)
+        part = _own_part(document)
+        if path.name == FILE_NAME and part is None:
+            return _config(document, path)
+        # Other tools have top-level keys of their own in a pyproject.toml.
+        if path.name != PYPROJECT and part is not None and (outside := [key for key in document if key in _TOP_KEYS]):
+            raise InputError(f"{listed(outside)} must stand under [tool.memplan], since the file has that table")
+        return None if part is None else _config(part, path)
+
+
+def has_own_part(pyproject: Path) -> bool:
+    return _own_part(_parse(decode_text(read_origin(pyproject).data))) is not None
+
+
+def _own_part(document: Mapping[str, Any]) -> Any:
+    return check.mapping(document.get("tool", {})).get("memplan")
 
 
 def parse_config(text: str, path: Path) -> Config:
@@ -93,7 +108,7 @@ def _config(document: Any, path: Path) -> Config:
     for index, entry in enumerate(top["models"]):
         with located(f"models[{index}]"):
             models.append(defaults | _table(entry, _MODEL_KEYS, ("path",)))
-    return Config(path, top.get("baselines", BASELINES), models)
+    return Config(path, top.get("baselines", BASELINES), models, defaults)
 
 
 def _parse(text: str) -> Any:

@@ -107,11 +107,6 @@ def decode_text(data: bytes, fallback: str | None = None) -> str:
         ) from None
 
 
-def unread_origin(path: str) -> Origin:
-    """Where an input lies, so that a command can refuse to overwrite it before it does any work."""
-    return Origin(path, None if path == "-" else Path(path), b"")
-
-
 def refuse_overwriting(target: Path, origin: Origin | None) -> None:
     if origin is None or origin.path is None:
         return

@@ -1,6 +1,7 @@
 """The gate as an assertion, for a project's own tests."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from memplan.gate.judging import Request, judge_plan, plan_of
 from memplan.gate.target import Target, parse_tolerance
 from memplan.loading import Input, checked_bindings, open_source
 from memplan.model.graph import Graph
-from memplan.model.options import Capacity, Size
+from memplan.model.options import Capacity, Size, check_path, flag_option
 from memplan.model.plans import Plan
+from memplan.planning import check_option_names
 from memplan.verifier import check_plan
 
 _CHANGES_SHOWN = 10
@@ -36,8 +38,14 @@ def assert_memory(
     `options` are those of `memplan.plan`. With `update` the baseline is written instead of compared.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
+    update = flag_option("update", update)
+    check_option_names(options)
+    if baseline is not None:
+        check_path("baseline", baseline)
     if baseline is None and (update or capacity in (None, {})):
         raise InputError("give a baseline" if update else "give a baseline or a capacity, or nothing could fail")
+    if baseline is None and tolerance:
+        warnings.warn("the tolerance is not used: it applies to a baseline, and not to a capacity", stacklevel=2)
     if isinstance(model, Graph | Plan) and (dims or shapes or sizes or (options and isinstance(model, Plan))):
         raise InputError("a Graph is sized already, and a Plan is planned too; give those options where it is made")
     target = Target(

@@ -14,7 +14,7 @@ from memplan.formats.files import make_folder, read_origin, refuse_overwriting, 
 from memplan.formats.source import Source
 from memplan.formats.sources import parse_source, read_source
 from memplan.gate import verdicts
-from memplan.gate.revisions import file_at
+from memplan.gate.revisions import file_at, is_ignored
 from memplan.gate.target import Target
 from memplan.gate.verdicts import Result
 from memplan.loading import check_source, stored_placement
@@ -84,6 +84,8 @@ def _digest(new: Plan) -> str | None:
 def _against_revision(result: Result, new: Plan, revision: str, allow_new: bool) -> Result:
     target = result.target
     origin = file_at(revision, Path(target.path))
+    if origin is None and not (allow_new and target.capacity) and is_ignored(Path(target.path).resolve()):
+        raise InputError("git ignores this file, so no revision has it to compare with; use a baseline or a capacity")
     if origin is None and allow_new:
         return replace(result, notes=(f"It is new since {quoted(revision)}, so only a capacity can apply.",))
     if origin is None:

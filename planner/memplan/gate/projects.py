@@ -4,13 +4,14 @@ import glob
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from memplan.errors import InputError, located, quoted
-from memplan.formats.config import FILE_NAME, PLANNING_KEYS, PYPROJECT, Config, read_config
+from memplan.formats.config import FILE_NAME, PLANNING_KEYS, PYPROJECT, Config, has_own_part, read_config
 from memplan.formats.source import Bindings
 from memplan.gate.target import Target, parse_tolerance
 
@@ -21,13 +22,36 @@ def find_config(given: str | None) -> Config | None:
         if (config := read_config(Path(given))) is None:
             raise InputError(f"{given}: it has no [tool.memplan]")
         return config
-    for folder in (Path.cwd(), *Path.cwd().parents):
+    return nearest_config(Path.cwd())
+
+
+def nearest_config(start: Path) -> Config | None:
+    for folder in (start, *start.parents):
         for path in (folder / FILE_NAME, folder / PYPROJECT):
-            if path.exists() and (config := read_config(Path(os.path.relpath(path)))):
+            if os.path.lexists(path) and (config := read_config(Path(relative_path(path, ".")))):
                 return config
         if (folder / ".git").exists():
             break
     return None
+
+
+def repository_root(folder: Path) -> Path:
+    """`folder` itself if it is in none."""
+    real = folder.resolve()
+    return next((root for root in (real, *real.parents) if (root / ".git").exists()), real)
+
+
+def unused_settings(config: Config) -> Iterator[str]:
+    """Warnings of what the user wrote and may think is in force."""
+    pyproject = config.path.with_name(PYPROJECT)
+    with suppress(InputError):
+        if config.path.name == FILE_NAME and pyproject.is_file() and has_own_part(pyproject):
+            yield f"[tool.memplan] in {pyproject} is not read, because {config.path} comes first."
+    for index, model in enumerate(config.models):
+        for pattern in model.get("exclude", ()):
+            if (config.path.parent / pattern).is_dir():
+                advice = quoted(f"{pattern.rstrip('/')}/**")
+                yield f"{config.path}: models[{index}]: exclude: {quoted(pattern)} is a folder; write {advice}."
 
 
 def relative_path(path: str | Path, start: str | Path) -> str:
@@ -38,13 +62,15 @@ def relative_path(path: str | Path, start: str | Path) -> str:
 
 
 def targets_of(config: Config) -> list[Target]:
+    with located(str(config.path)):
+        parse_tolerance(config.defaults.get("tolerance", 0))  # even if every model has its own
     targets: list[Target] = []
     for index, model in enumerate(config.models):
         with located(f"{config.path}: models[{index}]"):
             targets += _targets(config, model)
-    uses = Counter(target.baseline for target in targets)
+    uses = Counter(os.path.realpath(target.baseline) for target in targets if target.baseline)
     clash = "another entry has the same baseline; give each a name or a baseline of its own, or exclude the file"
-    return [replace(t, problem=clash) if t.baseline and uses[t.baseline] > 1 else t for t in targets]
+    return [replace(t, problem=clash) if t.baseline and uses[os.path.realpath(t.baseline)] > 1 else t for t in targets]
 
 
 def _targets(config: Config, model: Mapping[str, Any]) -> Iterator[Target]:
@@ -67,18 +93,18 @@ def _targets(config: Config, model: Mapping[str, Any]) -> Iterator[Target]:
             yield replace(common, path=pattern, problem=f"{config.path}: no file matches {quoted(pattern)}")
     for file in files:
         baseline = model.get("baseline") or _baseline(config, file, common.variant)
-        yield replace(common, path=_spelt(root / file), baseline=Path(os.path.normpath(root / baseline)))
+        yield replace(common, path=spelt(root / file), baseline=_shortened(root / baseline))
 
 
 def _matches(config: Config, pattern: str) -> list[str]:
     root = config.path.parent
     if os.path.isfile(root / pattern):  # noqa: PTH113 (this one never raises)
-        return [relative_path(root / pattern, root)]
+        return [_from_root(root / pattern, root)]
     baselines = (root / config.baselines).resolve()
     # Unlike Path.glob, this passes over hidden folders such as .venv. A broken link stays, to be reported.
     found = (root / name for name in glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
     files = (path for path in found if not path.is_dir() and not path.parent.resolve().is_relative_to(baselines))
-    return sorted(relative_path(path, root) for path in files)
+    return sorted(_from_root(path, root) for path in files)
 
 
 def _baseline(config: Config, file: str, variant: str | None) -> Path:
@@ -88,6 +114,20 @@ def _baseline(config: Config, file: str, variant: str | None) -> Path:
     return Path(config.baselines, f"{inside}{suffix}.json")
 
 
-def _spelt(path: Path) -> str:
-    name = Path(os.path.normpath(path)).as_posix()
+def _from_root(path: Path, root: Path) -> str:
+    name = relative_path(path, root)
+    if os.path.realpath((root / name).parent) == os.path.realpath(path.parent):
+        return name
+    return relative_path(_shortened(path), os.path.realpath(root))
+
+
+def _shortened(path: Path) -> Path:
+    """Without needless steps. `..` after a link does not lead back to where the link lies."""
+    short = Path(os.path.normpath(path))
+    folder = os.path.realpath(path.parent)
+    return short if os.path.realpath(short.parent) == folder else Path(folder, path.name)
+
+
+def spelt(path: Path) -> str:
+    name = _shortened(path).as_posix()
     return "./-" if name == "-" else name

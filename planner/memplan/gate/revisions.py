@@ -1,17 +1,46 @@
-"""A file as a git revision has it."""
+"""A file as a git revision has it, reached through the links and submodules of that revision."""
 
 import os
 import subprocess
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from memplan.errors import InputError, located, quoted
 from memplan.formats.files import read_origin
 from memplan.model.graph import Origin
 
-# A hook sets these for the repository's root, and git is run here in the model's folder.
+# A hook sets these for the repository's root, and git is run here in other folders too.
 _SET_BY_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+_LINK, _SUBMODULE, _FOLDER = "120000", "160000", "040000"  # git's modes
+_MOST_LINKS = 40  # as in Linux
+
+
+class _Tree(NamedTuple):
+    """One commit of the repository or of a submodule."""
+
+    root: Path  # where its files stood; a submodule's folder may be gone by now
+    git_dir: Path
+    commit: str
+
+    def git(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+        folder = next(path for path in (self.root, *self.root.parents) if path.is_dir())
+        return git(folder, f"--git-dir={self.git_dir}", f"--work-tree={folder}", *arguments)
+
+    def read(self, *arguments: str) -> bytes:
+        if (answer := self.git(*arguments)).returncode:
+            raise InputError(f"git cannot read it: {_complaint(answer)}")
+        return answer.stdout
+
+    def name(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def entry(self, path: Path) -> tuple[str | None, str]:
+        """Its mode, or None if the commit lacks it, and its object."""
+        listing = self.read("--literal-pathspecs", "ls-tree", "-z", "--full-tree", self.commit, "--", self.name(path))
+        fields = listing.partition(b"\t")[0].decode().split()
+        return (fields[0], fields[2]) if fields else (None, "")
 
 
 def git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
@@ -23,22 +52,124 @@ def git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         raise InputError(f"git cannot be run: {error.strerror}") from None
 
 
+def git_names(folder: Path, *arguments: str) -> list[str]:
+    """The entries that a command with -z lists, or none if it fails."""
+    listing = git(folder, *arguments)
+    return [] if listing.returncode else list(filter(None, os.fsdecode(listing.stdout).split("\0")))
+
+
+def is_ignored(path: Path) -> bool:
+    return path.parent.is_dir() and not git(path.parent, "check-ignore", "--quiet", "--", f"./{path.name}").returncode
+
+
 def file_at(revision: str, path: Path) -> Origin | None:
     """None if the revision has no such file."""
-    real = path.resolve()
-    name = f"{_commit(revision, real.parent)}:./{real.name}"
-    if git(real.parent, "cat-file", "-e", name).returncode:
-        return None
+    whole = _in_repository(path.absolute())
+    root = _repository_of(whole)
+    trees = [_Tree(root, _git_dir(root), commit_of(revision, root))]
     with located(label := f"{path} at {revision}"):
-        shown = git(real.parent, "cat-file", "--filters", name)  # the filters fetch what git-LFS holds
-        if shown.returncode:
-            raise InputError(f"git cannot read it: {_complaint(shown)}")
+        if (found := _follow(whole, trees)) is None:
+            return None
+        place, tree = found
+        if tree is None:
+            return replace(_untracked(place, path), name=label)
+        data = tree.read("cat-file", "--filters", f"{tree.commit}:{tree.name(place)}")  # filters fetch from git-LFS
         with tempfile.TemporaryDirectory() as folder:
-            (copy := Path(folder, real.name)).write_bytes(shown.stdout)
-            return replace(read_origin(copy), name=label, path=real)
+            (copy := Path(folder, place.name)).write_bytes(data)
+            return replace(read_origin(copy), name=label, path=place)
 
 
-def _commit(revision: str, folder: Path) -> str:
+def _in_repository(path: Path) -> Path:
+    """The same file, with the links resolved that lie before any repository, or that git is told to ignore."""
+    here, rest, is_inside = Path(path.anchor), list(path.parts[1:]), False
+    while rest:
+        is_inside = is_inside or (here / ".git").exists()
+        step = here / rest[0]
+        if is_inside and step.is_symlink() and not is_ignored(step):
+            break
+        here, rest = Path(os.path.realpath(step)), rest[1:]
+        is_inside = any((folder / ".git").exists() for folder in here.parents)
+    return here.joinpath(*rest)
+
+
+def _repository_of(path: Path) -> Path:
+    """The one whose revision is meant. A submodule has revisions of its own only for a command that is run in it."""
+    folders = (folder for folder in path.parents if Path(os.path.realpath(folder)) == folder)
+    roots = [folder for folder in folders if (folder / ".git").exists()]
+    if not roots:
+        raise InputError(f"git cannot look it up, because {path} is not in a git repository")
+    for root in roots[:-1]:
+        is_submodule = git(root, "rev-parse", "--show-superproject-working-tree").stdout.strip()
+        if Path.cwd().is_relative_to(root) or not is_submodule:
+            return root
+    return roots[-1]
+
+
+def _follow(path: Path, trees: list[_Tree]) -> tuple[Path, _Tree | None] | None:
+    """Where `path` led at the revision, and the tree that holds the file, if any does. Submodules join `trees`."""
+    here, rest, links = Path(path.anchor), list(path.parts[1:]), 0
+    while rest:
+        here = Path(os.path.normpath(here / rest.pop(0)))
+        tree = next((tree for tree in reversed(trees) if tree.root in here.parents), None)
+        mode, name = tree.entry(here) if tree else (None, "")
+        if tree and mode is None:
+            if not (links and _is_never_tracked(here, tree)):
+                return None
+            tree = None
+        if tree and mode == _SUBMODULE:
+            trees.append(_submodule(tree, here, name))
+        elif mode == _LINK or (tree is None and here.is_symlink()):
+            if (links := links + 1) > _MOST_LINKS:
+                raise InputError("its symbolic links form a loop")
+            target = here.parent / (os.fsdecode(tree.read("cat-file", "blob", name)) if tree else here.readlink())
+            here, rest = Path(target.anchor), [*target.parts[1:], *rest]
+        elif not rest and mode != _FOLDER:
+            return here, tree
+    return None
+
+
+def _is_never_tracked(path: Path, tree: _Tree) -> bool:
+    """A link may lead to a build's output, or into .git, where git-annex keeps files."""
+    inside = path.relative_to(tree.root)
+    return inside.parts[0] == ".git" or is_ignored(path)
+
+
+def _untracked(place: Path, model: Path) -> Origin:
+    """Git knows only where the link led. The file there must stand in for what it held then."""
+    if not place.is_file():
+        raise InputError(f"it was a link to {place}, which git does not hold and which is gone; use a baseline")
+    if place.samefile(model):
+        raise InputError(
+            f"it was a link to {place}, which git does not hold, so it could only be compared with itself; "
+            "use a baseline"
+        )
+    return read_origin(place)
+
+
+def _submodule(parent: _Tree, root: Path, commit: str) -> _Tree:
+    """Git keeps a submodule's commits under the parent's .git even once it has been moved or removed."""
+    listing = parent.git(
+        "config", "-z", f"--blob={parent.commit}:.gitmodules", "--get-regexp", r"^submodule\..*\.path$"
+    )
+    settings = (entry.partition("\n") for entry in os.fsdecode(listing.stdout).split("\0"))
+    names = [key[len("submodule.") : -len(".path")] for key, _, value in settings if value == parent.name(root)]
+    stores = [_git_dir(root)] if (root / ".git").exists() else []
+    for store in (*stores, *(parent.git_dir / "modules" / name for name in names)):
+        if not (tree := _Tree(root, store, commit)).git("cat-file", "-e", f"{commit}^{{commit}}").returncode:
+            return tree
+    raise InputError(
+        f"the submodule {quoted(parent.name(root))} was then at commit {commit[:12]}, which is not here; "
+        "run `git submodule update --init --recursive`, and fetch that commit in it"
+    )
+
+
+def _git_dir(root: Path) -> Path:
+    if (found := git(root, "rev-parse", "--absolute-git-dir")).returncode:
+        raise InputError(f"git cannot open {root}: {_complaint(found)}")
+    return Path(os.fsdecode(found.stdout.removesuffix(b"\n")))
+
+
+def commit_of(revision: str, folder: Path) -> str:
     if not revision or revision.startswith("-") or "\0" in revision:
         raise InputError(f"{quoted(revision)} is not a git revision")
     found = git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")

@@ -32,7 +32,7 @@ tolerance = 0  # or "2%", or "4KiB"
 
 def find_models(root: Path) -> list[str]:
     """Files that look like models, leaving out what git ignores."""
-    names = (name for name in _files(root) if not any(map(_is_skipped, Path(name).parts)))
+    names = (name for name in files_under(root) if not any(map(_is_skipped, Path(name).parts)))
     return sorted(name for name in set(names) if _looks_like_a_model(root / name))
 
 
@@ -40,7 +40,7 @@ def _is_skipped(name: str) -> bool:
     return name.startswith(".") or name in _NEVER_SEARCHED
 
 
-def _files(root: Path) -> Iterator[str]:
+def files_under(root: Path) -> Iterator[str]:
     try:
         listing = git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     except InputError:

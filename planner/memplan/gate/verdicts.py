@@ -52,7 +52,7 @@ def unsafe(faults: Sequence[Fault]) -> Iterator[str]:
 
 
 def missed_capacities(plan: Plan, capacity: Capacity) -> Iterator[str]:
-    for name, limit in capacity_by_memory(capacity or None, plan.memories).items():
+    for name, limit in capacity_by_memory(capacity, plan.memories).items():
         if (size := plan.memories[name].bytes) > limit:
             yield f"Memory {quoted(name)} takes {size:,} B: {size - limit:,} B over its capacity of {limit:,} B."
 

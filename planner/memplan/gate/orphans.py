@@ -1,0 +1,111 @@
+"""Models that have left the configuration. Nothing else would show that they are no longer judged."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from memplan.errors import InputError, quoted
+from memplan.formats.baseline import is_baseline, parse_baseline
+from memplan.formats.config import Config, read_config
+from memplan.formats.files import read_origin
+from memplan.gate.projects import repository_root, spelt, targets_of
+from memplan.gate.revisions import commit_of, git_names
+from memplan.gate.starting import files_under
+from memplan.gate.target import Target
+from memplan.gate.verdicts import Result
+
+_ORPHANED = "no model in the configuration has this baseline"
+
+
+def judge_orphans(config: Config, targets: Sequence[Target], update: bool) -> list[Result]:
+    """An error for each baseline that has no model. With `update` it is removed, unless its model may be missing."""
+    orphans = _orphans(config, targets)
+    if update and not any(target.problem for target in targets):
+        return [_remove(path, config) for path in orphans]
+    advice = "mend the configuration first" if update else "list the model again, or remove the baseline with --update"
+    return [Result(target=Target(path=spelt(path)), error=f"{_ORPHANED}; {advice}") for path in orphans]
+
+
+def _orphans(config: Config, targets: Sequence[Target]) -> list[Path]:
+    folder = config.path.parent / config.baselines
+    is_own_folder = not config.path.parent.resolve().is_relative_to(os.path.realpath(folder))
+    files = sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    found = [path for path in _unclaimed(files, targets) if _holds_a_baseline(path, is_own_folder)]
+    return _unclaimed(found, _targets_of_other_configs(config)) if found else []
+
+
+def _unclaimed(files: Iterable[Path], targets: Iterable[Target]) -> list[Path]:
+    claimed = {_identity(Path(path)) for target in targets for path in (target.path, target.baseline) if path}
+    return [path for path in files if _identity(path) not in claimed]
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """Names will not do, since links and file systems that ignore case give one file several."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _holds_a_baseline(path: Path, is_own_folder: bool) -> bool:
+    """Where the baselines lie among the project's other files, a whole plan is more likely to be one of those."""
+    if not (path.is_file() and (is_own_folder or path.suffix == ".json")):
+        return False
+    try:
+        data = read_origin(path).data
+        return is_baseline(data) or (is_own_folder and bool(parse_baseline(data)))
+    except InputError:
+        return False
+
+
+def _targets_of_other_configs(config: Config) -> Iterator[Target]:
+    """Several configurations may share one folder of baselines."""
+    root = repository_root(config.path.parent)
+    paths = {root / name for name in files_under(root) if name.endswith(".toml")}
+    for path in paths.union(config.path.parent.glob("*.toml")):
+        with suppress(InputError):
+            if other := read_config(path):
+                yield from targets_of(other)
+
+
+def _remove(path: Path, config: Config) -> Result:
+    target = Target(path=spelt(path))
+    try:
+        path.unlink()
+    except OSError as error:
+        return Result(target=target, error=f"{_ORPHANED}, and it cannot be removed: {error.strerror}")
+    with suppress(OSError):  # at the first folder that is not empty
+        for folder in path.relative_to(config.path.parent / config.baselines).parents[:-1]:
+            (config.path.parent / config.baselines / folder).rmdir()
+    return Result(target=target, updated=True, notes=(f"Removed {target.path}: {_ORPHANED}.",))
+
+
+def departures(config: Config, revision: str) -> Iterator[str]:
+    """Warnings of the models that a revision may have had and that are not here. Git cannot tell if that is meant."""
+    root = config.path.parent
+    with suppress(InputError):  # each model reports a bad revision
+        changes = ("diff", "-z", "--name-only", "--relative", "--no-renames", "--diff-filter=D")
+        commit, gone = commit_of(revision, root), set()
+        for model in config.models:
+            patterns = [f":(glob){pattern}" for pattern in model["path"]]
+            patterns += [f":(glob,exclude){pattern}" for pattern in model.get("exclude", ())]
+            gone.update(git_names(root, *changes, commit, "--", *patterns))
+        for name in sorted(gone):
+            if not (root / name).exists():
+                yield f"{quoted(revision)} has the model {spelt(root / name)}, which is gone and so was not judged."
+        for entry in git_names(root, "ls-files", "-z", "--stage"):
+            name = entry.partition("\t")[2]
+            if entry.startswith("160000") and not (root / name / ".git").exists() and _may_hold_models(config, name):
+                yield f"The submodule {spelt(root / name)} is not checked out, so no model in it was judged."
+
+
+def _may_hold_models(config: Config, folder: str) -> bool:
+    for pattern in (Path(pattern).parts for model in config.models for pattern in model["path"]):
+        parts = Path(folder).parts
+        leading = pattern[: pattern.index("**")] if "**" in pattern else pattern
+        if ("**" in pattern or len(pattern) > len(parts)) and all(map(fnmatchcase, parts, leading)):
+            return True
+    return False
