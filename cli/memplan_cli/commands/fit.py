@@ -44,7 +44,7 @@ def fit(path: str, largest: str | None, output: str | None, as_json: bool, **opt
         raise click.UsageError("fit needs a --capacity")
     with reported_errors():
         if output is not None:
-            refuse_output(output, [path])
+            refuse_output(output, [path], is_plan=True)
         if largest is None:
             fits = plan_once(path, output, (), as_json, options, climb=True)
         else:

@@ -52,7 +52,7 @@ def plan(
 
     with reported_errors():
         if output is not None:
-            refuse_output(output, [path])
+            refuse_output(output, [path], is_plan=True)
         if all(len(values) == 1 for values in dims.values()):
             options["dims"] = {name: values[0] for name, values in dims.items()}
             fits = plan_once(path, output, show, as_json, options)

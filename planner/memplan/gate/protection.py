@@ -1,5 +1,6 @@
 """The files that no command may write over: its inputs, and a project's configuration, models and baselines."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from memplan.errors import InputError, OutputError
-from memplan.formats.baseline import is_baseline
+from memplan.formats.baseline import is_baseline, load_baseline
 from memplan.formats.config import FILE_NAME, PYPROJECT, Config
 from memplan.formats.files import read_origin
 from memplan.gate.projects import nearest_config, targets_of
@@ -17,7 +18,9 @@ from memplan.gate.target import Target
 _PADDLE_WEIGHTS = (".pdiparams", ".pdiparams.info")
 
 
-def refuse_output(output: str | Path, inputs: Sequence[str | Path] = (), config: Config | None = None) -> None:
+def refuse_output(
+    output: str | Path, inputs: Sequence[str | Path], config: Config | None = None, *, is_plan: bool = False
+) -> None:
     """`config` counts beside those that are nearest to this folder, to the output and to the inputs."""
     path = Path(output)
     _refuse_inputs(path, inputs)
@@ -32,9 +35,25 @@ def refuse_output(output: str | Path, inputs: Sequence[str | Path] = (), config:
             )
     if path.name in (FILE_NAME, PYPROJECT) or any(is_same_file(path, other.path) for other in configs):
         raise OutputError(f"{path}: this is a configuration; name another file")
-    with suppress(InputError):
-        if os.path.isfile(path) and is_baseline(read_origin(path).data):  # noqa: PTH113
-            raise OutputError(f"{path}: this is a baseline; only `memplan check --update` writes it")
+    if _holds_a_baseline(path) and not (is_plan and _stays_a_baseline(path, inputs[0])):
+        raise OutputError(f"{path}: this is a baseline; only `memplan check --update` writes it")
+
+
+def _holds_a_baseline(path: Path) -> bool:
+    try:
+        return os.path.isfile(path) and is_baseline(read_origin(path).data)  # noqa: PTH113
+    except InputError:
+        return False
+
+
+def _stays_a_baseline(path: Path, model: str | Path) -> bool:
+    """A whole plan of the very file that a baseline was made from serves as that baseline too."""
+    if path.suffix.lower() != ".json" or not Path(model).is_file():
+        return False
+    try:
+        return load_baseline(path).input_sha256 == hashlib.sha256(read_origin(model).data).hexdigest()
+    except InputError:
+        return False
 
 
 def guard_baselines(targets: Sequence[Target], config: Config | None) -> list[Target]:
