@@ -125,5 +125,20 @@ def tiny_attention():
     return made
 
 
+def small_network():
+    made = model("""g (float[1, 16, 12, 12] x) => (float[1, 10] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, w1) b = Relu(a) c = Conv(b, w2) d = Add(c, b) e = Sigmoid(d) f = Mul(e, d)
+        g = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(f)
+        h = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(f)
+        i = Concat<axis = 1>(g, h) j = LeakyRelu(i) k = GlobalAveragePool(j) l = Flatten(k) m = Gemm(l, w3)
+        y = Softmax(m)
+    }""")
+    del made.opset_import[1:]
+    for name, shape in (("w1", (32, 16, 3, 3)), ("w2", (32, 32, 1, 1)), ("w3", (64, 10))):
+        weight = np.random.default_rng(0).standard_normal(shape, np.float32)
+        made.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    return made
+
+
 if __name__ == "__main__":
     onnx.save(tiny_attention(), SAMPLE)

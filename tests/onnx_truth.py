@@ -55,6 +55,8 @@ def read(model, **bindings):
 def true_bytes(value):
     if value is None or isinstance(value, list):
         return sum(map(true_bytes, value or ()))
+    if isinstance(value, dict):
+        return sum(true_bytes(key) + 4 for key in value)
     array = np.asarray(as_array(value))
     if array.dtype.kind in "OU":
         return sum(len(text.encode() if isinstance(text, str) else text) for text in array.flat)

@@ -88,6 +88,14 @@ def test_a_result_has_room_for_the_state_of_every_iteration():
     assert registers(plan)["y"].bytes == 32
 
 
+def test_a_loop_is_followed_where_that_gives_a_shape_in_place_of_a_bound():
+    plan = planned("""g (float[9] x) => (float[?, ?] y) <int64 n = {3}, int64[1] zero = {0}, int64[1] one = {1}> {
+        y = Loop(n, "") <body = b (int64 i, bool c) => (bool d, float[?] item) {
+            d = Identity(c) start = Unsqueeze(i, zero) end = Add(start, one) item = Slice(x, start, end) }>
+    }""")
+    assert registers(plan)["y"].shape == (3, 1)
+
+
 def with_trips_as_input(text):
     head, _, rest = text.partition(" <int64 n = {")
     return head.replace("g (", "g (int64 n, ") + rest.partition("}>")[2]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import onnx
 import pytest
@@ -74,7 +75,7 @@ def test_the_sample_is_sized_through_its_shape_arithmetic(cli):
     [
         ([], ["'x'", "'batch', 'tokens'", "--dim"]),
         (["--dim", "bach=1"], ["did you mean 'batch'"]),
-        (["--shape", "y=1x4"], ["no input 'y'"]),
+        (["--shape", "z=1x4"], ["no input 'z'"]),
         (["--shape", "x=1x16"], ["has 3 dimensions, not 2"]),
         (["--shape", "x=1x4x16", "--dim", "batch=2"], ["--shape makes 'batch' 1"]),
         (["--shape", "x=1x4x15"], ["'projected'", "MatMul"]),
@@ -115,6 +116,10 @@ def test_a_reshape_that_fixes_the_batch_is_refused():
     assert "[8, 2, 2] cannot become [1, 4]" in refusal(made, dims={"n": 8})
 
 
+def test_a_slope_that_would_enlarge_the_result_is_refused():
+    assert "would enlarge" in refusal(model("g (float[1, 3] x, float[4, 3] s) => (float[1, 3] y) { y = PRelu(x, s) }"))
+
+
 def test_the_declared_result_of_an_unknown_operator_holds_only_while_it_is_current():
     fixed = model("g (float[1, 4] x) => (float[1, 6] y) { y = mine.Widen(x) }")
     graph = read(fixed)
@@ -131,24 +136,48 @@ SELECTION = """g (float[n, 5] x) => (float[count] y) {
 }"""
 
 
-def test_a_size_for_a_result_that_depends_on_data_bounds_what_follows():
-    message = refusal(model(SELECTION), dims={"n": 2})
-    assert "tensor 'where'" in message
-    assert "--size" in message
-    graph = read(model(SELECTION), dims={"n": 2}, sizes={"where": 160})
+def test_a_result_that_depends_on_data_gets_its_bound_and_a_note():
+    graph = read(model(SELECTION), dims={"n": 2})
     assert sizes(graph) == {"x": 40, "where": 160, "rows": 160, "picked": 40, "y": 40}
+    assert [note.rpartition(": ")[2] for note in graph.notes if "upper bound" in note] == ["'where'."]
 
 
-def test_a_dimension_that_depends_on_data_is_bounded_only_by_the_user():
+def test_a_size_for_a_result_that_depends_on_data_bounds_what_follows():
+    graph = read(model(SELECTION), dims={"n": 2}, sizes={"where": 48})
+    assert sizes(graph) == {"x": 40, "where": 48, "rows": 48, "picked": 12, "y": 12}
+    assert graph.notes == ()
+
+
+def test_a_dimension_that_depends_on_data_is_bounded_more_tightly_only_by_the_user():
     text = "g (float[n] x) => (int64[1, %s] y) { y = NonZero(x) }"
-    assert "depends on data" in refusal(model(text % "3"), dims={"n": 9})
-    assert "depends on data" in refusal(model(text % "n"), dims={"n": 9})
+    assert sizes(read(model(text % "3"), dims={"n": 9}))["y"] == 72
     assert sizes(read(model(text % "found"), dims={"n": 9, "found": 4}))["y"] == 32
+    assert sizes(read(model(text % "found"), dims={"n": 9, "found": 40}))["y"] == 72
+    squared = model("g (float[n] x) => (int64[1, n] y) { h = Concat<axis = 0>(x, x) y = NonZero(h) }")
+    assert sizes(read(squared, dims={"n": 9}))["y"] == 144
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("y = Compress(x, keep)", 6 * 4),
+        ("y = Compress<axis = 2>(x, keep)", 2 * 3 * 6 * 4),
+        ("values, first, inverse, y = Unique(x)", 60 * 8),
+        ("y = NonMaxSuppression(boxes, x, four)", 2 * 3 * 4 * 3 * 8),
+        ("y = NonMaxSuppression(boxes, x, k)", 2 * 3 * 10 * 3 * 8),
+        ("y, indices = TopK(x, k)", 60 * 4),
+        ("y = Slice(x, k, four)", 60 * 4),
+        ("found = NonZero(x) y = Slice(found, zero, four, one)", 3 * 4 * 8),
+    ],
+)
+def test_evident_bounds(nodes, expected):
+    head = "g (float[2, 3, 10] x, bool[6] keep, float[2, 10, 4] boxes, int64[1] k) => ()"
+    weights = "<int64[1] zero = {0}, int64[1] one = {1}, int64[1] four = {4}>"
+    assert sizes(read(model(f"{head} {weights} {{ {nodes} }}")))["y"] == expected
 
 
 def test_a_bound_passes_through_shape_arithmetic():
-    assert "192 bytes at most" in refusal(model(SHAPES_OF_A_SELECTION))
-    graph = read(model(SHAPES_OF_A_SELECTION), sizes={"where": 192})
+    graph = read(model(SHAPES_OF_A_SELECTION))
     assert [sizes(graph)[name] for name in ("steps", "blank", "pairs", "wide", "y")] == [192, 144, 192, 144, 144]
     assert (shapes(graph)["axes"], shapes(graph)["blank"]) == ((2,), None)
 
@@ -159,10 +188,47 @@ def test_folded_integers_divide_as_runtimes_do():
     assert shapes(read(made))["y"] == (3,)
 
 
-def test_a_bound_is_not_mistaken_for_the_shape():
-    made = model("""g (float[9] x) => (float[?, ?] y) <int64[2] whole = {2, 9}> {
-        where = NonZero(x) shape = Shape(where) rest = Sub(whole, shape) y = ConstantOfShape(rest) }""")
-    assert "tensor 'y'" in refusal(made, sizes={"where": 72})
+def test_a_size_that_shrinks_as_the_count_grows_is_not_computed_from_the_bound():
+    text = """g (float[9] x) => (float[?, ?] y) <int64[2] whole = {2, 9}> {
+        where = NonZero(x) shape = Shape(where) rest = %s(whole, shape) y = ConstantOfShape(rest) }"""
+    assert sizes(read(model(text % "Sub")))["y"] == 9 * 4
+    assert "tensor 'y'" in refusal(model(text % "Div"))
+    assert "tensor 'y'" in refusal(model(text % "Mod"))
+
+
+UNKNOWN_OPERATORS = """g (float[4] x, int64[2] s) => (float[?, ?] y, float[?, ?] z) <float[?, ?] b> {
+    a = mine.Spread(x) b = Relu(a) n = Shape(b) c = ConstantOfShape(n) d = mine.Spread(b) y = Add(d, c)
+    e = Expand(x, s) z = Neg(e)
+}"""
+
+
+def test_every_tensor_that_needs_a_shape_is_named_at_once_and_no_other():
+    assert re.findall(r"^  '(\w)'", refusal(model(UNKNOWN_OPERATORS)), re.MULTILINE) == ["a", "d", "e"]
+    made = model("g (float[?] a, float[n] b) => (float[?] d) { c = Add(a, b) d = mine.Spread(c) }")
+    assert re.findall(r"^  '(\w)'", refusal(made), re.MULTILINE) == ["a", "b", "d"]
+
+
+def test_later_shapes_follow_from_the_shape_of_any_tensor():
+    graph = read(model(UNKNOWN_OPERATORS), shapes={"a": (1, 3), "d": (5, 1), "e": (2, 4)})
+    assert [(shapes(graph)[name], sizes(graph)[name]) for name in "cyz"] == [((1, 3), 12), ((5, 3), 60), ((2, 4), 32)]
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"nothing": (1,)}, "no other tensor"),
+        ({"h": (5,)}, "'h' is [4], so it cannot be [5]"),
+        ({"where": (2, 3)}, "'where' is [1, ?], at most [1, 4], so it cannot be [2, 3]"),
+        ({"where": (1, 5)}, "cannot be [1, 5]"),
+        ({"parts": (4,)}, "'parts' is no tensor"),
+        ({"untyped": (4,)}, "only --size helps"),
+    ],
+)
+def test_a_shape_that_cannot_be_used_is_refused(given, cause):
+    made = model(
+        "g (float[4] x) => () { h = Relu(x) where = NonZero(h) parts = SplitToSequence(x) untyped = mine.F(x) }"
+    )
+    assert cause in refusal(made, shapes=given)
 
 
 @pytest.mark.parametrize(
@@ -173,6 +239,7 @@ def test_a_bound_is_not_mistaken_for_the_shape():
         (13, "<float[3] s = {1, 1, 1.4}>", 'y = Resize(x, "", s)', (1, 1, 14)),
         (13, "<float[1, 1, 1] w = {1}>", "y = ConvTranspose<output_shape = [5]>(x, w)", (1, 1, 5)),
         (13, "<float a = {0.7}, float b = {2.2}, float c = {0.1}>", "y = Range(a, b, c)", (16,)),
+        (13, "", 't = Transpose(x) y = Einsum<equation = "ijk,ijl->ikl">(x, t)', (10, 10, 1)),
         (9, "", "y = Slice<starts = [-15], ends = [2], axes = [2]>(x)", (1, 1, 2)),
         (11, "", "s = Shape(x) ones = ConstantOfShape<value = int64[1] {1}>(s) y = NonZero(ones)", (3, 10)),
     ],

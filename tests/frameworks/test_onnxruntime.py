@@ -5,17 +5,22 @@ import random
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
+from onnxruntime.quantization import QuantFormat, quantize_static
 
 import memplan
 import onnx_models
+from onnx_rule_cases import BOUNDED, DICT_VECTORIZER, EXACT, case, operators_of, parsed
 from onnx_sweeps import SWEEPS, swept_model
 from onnx_truth import LIGHT_MODELS, case_model, light_model, mismatch, node_cases, peak_live_bytes, read
+from places import FAULTS
 
 onnxruntime.set_default_logger_severity(4)
 LEVELS = onnxruntime.GraphOptimizationLevel
@@ -86,55 +91,127 @@ def test_minilm_as_onnxruntime_saves_it(name, tmp_path):
     assert_exact(model, dims={"batch_size": 2, "sequence_length": 9})
 
 
-_QUANTIZED = "<float s = {0.5}, uint8 z = {3}>"
-CONTRIB = {
-    **{
-        op: f"(float[2, 3, 8] x) => (float y) {{ y = com.microsoft.{op}(x) }}"
-        for op in ("Gelu", "FastGelu", "QuickGelu")
-    },
-    **{
-        op: f"(uint8[2, 1, 8] a, uint8[3, 1] b) => (uint8 y) {_QUANTIZED} {{ y = com.microsoft.{op}(a,s,z,b,s,z,s,z) }}"
-        for op in ("QLinearAdd", "QLinearMul")
-    },
-    **{
-        op: f"(uint8[2, 8] a) => (uint8 y) {_QUANTIZED} {{ y = com.microsoft.{op}(a, s, z, s, z) }}"
-        for op in ("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax<opset = 13>")
-    },
-    **{
-        op: f'(float[2, 3, 8] x, float[8] g) => (float y) {{ y, "", "", sum = com.microsoft.{op}(x, x, g) }}'
-        for op in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
-    },
-    "Simplified": "(float[2, 3, 8] x, float[8] g) => (float y) { y = SimplifiedLayerNormalization(x, g) }",
-    "FusedMatMul": "(float[2, 8, 3] a, float[5, 8] b) => (float y) "
-    "{ y = com.microsoft.FusedMatMul<transA = 1, transB = 1>(a, b) }",
-    "FusedGemm": "(float[3, 8] a, float[5, 8] b) => (float y) "
-    '{ y = com.microsoft.FusedGemm<transB = 1, activation = "Relu">(a, b) }',
-    "FusedConv": "(float[1, 2, 9, 9] x, float[4, 2, 3, 3] w) => (float y) "
-    '{ y = com.microsoft.FusedConv<strides = [2, 2], activation = "Relu">(x, w) }',
-    "MatMulNBits": "(float[2, 3, 16] a, uint8[5, 1, 8] b, float[5] s) => (float y) "
-    "{ y = com.microsoft.MatMulNBits<K = 16, N = 5, bits = 4, block_size = 16>(a, b, s) }",
-    "Attention": "(float[2, 3, 8] x, float[8, 14] w, float[14] b) => (float y) "
-    "{ y = com.microsoft.Attention<num_heads = 2, qkv_hidden_sizes = [4, 4, 6]>(x, w, b) }",
-    "LSTM": "(float[5, 2, 3] x, uint8[1, 3, 16] w, uint8[1, 4, 16] r, float[1] s, uint8[1] z) => (float y) "
-    '{ y, h, c = com.microsoft.DynamicQuantizeLSTM<hidden_size = 4>(x, w, r, "", "", "", "", "", s, z, s, z) }',
-    "STFT": "(float[1, 40] x, float[8] w) => (float y) <int64 step = {4}> { y = STFT(x, step, w) }",
-    "Rotary": "(float[1, 3, 8] x, int64[1, 3] p, float[4, 2] c) => (float y) "
-    "{ y = com.microsoft.RotaryEmbedding(x, p, c, c) }",
-}
+def case_id(text):
+    return "-".join(sorted(op.rpartition(".")[2] for op in operators_of(text))[:3])
 
 
-@pytest.mark.parametrize("name", CONTRIB)
-def test_operator_of_onnxruntime(name):
-    model = onnx_models.model("g " + CONTRIB[name])
-    model.graph.output[0].type.tensor_type.ClearField("shape")
+@pytest.mark.parametrize("text", EXACT, ids=case_id)
+def test_a_rule_of_our_own(text):
+    model = parsed(text)
+    graph = read(model)
+    values = run_with_every_tensor(model, graph)
+    assert mismatches(graph, values) == []
+    for register in (r for r in graph.registers if r.type == "dense" and not r.external and "/" not in r.id):
+        value = values[register.id]
+        assert value is not None, register.id
+        assert (register.shape, register.dtype) == (value.shape, value.dtype.name), register.id
+
+
+@pytest.mark.parametrize("text", BOUNDED, ids=case_id)
+def test_a_bound_holds_whatever_the_data_selects(text):
+    model, rng, ran = parsed(text), np.random.default_rng(0), 0
+    graph = read(model)
+    fewest = 1 if operators_of(text) & {"Conv", "GRU"} else 0  # onnxruntime crashes on these cases when they are empty
+    for count in [*range(fewest, 7)] * 2:
+        feeds = {r.id: rng.uniform(1, 9, r.shape).astype(r.dtype) for r in graph.registers if r.id in graph.inputs}
+        feeds |= {"keep": np.arange(6) < count} if "keep" in feeds else {}
+        try:
+            values = run_with_every_tensor(model, graph, feeds)
+        except (Fail, InvalidArgument, RuntimeException):  # many kernels reject some counts, such as none
+            continue
+        ran += 1
+        assert mismatches(graph, values) == []
+        assert all(r.dtype == values[r.id].dtype.name for r in graph.registers if r.dtype and r.id in values)
+    assert ran >= 4
+
+
+def test_a_dict_vectorizer():
+    model = parsed(DICT_VECTORIZER)
+    graph = read(model, sizes={"x": 12})
+    assert mismatches(graph, run_with_every_tensor(model, graph, {"x": {4: 1.0}})) == []
+
+
+def test_a_bound_on_a_slice_holds_for_every_length():
+    rng = random.Random(0)
+    for _ in range(300):
+        start, end = (rng.choice(["n", "minus", "rest", *["fixed"] * 2]) for _ in range(2))
+        numbers = {"fixed": rng.randint(-8, 8), "other": rng.randint(-8, 8), "step": rng.choice([1, 1, 2, 3, -1, -2])}
+        model = parsed(
+            case(
+                "float[6] x, bool[6] keep",
+                "kept = Compress(x, keep) n = Shape(kept) minus = Neg(n) rest = Sub(other, n) "
+                f"y = Slice({rng.choice(['x', 'kept'])}, {start}, {end.replace('fixed', 'other')}, axis, step)",
+                ", ".join(f"int64[1] {name} = {{{number}}}" for name, number in (numbers | {"axis": 0}).items()),
+            )
+        )
+        most = next(register.bytes for register in read(model).registers if register.id == "y")
+        model.graph.output.add(name="y")
+        runner = session(model)
+        runs = (runner.run(None, {"x": np.ones(6, np.float32), "keep": np.arange(6) < count}) for count in range(7))
+        assert max(y.nbytes for (y,) in runs) <= most, onnx.printer.to_text(model)
+
+
+@pytest.mark.parametrize(("past", "total"), [(255, 256), (256, 256), (256, 100)])
+def test_a_cache_is_as_long_as_onnxruntime_makes_it(past, total):
+    model = onnx.load(FAULTS / "kv_gqa.onnx")
+    graph = read(model, dims={"s": 1, "past": past, "total": total})
+    feeds = {r.id: np.ones(r.shape, r.dtype) for r in graph.registers if r.id in graph.inputs}
+    values = run_with_every_tensor(model, graph, feeds | {"sl": np.int32([total - 1]), "tl": np.array(total, np.int32)})
+    assert {r.id: r.bytes for r in graph.registers} == {name: value.nbytes for name, value in values.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "dims", "indices"),
+    [
+        ("kv_scatter", {}, {"at": np.int64([99])}),
+        ("kv_gqa", {"s": 1, "past": 256, "total": 256}, {"sl": np.int32([99]), "tl": np.array(100, np.int32)}),
+    ],
+)
+def test_onnxruntime_gives_the_same_results_with_a_cache_in_place(name, dims, indices):
+    model, rng = onnx.load(FAULTS / f"{name}.onnx"), np.random.default_rng(0)
+    graph, runner = read(model, dims=dims), session(model)
+    feeds = {r.id: rng.standard_normal(r.shape).astype(r.dtype) for r in graph.registers if r.id in graph.inputs}
+    feeds |= indices
+    pasts = {register.id: register.may_overwrite[0] for register in graph.registers if register.may_overwrite}
+    assert pasts
+    for past in pasts.values():
+        feeds[past][:, :, 99:] = 0  # rows that hold no token yet are unspecified
+    expected = runner.run(None, feeds)
+    binding = runner.io_binding()
+    buffers = {input_name: onnxruntime.OrtValue.ortvalue_from_numpy(value) for input_name, value in feeds.items()}
+    for input_name, buffer in buffers.items():
+        binding.bind_ortvalue_input(input_name, buffer)
+    for output in graph.outputs:
+        if output in pasts:
+            binding.bind_ortvalue_output(output, buffers[pasts[output]])
+        else:
+            binding.bind_output(output)
+    runner.run_with_iobinding(binding)
+    assert all(map(np.array_equal, binding.copy_outputs_to_cpu(), expected))
+    assert all(feeds[past][:, :, 99].all() for past in pasts.values())
+
+
+@pytest.mark.parametrize("form", [None, QuantFormat.QOperator, QuantFormat.QDQ])
+def test_a_network_as_onnxruntime_quantises_and_optimises_it(form, tmp_path):
+    model, saved = onnx_models.small_network(), str(tmp_path / "saved.onnx")
+    if form is not None:
+        samples = [None, {"x": np.random.default_rng(0).standard_normal((1, 16, 12, 12), np.float32)}]
+        quantize_static(model, saved, SimpleNamespace(get_next=samples.pop), quant_format=form)
+        model = onnx.load(saved)
+        del model.graph.value_info[:]
+        assert_exact(model)
+    session(model, LEVELS.ORT_ENABLE_ALL, optimized_model_filepath=saved)
+    model = onnx.load(saved)
+    del model.graph.value_info[:]
+    assert any(node.domain.startswith("com.microsoft") for node in model.graph.node)
     assert_exact(model)
 
 
 @pytest.mark.parametrize("shapes_as_weights", [False, True])
 def test_node_cases(shapes_as_weights):
     counts, wrong = Counter(), {}
-    for case in node_cases():
-        model, feeds = case_model(case, shapes_as_weights=shapes_as_weights)
+    for node_case in node_cases():
+        model, feeds = case_model(node_case, shapes_as_weights=shapes_as_weights)
         try:
             graph = read(model)
         except memplan.InputError:
@@ -151,7 +228,7 @@ def test_node_cases(shapes_as_weights):
             continue
         counts["compared"] += 1
         if found := mismatches(graph, values):
-            wrong[case.name] = found
+            wrong[node_case.name] = found
     print(dict(counts))
     assert wrong == {}
     assert counts["compared"] > len(node_cases()) // 2
@@ -188,7 +265,7 @@ def test_rounding_and_clamping(op):
 
 def test_bounds_hold_for_every_smaller_result():
     model = onnx_models.model(onnx_models.SHAPES_OF_A_SELECTION)
-    graph = read(model, sizes={"where": 2 * 8 * 12})
+    graph = read(model)
     for found in range(1, 13):
         feeds = {"x": (np.arange(12) < found).astype(np.float32).reshape(3, 4)}
         assert mismatches(graph, run_with_every_tensor(model, graph, feeds)) == []
@@ -197,10 +274,9 @@ def test_bounds_hold_for_every_smaller_result():
 def test_a_speech_model_needs_sizes_only_where_data_decides():
     voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     model = onnx.load(hf_hub_download("rhasspy/piper-voices", voice))
-    sizes = {node.output[0]: 3 * 8 * 20 for node in model.graph.node if node.op_type == "NonZero"}
-    with pytest.raises(memplan.InputError, match=re.escape("'/Range_output_0'")):
-        read(model, shapes={"input": (1, 20)}, sizes=sizes)
-    graph = read(model, shapes={"input": (1, 20)}, sizes=sizes | {"/Range_output_0": 8 * 100})
+    with pytest.raises(memplan.InputError, match=re.escape("tensor '/Range_output_0' cannot")):
+        read(model, shapes={"input": (1, 20)})
+    graph = read(model, shapes={"input": (1, 20)}, sizes={"/Range_output_0": 8 * 100})
     feeds = {"input": np.arange(1, 21)[None], "input_lengths": np.array([20]), "scales": np.float32([0, 1, 0])}
     values = run_with_every_tensor(model, graph, feeds)
     assert len(values) > 2000

@@ -1,7 +1,7 @@
 """A model's graphs with every name resolved to a register id, and their nodes in an order that can run."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import onnx
 
 from memplan.errors import InputError, quoted
 from memplan.formats.onnx.document import domain_name, subgraphs, text
+from memplan.formats.onnx.values import Operands, Value
 from memplan.formats.operators import UNKNOWN, Operator, operator_table
 from memplan.model.order import first_ready_order
 
@@ -43,6 +44,10 @@ class Step:
             return Operator()  # in training, each element depends on the whole batch
         if self.op in ("Sum", "Mean", "Max", "Min") and len(self.operands) > 2:  # kernels accumulate in the result
             return operator._replace(inplace=())
+        if operator.kind == "opaque" and operator.inplace:  # a cache that is another operand too is read out of step
+            caches = [(self.operands[pair[0] : pair[0] + 1], pair) for pair in operator.inplace]
+            sole = (pair for cache, pair in caches if cache and self.operands.count(cache[0]) == 1)
+            return operator._replace(inplace=tuple(sole))
         return operator
 
     def attribute(self, name: str, default: Any) -> Any:
@@ -51,6 +56,9 @@ class Step:
             if attribute.name == name:
                 return list(attribute.ints) if isinstance(default, list) else attribute.i
         return default
+
+
+Rule = Callable[[Step, Operands], list[Value] | None]  # the results that it knows
 
 
 @dataclass(frozen=True, eq=False)

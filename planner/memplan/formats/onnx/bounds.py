@@ -1,4 +1,4 @@
-"""Carries bounds, from --size or from control flow, on to results whose shape is open.
+"""Carries bounds, from a selection, the user or control flow, on to results whose shape is open.
 
 A bound passes only through operators whose result cannot shrink when an operand grows.
 """
@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product, zip_longest
 
-from memplan.formats.onnx import contrib
+from memplan.formats.onnx import contrib, ml
 from memplan.formats.onnx.blocks import Step
 from memplan.formats.onnx.folding import Contents
+from memplan.formats.onnx.selections import BOUNDS
 from memplan.formats.onnx.spans import span_of
 from memplan.formats.onnx.standard import Unfit, standard_results
 from memplan.formats.onnx.values import MAX_CASES, Operands, Value, broadcast_shape, either, operand_at
@@ -21,14 +22,24 @@ _MONOTONE = frozenset(
     | {"DynamicQuantizeLinear", "Gather", "GatherElements", "GatherND", "Gemm", "InstanceNormalization", "LSTM"}
     | {"LayerNormalization", "LogSoftmax", "MatMul", "MatMulInteger", "MaxPool", "Pad", "RandomNormalLike", "Range"}
     | {"RandomUniformLike", "Resize", "RoiAlign", "STFT", "Softmax", "Squeeze", "Tile", "TopK", "Transpose"}
-    | {"Unsqueeze"}
+    | {"CumProd", "DepthToSpace", "Einsum", "GridSample", "Hardmax", "LRN", "LpNormalization"}
+    | {"LpPool", "OneHot", "QLinearMatMul", "RMSNormalization", "RNN", "SpaceToDepth", "Trilu", "Unsqueeze"}
 )
 _EXTENTS_OPERAND = {"ConstantOfShape": 0, "Pad": 1, "Range": 1, "Resize": 3, "Tile": 1, "TopK": 1}
-_SHAPED_AS_FIRST = ("BatchNormalization", "ScatterElements", "ScatterND")
+_SHAPED_AS_FIRST = (
+    "BatchNormalization",
+    "GroupNormalization",
+    "Scatter",
+    "ScatterElements",
+    "ScatterND",
+    "TensorScatter",
+)
 
 
 def bounded(step: Step, operands: Operands, results: Sequence[Value], opsets: Mapping[str, int]) -> list[Value]:
     results = list(results)
+    if step.op in BOUNDS:
+        return _selected(step, operands, results)
     if any(operand and (operand.cases or operand.span) for operand in operands):
         results = _with_cases(step, operands, results, opsets)
     first, result = operand_at(operands, 0), results[0]
@@ -37,6 +48,24 @@ def bounded(step: Step, operands: Operands, results: Sequence[Value], opsets: Ma
             results[0] = replace(result, most_bytes=-(-(first.bytes * 8 // first.bits) * result.bits // 8))
         elif step.operator.views:
             results[0] = replace(result, most_bytes=first.bytes)
+    if step.operator.kind == "reduction" and results[0].bytes is None and first.largest_shapes and result.bits:
+        # Data names the axes. To reduce an empty one gives it an element.
+        most = max(math.prod(max(extent, 1) for extent in shape) for shape in first.largest_shapes)
+        results[0] = replace(result, most_bytes=-(-most * result.bits // 8))
+    return results
+
+
+def _selected(step: Step, operands: Operands, results: list[Value]) -> list[Value]:
+    whole = operand_at(operands, 0)
+    bounds = [BOUNDS[step.op](step, operands, shape) for shape in whole.largest_shapes]
+    for position, choices in enumerate(list(zip(*bounds, strict=False))[: len(results)]):
+        result, bound = results[position], either(choices)
+        if result.bytes is None:
+            shapes = (result.shape or (), bound.shape or ())
+            if step.op in ("Slice", "Split", "TopK") and len(shapes[0]) == len(shapes[1]):  # the standard may know more
+                shape = tuple(other if one is None else one for one, other in zip(*shapes, strict=True))
+                bound = _within(Value(bound.element, shape), bound.cases)
+            results[position] = bound
     return results
 
 
@@ -50,8 +79,6 @@ def _with_cases(step: Step, operands: Operands, results: list[Value], opsets: Ma
     first = operand_at(operands, 0)
     if step.op in _SHAPED_AS_FIRST:
         return [_within(results[0], first.largest_shapes), *results[1:]]
-    if step.op in ("Slice", "Split"):  # no piece is larger than the whole
-        return [_within(result, first.largest_shapes) for result in results]
     if step.op == "Reshape":
         return [_reshaped(step, first, operand_at(operands, 1), results[0])]
     if step.op == "Expand":
@@ -60,7 +87,7 @@ def _with_cases(step: Step, operands: Operands, results: list[Value], opsets: Ma
         return [_broadcast([operand for operand in operands if operand], results[0])]
     largest = _at_largest(step, operands, opsets)
     if not largest:
-        return results
+        return [_concatenated(step, operands, results[0])] if step.op == "Concat" else results
     if step.op == "ConstantOfShape":
         return [_within(replace(results[0], shape=_target(first).shape), largest[0][0].largest_shapes)]
     return [
@@ -69,13 +96,25 @@ def _with_cases(step: Step, operands: Operands, results: list[Value], opsets: Ma
     ]
 
 
+def _concatenated(step: Step, operands: Operands, result: Value) -> Value:
+    """For operands with different bounds on an axis where they must agree."""
+    rank, axis = len(result.shape or ()), step.attribute("axis", 0)
+    parts = [operand.largest_shapes if operand else () for operand in operands]
+    if not -rank <= axis < rank or not all(parts) or any(len(shape) != rank for part in parts for shape in part):
+        return result
+    hulls = [[max(extents) for extents in zip(*part, strict=True)] for part in parts]
+    most = [min(extents) for extents in zip(*hulls, strict=True)]
+    most[axis] = sum(hull[axis] for hull in hulls)
+    return _within(result, [most])
+
+
 def _within(result: Value, cases: Sequence[Sequence[int]]) -> Value:
     """Extents that are known stay as they are."""
     shape = result.shape
     if shape is None or None not in shape or any(len(case) != len(shape) for case in cases):
         return result
     filled = (tuple(most if known is None else known for known, most in zip(shape, c, strict=True)) for c in cases)
-    return replace(result, cases=tuple(filled))
+    return replace(result, cases=tuple(tuple(max(extent, 0) for extent in case) for case in filled))
 
 
 def _target(shape: Value) -> Value:
@@ -104,6 +143,12 @@ def _reshaped(step: Step, whole: Value, shape: Value, result: Value) -> Value:
         if extent == 0 and not step.attribute("allowzero", 0):
             extents[axis], least[axis] = whole.shape[axis], whole.shape[axis] or 0
             most[axis] = max(case[axis] for case in whole.largest_shapes)
+        elif extent is None and least[axis] == 0 and not step.attribute("allowzero", 0):
+            # A count of 0 would copy the operand's extent, if the elements allow that.
+            copied = max(case[axis] for case in whole.largest_shapes)
+            others = math.prod(max(n, 0) for n in (*least[:axis], *least[axis + 1 :]))
+            if copied * others <= max(map(math.prod, whole.largest_shapes)):
+                most[axis] = max(most[axis], copied)
     if -1 in extents:
         axis = extents.index(-1)
         others = math.prod(max(extent, 1) for extent in least)
@@ -116,8 +161,9 @@ def _reshaped(step: Step, whole: Value, shape: Value, result: Value) -> Value:
 
 def _at_largest(step: Step, operands: Operands, opsets: Mapping[str, int]) -> list[list[Value]]:
     """The results for each choice among the operands' largest shapes; nothing if that would be no bound."""
-    rule = contrib.RULES.get(step.op)  # all are monotone
-    if step.op in ("Conv", "ConvInteger", "STFT") and any(operand and operand.cases for operand in operands[1:]):
+    rule = contrib.RULES.get(step.op) or ml.RULES.get(step.op)  # all are monotone
+    has_window = step.op.endswith(("Conv", "ConvInteger", "STFT"))
+    if has_window and any(operand and operand.cases for operand in operands[1:]):
         return []  # a larger window gives a smaller result
     if not rule and step.op not in _MONOTONE and step.operator.kind not in ("elementwise", "reduction"):
         return []
@@ -131,6 +177,8 @@ def _at_largest(step: Step, operands: Operands, opsets: Mapping[str, int]) -> li
     for position, operand in enumerate(operands):
         if operand and operand.span and position == _EXTENTS_OPERAND.get(step.op):
             choices.append([replace(operand, span=None, contents=Contents(operand.span[1]))])
+        elif operand and operand.span and (step.op, position) == ("Range", 0):
+            choices.append([replace(operand, span=None, contents=Contents(operand.span[0]))])
         elif operand and operand.extents is None:
             choices.append([Value(operand.element, case) for case in operand.cases])
         else:

@@ -3,56 +3,151 @@
 Each gives the results that it knows, or None. What it leaves open may still come from the file's declarations.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
-from memplan.formats.onnx.blocks import Step
-from memplan.formats.onnx.values import Operands, Value, broadcast_shape, operand_at
+import onnx
+
+from memplan.formats.onnx import attention
+from memplan.formats.onnx.blocks import Rule, Step
+from memplan.formats.onnx.standard import standard_results
+from memplan.formats.onnx.values import Operands, Shape, Value, broadcast_shape, operand_at
+
+_Tensor = onnx.TensorProto
+_OPSETS = {"": 21}
+_WIDEST_BLOCK = 16  # of channels in the NCHWc layout. The processor decides: 8 with AVX2, 16 with AVX-512
 
 
-def _like_first(_: Step, operands: Operands) -> list[Value]:
+class _Variant(NamedTuple):
+    """An operator whose result has the shape that a standard one gives."""
+
+    op: str
+    operands: slice  # those that the standard operator takes
+    typed_like: int = 0  # the operand whose element type the result has
+    channels_last: bool = False
+
+
+_VARIANTS = {
+    "FusedConv": _Variant("Conv", slice(2)),
+    "FusedGemm": _Variant("Gemm", slice(2)),
+    "GatherND": _Variant("GatherND", slice(2)),
+    "GridSample": _Variant("GridSample", slice(2)),
+    "NhwcMaxPool": _Variant("MaxPool", slice(1), channels_last=True),
+    "QGemm": _Variant("Gemm", slice(0, 4, 3), typed_like=8),
+    "QLinearAveragePool": _Variant("AveragePool", slice(1)),
+    "QLinearConcat": _Variant("Concat", slice(2, None, 3), typed_like=1),
+    "QLinearConv": _Variant("Conv", slice(0, 4, 3), typed_like=7),
+    "QLinearGlobalAveragePool": _Variant("GlobalAveragePool", slice(1)),
+    "nchwc.AveragePool": _Variant("AveragePool", slice(1)),
+    "nchwc.Conv": _Variant("Conv", slice(2)),
+    "nchwc.GlobalAveragePool": _Variant("GlobalAveragePool", slice(1)),
+    "nchwc.GlobalMaxPool": _Variant("GlobalMaxPool", slice(1)),
+    "nchwc.MaxPool": _Variant("MaxPool", slice(1)),
+}
+
+
+def _by_standard(step: Step, op: str, operands: Operands) -> Shape | None:
+    node = onnx.NodeProto(op_type=op, attribute=step.node.attribute)
+    return standard_results(replace(step, node=node, op=op, results=("result",)), operands, _OPSETS)[0].shape
+
+
+def _channels_first(shape: Shape | None) -> Shape | None:
+    return shape and (shape[0], *shape[1:][-1:], *shape[1:-1])
+
+
+def _variant(step: Step, operands: Operands) -> list[Value] | None:
+    variant = _VARIANTS[step.op.removeprefix("com.microsoft.")]
+    taken = [operand for operand in operands[variant.operands] if operand]
+    if len(taken) < max(len(range(variant.operands.stop or 0)[variant.operands]), 1):
+        return None
+    channels_last = variant.channels_last or step.attribute("channels_last", 0)
+    if channels_last:
+        taken[0] = Value(taken[0].element, _channels_first(taken[0].shape))
+    shape = _by_standard(step, variant.op, taken)
+    if channels_last and shape:
+        shape = (shape[0], *shape[2:], *shape[1:2])
+    is_dequantized = step.op.endswith("QGemm") and not any(operands[variant.typed_like :])
+    return [Value(_Tensor.FLOAT if is_dequantized else operand_at(operands, variant.typed_like).element, shape)]
+
+
+def like_first(_: Step, operands: Operands) -> list[Value]:
     first = operand_at(operands, 0)
     return [Value(first.element, first.shape)]
 
 
+def _quantize(step: Step, operands: Operands) -> list[Value]:
+    element = operand_at(operands, 2).element if any(operands[2:]) else step.attribute("output_dtype", _Tensor.UINT8)
+    return [Value(element, operand_at(operands, 0).shape)]
+
+
+def _typed_like_scale(_: Step, operands: Operands) -> list[Value]:
+    return [Value(operand_at(operands, 1).element, operand_at(operands, 0).shape)]
+
+
+def _layer_normalization(step: Step, operands: Operands) -> list[Value]:
+    """The result has the scale's type."""
+    first, axis = operand_at(operands, 0), step.attribute("axis", -1)
+    shape = first.shape and (*first.shape[:axis], *[1] * len(first.shape[axis:]))
+    statistic = Value(step.attribute("stash_type", _Tensor.FLOAT), shape)
+    return [*_typed_like_scale(step, operands), statistic, statistic]
+
+
 def _skip_normalization(step: Step, operands: Operands) -> list[Value]:
     """The last result is the sum before it is normalized."""
-    (like,) = _like_first(step, operands)
-    return [like, Value(), Value(), like]
+    (like,) = like_first(step, operands)
+    statistic = Value(_Tensor.FLOAT, like.shape and (*like.shape[:-1], 1))
+    return [like, statistic, statistic, like]
 
 
-def _quantized_binary(_: Step, operands: Operands) -> list[Value] | None:
-    one, other = operand_at(operands, 0).shape, operand_at(operands, 3).shape
-    return (
-        None
-        if one is None or other is None
-        else [Value(operand_at(operands, 0).element, broadcast_shape([one, other]))]
-    )
-
-
-def _matmul(step: Step, operands: Operands) -> list[Value] | None:
-    left, right = operand_at(operands, 0).shape or (), operand_at(operands, 1).shape or ()
-    if min(len(left), len(right)) < 2 or step.attribute("transBatchA", 0) or step.attribute("transBatchB", 0):
+def _embedding(step: Step, operands: Operands) -> list[Value] | None:
+    """The results are the normalized sum of the embeddings, the length of each mask, and the sum itself."""
+    ids, words = operand_at(operands, 0).shape, operand_at(operands, 2)
+    if not ids or not words.shape:
         return None
-    rows = left[-1 if step.attribute("transA", 0) else -2]
-    columns = right[-2 if step.attribute("transB", 0) else -1]
-    batch = broadcast_shape([left[:-2], right[:-2]])
-    typed = operand_at(operands, 2 if step.op.endswith("IntegerToFloat") else 0)
-    return None if batch is None else [Value(typed.element, (*batch, rows, columns))]
+    element = operand_at(operands, 8).element if step.op.endswith("QEmbedLayerNormalization") else words.element
+    embedded = Value(element, (*ids, words.shape[-1]))
+    return [embedded, Value(_Tensor.INT32, ids[:1]), embedded]
+
+
+def _quantized_broadcast(step: Step, operands: Operands) -> list[Value] | None:
+    positions = (1, 4, 0) if step.op.endswith("Where") else (0, 3)
+    shapes = [shape for position in positions if (shape := operand_at(operands, position).shape) is not None]
+    if len(shapes) < len(positions):
+        return None
+    return [Value(operand_at(operands, positions[0]).element, broadcast_shape(shapes))]
+
+
+def _transposed(step: Step, operands: Operands, side: str) -> Value:
+    shape = operand_at(operands, "AB".index(side)).shape
+    if shape and len(shape) > 2 and step.attribute(f"transBatch{side}", 0):
+        shape = (*shape[1:-1], shape[0], shape[-1])
+    if shape and len(shape) > 1 and step.attribute(f"trans{side}", 0):
+        shape = (*shape[:-2], shape[-1], shape[-2])
+    return Value(_Tensor.FLOAT, shape)
+
+
+def _matmul(step: Step, operands: Operands) -> list[Value]:
+    shape = _by_standard(step, "MatMul", [_transposed(step, operands, side) for side in "AB"])
+    return [Value(operand_at(operands, 2 if step.op.endswith("IntegerToFloat") else 0).element, shape)]
 
 
 def _packed_matmul(step: Step, operands: Operands) -> list[Value] | None:
     first, columns = operand_at(operands, 0), step.attribute("N", -1)
-    return [Value(first.element, (*first.shape[:-1], columns))] if first.shape and columns >= 0 else None
-
-
-def _attention(step: Step, operands: Operands) -> list[Value] | None:
-    """The weights hold the projections of queries, keys and values side by side."""
-    (like,), weights = _like_first(step, operands), operand_at(operands, 1).extents
-    if not like.shape or not weights:
+    if not first.shape or columns < 0 or not step.attribute("transB", 1):
         return None
-    width = (step.attribute("qkv_hidden_sizes", []) or [weights[-1] // 3])[-1]
-    return [replace(like, shape=(*like.shape[:-1], width))] if width >= 0 else None
+    return [Value(first.element, (*first.shape[:-1], columns))]
+
+
+def _quantized_gather(step: Step, operands: Operands) -> list[Value] | None:
+    """Bytes hold several narrower values each, along the last axis."""
+    table, indices = operand_at(operands, 0), operand_at(operands, 1).shape
+    axis, bits = step.attribute("gather_axis", 0), step.attribute("bits", 4)
+    if not (whole := table.extents) or indices is None or not -len(whole) <= axis < len(whole) or bits < 1:
+        return None
+    if table.element == _Tensor.UINT8:
+        whole = (*whole[:-1], whole[-1] * 8 // bits)
+    return [Value(operand_at(operands, 2).element, (*whole[:axis], *indices, *whole[axis:][1:]))]
 
 
 def _quantized_lstm(step: Step, operands: Operands) -> list[Value] | None:
@@ -63,18 +158,59 @@ def _quantized_lstm(step: Step, operands: Operands) -> list[Value] | None:
     return [Value(steps.element, (steps.shape[0], *state)), *[Value(steps.element, state)] * 2]
 
 
-_SHAPE_KEEPING = "BiasGelu FastGelu Gelu QuickGelu RotaryEmbedding QLinearLeakyRelu QLinearSigmoid QLinearSoftmax"
-_MICROSOFT: Mapping[str, Callable[[Step, Operands], list[Value] | None]] = {
-    **dict.fromkeys(_SHAPE_KEEPING.split(), _like_first),
+def _to_blocks(step: Step, operands: Operands) -> list[Value] | None:
+    """Channels are padded to whole blocks, so their number is only a bound unless every width of block agrees."""
+    image = operand_at(operands, 0)
+    shape = _channels_first(image.shape) if step.attribute("channels_last", 0) else image.shape
+    if shape is None or len(shape) != 4 or shape[1] is None:
+        return None
+    padding = -shape[1] % _WIDEST_BLOCK
+    widest = Value(image.element, (shape[0], shape[1] + padding, *shape[2:]))
+    if padding < _WIDEST_BLOCK // 2:
+        return [widest]
+    return [Value(image.element, (shape[0], None, *shape[2:]), cases=widest.largest_shapes)]
+
+
+def _from_blocks(step: Step, operands: Operands) -> list[Value] | None:
+    image, channels = operand_at(operands, 0), step.attribute("channels", -1)
+    if not image.shape or channels < 0:
+        return None
+    rest = (*image.shape[2:], channels) if step.attribute("channels_last", 0) else (channels, *image.shape[2:])
+    return [Value(image.element, (image.shape[0], *rest))]
+
+
+def _upsampled_blocks(step: Step, operands: Operands) -> list[Value] | None:
+    image, scales = operand_at(operands, 0), step.attribute("scales", [])
+    if image.shape is None or len(image.shape) != len(scales) or min(scales, default=0) < 1:
+        return None
+    return [Value(image.element, tuple(n and n * scale for n, scale in zip(image.shape, scales, strict=True)))]
+
+
+_SHAPE_KEEPING = (
+    "BiasGelu FastGelu Gelu MoE QLinearLeakyRelu QLinearSigmoid QLinearSoftmax QuickGelu RotaryEmbedding"
+    " Inverse QMoE Trilu"
+)
+_MICROSOFT: Mapping[str, Rule] = {
+    **attention.RULES,
+    **dict.fromkeys(_VARIANTS, _variant),
+    **dict.fromkeys(_SHAPE_KEEPING.split(), like_first),
     **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _skip_normalization),
-    **dict.fromkeys(("QLinearAdd", "QLinearMul"), _quantized_binary),
-    **dict.fromkeys(("FusedMatMul", "FusedGemm", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"), _matmul),
-    "MatMulNBits": _packed_matmul,
+    **dict.fromkeys(("EmbedLayerNormalization", "QEmbedLayerNormalization"), _embedding),
+    **dict.fromkeys(("QLinearAdd", "QLinearMul", "QLinearWhere"), _quantized_broadcast),
+    **dict.fromkeys(("FusedMatMul", "TransposeMatMul", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"), _matmul),
+    **dict.fromkeys(("MatMulNBits", "MatMulBnb4"), _packed_matmul),
+    "DequantizeLinear": _typed_like_scale,
     "DynamicQuantizeLSTM": _quantized_lstm,
-    "Attention": _attention,
+    "GatherBlockQuantized": _quantized_gather,
+    "QuantizeLinear": _quantize,
+    "nchwc.ReorderInput": _to_blocks,
+    "nchwc.ReorderOutput": _from_blocks,
+    "nchwc.Upsample": _upsampled_blocks,
 }
-# For operators that have no schema in the model's opset. onnxruntime writes the last two into the default domain.
-RULES = {f"com.microsoft.{op}": rule for op, rule in _MICROSOFT.items()} | {
-    "LayerNormalization": _like_first,
-    "SimplifiedLayerNormalization": _like_first,
+_EARLY = "Affine ImageScaler MeanVarianceNormalization ParametricSoftplus Scale ScaledTanh ThresholdedRelu"
+# For operators that have no schema in the model's opset. onnxruntime also runs some of those in the default domain.
+RULES: Mapping[str, Rule] = {
+    **{f"com.microsoft.{op}": rule for op, rule in _MICROSOFT.items()},
+    **dict.fromkeys(("LayerNormalization", "SimplifiedLayerNormalization"), _layer_normalization),
+    **dict.fromkeys(_EARLY.split(), like_first),
 }

@@ -49,11 +49,14 @@ def _loop(sizer: Sizer, step: Step, operands: Operands) -> list[Value]:
     if len(body.outputs) <= len(state):
         raise InputError(f"the body of {step.label} must return a condition and {len(state)} carried values")
     trips = number(limit)
+    if limit and limit.span and limit.count == 1:
+        trips = int(limit.span[1].item())
     trips = None if trips is None or trips >= _UNLIMITED else max(trips, 0)
     general = [value.without_contents() for value in state]
     (goes_on, *outputs), found = sizer.trial(body, _loop_inputs(None, condition, general))
     steady = outputs[: len(state)] == general
-    complete = all(value.bytes is not None for value in found.values.values())
+    # A bound may give way to a shape once the number of the iteration is known.
+    complete = all(v.bytes is not None and (v.extents is not None or not v.is_tensor) for v in found.values.values())
     if not (steady and complete and (trips is not None or len(outputs) == len(state))):
         followed = _followed(sizer, step, trips, condition, state, ends_early=bool(limit) and number(limit) is None)
         if followed is not None:
@@ -65,7 +68,7 @@ def _loop(sizer: Sizer, step: Step, operands: Operands) -> list[Value]:
             general = wider
             (goes_on, *outputs), found = sizer.trial(body, _loop_inputs(None, condition, general))
     sizer.accept(found)
-    exact = bool((condition is None or number(condition)) and number(goes_on))
+    exact = bool((condition is None or number(condition)) and number(goes_on)) and number(limit) is not None
     final = [either([found.values[name], output]) for name, output in zip(body.inputs[2:], outputs, strict=False)]
     final = [value.without_contents() for value in final]
     return [*final, *(_stacked(step, item, trips, exact=exact) for item in outputs[len(state) :])]

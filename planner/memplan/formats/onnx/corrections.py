@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from memplan.formats.onnx.blocks import Step
-from memplan.formats.onnx.values import Operands, Value, operand_at
+from memplan.formats.onnx.values import Operands, Shape, Value, broadcast_shape, operand_at
 
 _TO_THE_END = (2**31 - 1, 2**63 - 1)
 
@@ -109,12 +109,47 @@ def _slice(step: Step, operands: Operands, results: list[Value]) -> list[Value]:
     return [replace(results[0], shape=tuple(shape))]
 
 
+def _max_unpool(_: Step, operands: Operands, results: list[Value]) -> list[Value]:
+    """The package does not read output_shape."""
+    asked = _numbers(operands, 2)
+    is_shape = asked and all(isinstance(extent, int) and extent >= 0 for extent in asked)
+    return [replace(results[0], shape=tuple(asked or ()))] if is_shape else results
+
+
+def _lettered_axes(term: str, rank: int) -> list[tuple[str, int]]:
+    before, _, after = term.partition("...")
+    return [*zip(before, range(rank), strict=False), *zip(after[::-1], range(rank - 1, -1, -1), strict=False)]
+
+
+def _einsum(step: Step, operands: Operands, results: list[Value]) -> list[Value]:
+    """Runtimes broadcast an axis of 1 against another with its letter. The package takes the first that it meets."""
+    equation = b"".join(a.s for a in step.node.attribute if a.name == "equation").decode("latin-1").replace(" ", "")
+    terms, arrow, output = equation.partition("->")
+    if (found := results[0].shape) is None:
+        return results
+    extents: dict[str, list[Shape]] = {}
+    for term, operand in zip(terms.split(","), operands, strict=False):
+        if operand is None or operand.shape is None:
+            return [replace(results[0], shape=None)]
+        for letter, axis in _lettered_axes(term, len(operand.shape)):
+            extents.setdefault(letter, []).append((operand.shape[axis],))
+    if not arrow:
+        output = "..." + "".join(sorted(letter for letter, uses in extents.items() if len(uses) == 1))
+    shape = list(found)
+    for letter, axis in _lettered_axes(output, len(shape)):
+        uses = extents.get(letter, [(None,)])
+        (shape[axis],) = broadcast_shape(uses) or max(uses, key=lambda use: use[0] or 0)  # bounds may differ
+    return [replace(results[0], shape=tuple(shape))]
+
+
 CORRECTIONS: Mapping[str, Callable[[Step, Operands, list[Value]], list[Value]]] = {
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _pool),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     "BatchNormalization": _batch_normalization,
     "ConvTranspose": _conv_transpose,
     "Dropout": _dropout,
+    "Einsum": _einsum,
+    "MaxUnpool": _max_unpool,
     "Range": _range,
     "Slice": _slice,
 }

@@ -6,11 +6,12 @@ import onnx
 
 from memplan.errors import InputError, listed, quoted, suggestion
 from memplan.formats.onnx.blocks import Block, Step
-from memplan.formats.onnx.values import Value, value_of_type
+from memplan.formats.onnx.values import Operands, Value, value_of_type
 from memplan.formats.source import Bindings
 
 Dims = tuple[int | str | None, ...]
 _NO_NAMES = ("", "?", "*", "-1", "None", "null", "unk", "unknown", "dynamic")  # exporters' ways to say "unnamed"
+_DATA_INPUT = "it is an input whose size depends on data"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,28 @@ def _declared(proto: onnx.TypeProto) -> Declared:
     return Declared(value, tuple(n if isinstance(n, str) and n not in _NO_NAMES else extent for n, extent in dims))
 
 
+def _limited(found: Value, limits: list[int | None]) -> Value | None:
+    """With the user's limits on its open axes. None if they add nothing, or leave an axis without a bound."""
+    shape = found.shape if found.shape is not None else (None,) * len(limits)
+    if len(shape) != len(limits) or all(n is not None or most is None for n, most in zip(shape, limits, strict=True)):
+        return None
+    cases = []
+    for case in found.cases or [shape]:
+        axes = zip(shape, case, limits, found.least or (0,) * len(shape), strict=True)
+        bounds = [(n, [most for most in pair if most is not None], least) for n, *pair, least in axes]
+        if not all(mosts for _, mosts, _ in bounds):
+            return None
+        cases.append(tuple(max(min(mosts), least or 0) if n is None else n for n, mosts, least in bounds))
+    if cases == [found.least]:
+        return replace(found, shape=found.least)
+    limited = replace(found, shape=shape, cases=tuple(cases), most_bytes=None)
+    return (
+        limited
+        if found.bytes is None or (limited.bytes or 0) <= found.bytes
+        else replace(limited, most_bytes=found.bytes)
+    )
+
+
 class Declarations:
     def __init__(self, main: Block, bindings: Bindings) -> None:
         self.by_id = {
@@ -42,6 +65,8 @@ class Declarations:
             for entry in (*block.graph.value_info, *block.graph.output, *block.graph.input)
             if entry.name in block.ids
         }
+        self.main = main
+        self.defined = dict.fromkeys(name for block in main.nested() for name in block.ids.values())
         self.bindings = bindings
         self.inputs = {name: self.by_id[name] for name in main.inputs}
         self.input_names = {name for declared in self.inputs.values() for name in declared.names}
@@ -57,20 +82,28 @@ class Declarations:
                 known = f"; the inputs have {listed(sorted(self.input_names))}" if self.input_names else ""
                 raise InputError(f"--dim: there is no dimension {quoted(name)}{suggestion(name, names) or known}")
         for name, shape in self.bindings.shapes.items():
+            if any(extent >= 2**63 for extent in shape):
+                raise InputError(f"--shape: a dimension of {quoted(name)} is past ONNX's limit of 2^63")
+            if name not in self.defined:
+                hint = suggestion(name, self.defined) or f"; the inputs are {listed(self.inputs)}"
+                raise InputError(f"--shape: there is no input {quoted(name)}, and no other tensor of that name{hint}")
             if name not in self.inputs:
-                raise InputError(f"--shape: there is no input {quoted(name)}; the inputs are {listed(self.inputs)}")
+                continue
             declared = self.inputs[name]
             if not declared.value.is_tensor:
                 raise InputError(f"--shape: input {quoted(name)} is no tensor; give its bytes with --size TENSOR=BYTES")
             if declared.dims is not None and len(declared.dims) != len(shape):
                 raise InputError(f"--shape: input {quoted(name)} has {len(declared.dims)} dimensions, not {len(shape)}")
-            if any(extent >= 2**63 for extent in shape):
-                raise InputError(f"--shape: a dimension of {quoted(name)} is past ONNX's limit of 2^63")
+        # A --size may name a value that needs no register at these shapes.
+        if strangers := [name for name in self.bindings.sizes if name not in self.defined]:
+            raise InputError(f"--size: there is no tensor {listed(strangers)}")
 
     def _bind_names(self) -> None:
         """A --shape binds the names in its input's shape, for the other inputs too."""
         found: dict[str, set[int]] = {}
         for name, shape in self.bindings.shapes.items():
+            if name not in self.inputs:
+                continue
             dims = self.inputs[name].dims
             self.rebound |= dims is None
             for dim, extent in zip(dims or (), shape, strict=False):
@@ -95,48 +128,66 @@ class Declarations:
         for name, declared in self.inputs.items():
             value = self._bound(declared)
             value = replace(value, shape=self.bindings.shapes.get(name, value.shape))
-            if value.is_tensor and value.extents is None and name not in self.bindings.sizes:
-                raise InputError(self._open_input(name, declared))
-            values[name] = replace(value, why="it is an input whose size depends on data")
+            is_open = value.is_tensor and value.extents is None
+            values[name] = replace(value, why=self._why_open(name) if is_open else _DATA_INPUT)
         return values
 
-    def _open_input(self, name: str, declared: Declared) -> str:
-        start = f"input {quoted(name)} cannot be sized"
-        option = "give its shape with --shape INPUT=SHAPE, as in 1x3x224x224"
+    def _why_open(self, name: str) -> str:
+        declared = self.inputs[name]
         if declared.dims is None:
-            return f"{start}: the file declares no shape; {option}"
+            return f"the file declares no shape for input {quoted(name)}"
         if None in declared.dims:
             shape = ["?" if dim is None else dim for dim in declared.dims]
-            return f"{start}: its shape {quoted(shape)} has dimensions without a name; {option}"
-        unbound = sorted(self.input_names - self.dims.keys())
-        return f"{start}: unbound dimensions: {listed(unbound)}; bind each with --dim NAME=N, or {option}"
+            return f"the shape {quoted(shape)} of input {quoted(name)} has dimensions without a name"
+        unbound = listed(sorted(declared.names - self.dims.keys()))
+        return f"input {quoted(name)} has unbound dimensions: {unbound}; bind each with --dim NAME=N"
 
-    def completed(self, name: str, found: Value, step: Step | None, operands: list[Value | None]) -> Value:
-        """An unsized result, with what its declaration can safely add. `step` is given if its operator has no rule."""
+    def may_size(self, name: str) -> bool:
+        """Whether its declaration could give its size, once the inputs have theirs."""
+        declared = self.by_id.get(name)
+        if declared is None or declared.dims is None or None in declared.dims or self.rebound:
+            return False
+        return declared.names <= self.input_names | self.dims.keys()
+
+    def completed(self, name: str, found: Value, step: Step, operands: Operands, *, has_rule: bool) -> Value:
+        """A result without a size or a shape, with what its declaration can safely add."""
         declared = self.by_id.get(name)
         if declared is None:
             return found
         stated = self._bound(declared)
         found = replace(found, element=found.element or stated.element, is_tensor=found.is_tensor and stated.is_tensor)
-        if declared.dims is None or stated.shape is None:
+        if declared.dims is None or stated.shape is None or found.extents is not None:
             return found
-        if step and stated.extents is not None and self._is_current(declared, step, operands):
-            return stated
+        is_bounded = found.bytes is not None
+        if not has_rule and stated.extents is not None and found.admits(stated.extents):
+            from_bounds = is_bounded and any(operand and operand.extents is None for operand in operands)
+            if not from_bounds and self._is_current(declared, step, operands):
+                return replace(stated, element=found.element, least=found.least)
+        if found.least and self._is_declared_as_its_past(name, step, operands):
+            return replace(found, shape=found.least)
         # A dimension that no input has depends on data, and only --dim can have given it a value: a bound.
-        shape = found.shape if found.shape is not None else (None,) * len(declared.dims)
-        if len(shape) == len(declared.dims):
-            own = {dim: self.dims.get(dim) for dim in declared.names - self.input_names}
-            dims = zip(shape, declared.dims, strict=True)
-            case = Value(shape=tuple(own.get(d) if n is None and isinstance(d, str) else n for n, d in dims)).extents
-            if case is not None:
-                return replace(found, cases=(case,))
-            if unbound := sorted(dim for dim, extent in own.items() if extent is None):
-                return replace(found, why=f"{found.why}; --dim NAME=N can bound {listed(unbound)}")
+        # A cache may also take its length from an input, such as the attention mask.
+        own = {dim: self.dims.get(dim) for dim in declared.names if found.least or dim not in self.input_names}
+        limits = [own.get(dim) if isinstance(dim, str) else None for dim in declared.dims]
+        if (limited := _limited(found, limits)) is not None:
+            return limited
+        if is_bounded:
+            return found
+        if unbound := sorted(dim for dim, extent in own.items() if extent is None):
+            return replace(found, why=f"{found.why}; --dim NAME=N can bound {listed(unbound)}")
         if stated.bytes is not None:
             return replace(found, why=f"{found.why}; the file's {stated.bytes} bytes may not hold for these inputs")
         return found
 
-    def _is_current(self, declared: Declared, step: Step, operands: list[Value | None]) -> bool:
+    def _is_declared_as_its_past(self, name: str, step: Step, operands: Operands) -> bool:
+        """So a file says that a cache has a fixed length."""
+        for position, result in step.operator.inplace:
+            before, past = self.by_id.get(step.operands[position] or ""), operands[position]
+            if step.results[result : result + 1] == (name,) and before and past:
+                return before.dims == self.by_id[name].dims and self._bound(before).shape == past.shape
+        return False
+
+    def _is_current(self, declared: Declared, step: Step, operands: Operands) -> bool:
         """A declaration is believed if its operands' still hold, and it varies with every name that they vary with."""
         if self.rebound:
             return False

@@ -11,6 +11,7 @@ from memplan.formats.onnx.blocks import Step
 from memplan.formats.onnx.bounds import bounded
 from memplan.formats.onnx.document import domain_name
 from memplan.formats.onnx.rules import RULES
+from memplan.formats.onnx.selections import BOUNDS
 from memplan.formats.onnx.spans import with_span
 from memplan.formats.onnx.standard import Unfit, standard_results
 from memplan.formats.onnx.values import Operands, Value
@@ -24,11 +25,12 @@ def schema_of(step: Step, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | Non
         return None
 
 
+def has_rule(step: Step, opsets: Mapping[str, int]) -> bool:
+    return bool(schema_of(step, opsets)) or step.op in contrib.RULES or step.op in BOUNDS
+
+
 def infer(step: Step, operands: Operands, opsets: Mapping[str, int]) -> list[Value]:
     """One value for each of the node's outputs. One without a size says why."""
-    if step.op == "com.microsoft.FusedConv":  # its activation and its fourth operand, an addend, keep the shape
-        conv = onnx.NodeProto(op_type="Conv", attribute=step.node.attribute)
-        return infer(replace(step, node=conv, op="Conv", operands=step.operands[:2]), operands[:2], opsets)
     schema = schema_of(step, opsets)
     try:
         if schema:
@@ -40,11 +42,23 @@ def infer(step: Step, operands: Operands, opsets: Mapping[str, int]) -> list[Val
     except Unfit as error:
         return [Value(why=f"{step.label} cannot run on its operands: {error}")] * len(step.results)
     results = [*(results or ()), *[Value()] * len(step.results)][: len(step.results)]
-    if (schema or rule) and any(result.bytes is None for result in results):
+    if (schema or rule or step.op in BOUNDS) and any(result.bytes is None for result in results):
         results = bounded(step, operands, results, opsets)
     if results:
         results[0] = with_span(step, operands, results[0], opsets)
-    return [r if r.bytes is not None else replace(r, why=_why(step, operands, r, bool(schema))) for r in results]
+    return [r if r.bytes is not None else replace(r, why=_why(step, operands, r, opsets)) for r in results]
+
+
+def typed_alike(step: Step, opsets: Mapping[str, int]) -> list[set[str]]:
+    """The groups of its operands and results that must have one element type."""
+    schema = schema_of(step, opsets)
+    groups: dict[str, set[str]] = {}
+    for names, formals in ((step.operands, schema.inputs), (step.results, schema.outputs)) if schema else ():
+        for position, name in enumerate(names if formals else ()):
+            formal = formals[min(position, len(formals) - 1)]
+            if name and formal.is_homogeneous:
+                groups.setdefault(formal.type_str, set()).add(name)
+    return list(groups.values())
 
 
 def unread_weight(step: Step, operands: Operands) -> str | None:
@@ -55,19 +69,20 @@ def unread_weight(step: Step, operands: Operands) -> str | None:
     return None
 
 
-def _why(step: Step, operands: Operands, result: Value, is_standard: bool) -> str:
+def _why(step: Step, operands: Operands, result: Value, opsets: Mapping[str, int]) -> str:
     if result.element == onnx.TensorProto.STRING:
         return "it holds strings"
+    if not has_rule(step, opsets):
+        return f"no shape rule is known for {step.label}"
     for name, operand in zip(step.operands, operands, strict=True):
         if operand and operand.extents is None and operand.items is None:
             return f"it is computed from {quoted(name)}, whose shape is not known"
     if name := unread_weight(step, operands):
         return f"it may depend on the weight {quoted(name)}, whose external data is never read"
-    if not is_standard:
-        return f"no shape rule is known for {step.label}"
-    if step.op == "NonZero" and (first := operands[0]) and first.count is not None:
-        most = 8 * max(len(first.shape or ()), 1) * first.count
-        return f"the result of {step.label} depends on data, and takes {most} bytes at most"
+    if result.extents is not None:
+        return "its element type is not known"
+    if not schema_of(step, opsets) and not result.least and step.op not in BOUNDS:
+        return f"no shape rule is known for this form of {step.label}"
     return f"the result of {step.label} depends on data"
 
 

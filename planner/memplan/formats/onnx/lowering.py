@@ -10,12 +10,16 @@ import onnx
 from memplan.errors import InputError, listed, quoted
 from memplan.formats.builder import GraphBuilder
 from memplan.formats.onnx.blocks import OPERATORS, Block, Step, main_block
+from memplan.formats.onnx.causes import causes_of
 from memplan.formats.onnx.control_flow import CONTROL_FLOW
 from memplan.formats.onnx.declarations import Declarations
 from memplan.formats.onnx.document import opset_versions, text
+from memplan.formats.onnx.selections import BOUNDS
+from memplan.formats.onnx.sequences import number
 from memplan.formats.onnx.sizing import Sizer, Sizes
 from memplan.formats.onnx.values import DTYPES
 from memplan.formats.source import Bindings
+from memplan.formats.unsized import refuse_unsized
 from memplan.model.dtypes import BITS
 from memplan.model.graph import Graph, Register
 from memplan.model.tensors import TensorMeta
@@ -27,17 +31,36 @@ def graph_of_model(model: onnx.ModelProto, bindings: Bindings) -> Graph:
     declarations = Declarations(main, bindings)
     sizer = Sizer(declarations, opset_versions(model), CONTROL_FLOW)
     sizer.run(main, list(declarations.input_values().values()))
-    # A --size may name a value that needs no register at these shapes.
-    defined = {name for block in main.nested() for name in block.ids.values()}
-    if strangers := [name for name in bindings.sizes if name not in defined]:
-        raise InputError(f"--size: there is no tensor {listed(strangers)}")
     lowering = _Lowering(GraphBuilder(OPERATORS, replace(bindings, sizes={})), sizer.sizes)
     lowering.declare(main.inputs)
     lowering.add_block(main, in_body=False)
     lowering.declare(main.outputs)
-    lowering.refuse_unsized()
-    notes = tuple(lowering.notes())
+    if lowering.unsized:
+        refuse_unsized(causes_of(lowering.unsized, main, sizer))
+    notes = (*lowering.notes(), *_size_notes(main, sizer))
     return lowering.builder.finish(main.inputs, main.outputs, name=text(model.graph.name) or None, notes=notes)
+
+
+def _size_notes(main: Block, sizer: Sizer) -> Iterator[str]:
+    """Says where a size is a bound, and where it rests on the length that a cache is said to have."""
+    values, bindings = sizer.sizes.values, sizer.declarations.bindings
+    bounded, caches = [], []
+    for step in (step for block in main.nested() if block in sizer.sizes.reached for step in block.steps):
+        is_origin = step.op in BOUNDS or not any(values[n].extents is None or values[n].span for n in step.needs)
+        for name in step.results:
+            if not name or name in bindings.sizes or name in bindings.shapes:
+                continue
+            if values[name].least and not any(number(values[total]) for total in step.operands[6:7] if total):
+                caches.append(name)
+            elif is_origin and values[name].is_tensor and values[name].extents is None:
+                bounded.append(name)
+    if bounded:
+        yield (
+            "These results get room for their upper bound, as does what is computed from them, "
+            f"because their size shows only when the model runs: {listed(bounded)}."
+        )
+    if caches:
+        yield f"The plan assumes that total_sequence_length stays within these caches' length: {listed(caches, 4)}."
 
 
 def layer_of(node: onnx.NodeProto) -> str | None:
@@ -78,17 +101,6 @@ class _Lowering:
             self.builder.registers[name] = Register(
                 id=name, bytes=value.bytes or 0, type=kind, external=external, **keys
             )
-
-    def refuse_unsized(self) -> None:
-        if not self.unsized:
-            return
-        order = {name: place for place, name in enumerate(self.sizes.values)}
-        first, *rest = sorted(self.unsized, key=order.__getitem__)
-        why = self.sizes.values[first].why or "its type is not known"
-        more = f". These have no size either, though they may follow from it: {listed(rest, 4)}" if rest else ""
-        raise InputError(
-            f"tensor {quoted(first)} cannot be sized ({why}); give its bytes with --size TENSOR=BYTES{more}"
-        )
 
     def add_block(self, block: Block, in_body: bool) -> None:
         self.constants.update(block.weights)

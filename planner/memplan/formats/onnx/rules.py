@@ -1,14 +1,15 @@
 """Shape rules of our own, where those of the onnx package say too little, or not what runtimes do."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
 
-from memplan.formats.onnx import sequences
-from memplan.formats.onnx.blocks import Step
+from memplan.formats.onnx import contrib, ml, sequences
+from memplan.formats.onnx.blocks import Rule, Step
 from memplan.formats.onnx.folding import Contents
-from memplan.formats.onnx.values import Operands, Value, value_of_weight
+from memplan.formats.onnx.values import Operands, Value, operand_at, value_of_weight
 
 _Tensor = onnx.TensorProto
 
@@ -57,24 +58,21 @@ def _shape(step: Step, operands: Operands) -> list[Value] | None:
 
 
 def _size(_: Step, operands: Operands) -> list[Value]:
-    count = operands[0].count if operands and operands[0] else None
-    return [Value(_Tensor.INT64, ()) if count is None or count >= 2**63 else known(count)]
-
-
-def _zip_map(step: Step, operands: Operands) -> list[Value] | None:
-    """A map for each row, counted as its keys and its float values."""
-    if not operands or not operands[0] or not operands[0].extents:
-        return [Value(is_tensor=False)]
-    *rows, classes = operands[0].extents
-    keys = sum(sum(map(len, labels.strings)) + 8 * len(labels.ints) for labels in step.node.attribute)
-    return [Value(is_tensor=False, most_bytes=(rows[0] if rows else 1) * (keys + 4 * classes))]
+    whole = operand_at(operands, 0)
+    most = max(map(math.prod, whole.largest_shapes), default=2**63)
+    if most >= 2**63:
+        return [Value(_Tensor.INT64, ())]
+    if whole.count is not None:
+        return [known(most)]
+    return [Value(_Tensor.INT64, (), span=(np.array(0, np.int64), np.array(most, np.int64)))]
 
 
 # In place of the package's rule, unless they return None.
-RULES: Mapping[str, Callable[[Step, Operands], list[Value] | None]] = {
+RULES: Mapping[str, Rule] = {
     "Constant": _constant,
     "Shape": _shape,
     "Size": _size,
-    "ai.onnx.ml.ZipMap": _zip_map,
+    **dict.fromkeys(("GroupNormalization", "MeanVarianceNormalization"), contrib.like_first),
+    **ml.RULES,
     **sequences.RULES,
 }

@@ -1,12 +1,12 @@
 """Shape rules for sequences and optional values. A sequence takes the bytes of all its items."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto
 
-from memplan.formats.onnx.blocks import Step
+from memplan.formats.onnx.blocks import Rule, Step
 from memplan.formats.onnx.folding import Contents
 from memplan.formats.onnx.values import Operands, Value, either
 
@@ -69,7 +69,7 @@ def _length(_: Step, operands: Operands) -> list[Value]:
 def _split(step: Step, operands: Operands) -> list[Value]:
     whole, split, axis = _operand(operands, 0), _operand(operands, 1), step.attribute("axis", 0)
     if whole is None or not (shape := whole.extents) or not -len(shape) <= axis < len(shape):
-        return [sequence(None)]
+        return [replace(sequence(None), most_bytes=whole.bytes if whole else None)]
     before, extent, after = shape[:axis], shape[axis], shape[axis:][1:]
     lengths = np.array(1) if split is None else split.contents.get() if split.contents else None
     if lengths is None or lengths.dtype.kind != "i" or lengths.ndim > 1 or (lengths < 1 - lengths.ndim).any():
@@ -104,7 +104,7 @@ def _identity(_: Step, operands: Operands) -> list[Value] | None:
     return [first] if (first := _operand(operands, 0)) else None
 
 
-RULES: Mapping[str, Callable[[Step, Operands], list[Value] | None]] = {
+RULES: Mapping[str, Rule] = {
     "Identity": _identity,
     "Optional": _optional,
     "OptionalGetElement": _identity,

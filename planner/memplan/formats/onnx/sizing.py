@@ -1,12 +1,13 @@
 """One forward pass that sizes every value. A value in a body gets the most that it takes in any run of that body."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from memplan.errors import InputError, quoted
 from memplan.formats.onnx.blocks import Block, Step
 from memplan.formats.onnx.declarations import Declarations
-from memplan.formats.onnx.inference import infer, schema_of, unread_weight
+from memplan.formats.onnx.inference import infer, schema_of, typed_alike, unread_weight
 from memplan.formats.onnx.values import Operands, Value, either, value_of_weight
 
 MAX_REPEATED_STEPS = 20_000  # nodes visited again, to follow loops whose shapes change
@@ -74,13 +75,48 @@ class Sizer:
         else:
             results = infer(step, operands, self.opsets)
         for name, result in zip(step.results, results, strict=True):
-            if name and result.bytes is None:
-                has_rule = schema_of(step, self.opsets) and not unread_weight(step, operands)
-                result = self.declarations.completed(name, result, None if has_rule else step, operands)
+            if name and (result.bytes is None or (result.is_tensor and result.extents is None)):
+                has_rule = bool(schema_of(step, self.opsets)) and not unread_weight(step, operands)
+                result = self.declarations.completed(name, result, step, operands, has_rule=has_rule)
             if name:
                 self._define(name, result)
 
+    def _with_shape(self, name: str, value: Value, shape: tuple[int, ...]) -> Value:
+        if not value.is_tensor:
+            raise InputError(f"--shape: {quoted(name)} is no tensor; give its bytes with --size TENSOR=BYTES")
+        if not value.admits(shape):
+            known = str(["?" if extent is None else extent for extent in value.shape or ()]).replace("'", "")
+            limits = "".join(f", at most {list(case)}" for case in value.cases[:1] if value.extents is None)
+            limits += f", at least {list(value.least)}" if value.least and value.extents is None else ""
+            raise InputError(f"--shape: tensor {quoted(name)} is {known}{limits}, so it cannot be {list(shape)}")
+        if value.extents is not None and value.element:
+            return value
+        shaped = Value(value.element or self._implied_element(name), shape)
+        if shaped.bytes is None:
+            return replace(shaped, why="its shape is known, but not the size of an element, so only --size helps")
+        if value.bytes is not None and shaped.bytes > value.bytes:
+            raise InputError(f"--shape: tensor {quoted(name)} takes {value.bytes} bytes at most, not {shaped.bytes}")
+        return shaped
+
+    def _implied_element(self, name: str) -> int:
+        """The type of a tensor with which the standard makes this one agree, as an Add does its operands. Else 0."""
+        steps = (step for block in self.declarations.main.nested() for step in block.steps)
+        groups = defaultdict(list)
+        for group in (group for step in steps for group in typed_alike(step, self.opsets)):
+            for member in group:
+                groups[member].append(group)
+        pending, seen = [name], {name}
+        for member in pending:
+            declared = self.declarations.by_id.get(member)
+            if element := self._current.get(member, Value()).element or (declared.value.element if declared else 0):
+                return element
+            pending += sorted(new := set[str]().union(*groups[member]) - seen)
+            seen |= new
+        return 0
+
     def _define(self, name: str, value: Value) -> None:
+        if (shape := self.declarations.bindings.shapes.get(name)) is not None:
+            value = self._with_shape(name, value, shape)
         if (given := self.declarations.bindings.sizes.get(name)) is not None:
             if value.extents is None or value.bytes is None:
                 value = value.limited_to(given)
@@ -90,5 +126,5 @@ class Sizer:
                 value = replace(value, most_bytes=given)
         if any(extent >= 2**63 for shape in value.largest_shapes for extent in shape):
             raise InputError(f"tensor {quoted(name)} needs more than 2^62 bytes")
-        self._current[name] = value
+        self._current[name] = replace(value, least=None) if value.least else value  # it says nothing of later values
         self.sizes.record(name, value)

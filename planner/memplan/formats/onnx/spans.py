@@ -15,10 +15,11 @@ Span = tuple[Array, Array]
 _MAX_ELEMENTS = 256
 _MAX_VALUE = 2**31 - 1  # so that no cast or product wraps round
 _WIDE = (TensorProto.INT32, TensorProto.INT64, TensorProto.FLOAT, TensorProto.DOUBLE)
-_RISING_IN_ALL = frozenset({"Add", "Concat", "Max", "Min", "Mul", "Sum"})
+_RISING_IN_ALL = frozenset({"Add", "Clip", "Concat", "Max", "Min", "Mul", "Sum"})
+_FALLING_IN = {"Neg": 0, "Sub": 1}  # so 100 - n is greatest where n is least
 _RISING_IN_FIRST = frozenset(
-    {"Cast", "Ceil", "Div", "Expand", "Flatten", "Floor", "Gather", "ReduceMax", "ReduceProd", "ReduceSum"}
-    | {"Reshape", "Slice", "Squeeze", "Sub", "Transpose", "Unsqueeze"}
+    {"Cast", "Ceil", "Div", "Expand", "Flatten", "Floor", "Gather", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"}
+    | {"Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 )
 
 
@@ -41,8 +42,10 @@ def with_span(step: Step, operands: Operands, result: Value, opsets: Mapping[str
         same = (low == high) & (other_low == other_high) & (low == other_low)
         is_decided = np.all(same | (high < other_low) | (low > other_high))
         return replace(result, contents=Contents(np.asarray(same))) if is_decided else result
-    if not _rises(step.op, operands, spans) or result.element not in _WIDE:
+    if not _is_monotone(step.op, operands, spans) or result.element not in _WIDE:
         return result
+    if (position := _FALLING_IN.get(step.op, len(spans))) < len(spans) and (span := spans[position]):
+        spans[position] = span[1], span[0]
     ends = ([Contents(span[end]) if span else None for span in spans] for end in (0, 1))
     least, most = (Contents(None, step.node, end, 0, opsets, result.element, result.extents).get() for end in ends)
     if least is None or most is None:
@@ -52,8 +55,8 @@ def with_span(step: Step, operands: Operands, result: Value, opsets: Mapping[str
     return replace(result, span=(least, most))
 
 
-def _rises(op: str, operands: Operands, spans: Sequence[Span | None]) -> bool:
-    """Whether no element of the result falls when an element of an operand that has a span rises."""
+def _is_monotone(op: str, operands: Operands, spans: Sequence[Span | None]) -> bool:
+    """Whether the result moves in one direction only, as an element of an operand that has a span rises."""
     given = [span for span in spans if span]
     varying = [position for position, operand in enumerate(operands) if operand and operand.span]
     if any(np.any(np.abs(end) > _MAX_VALUE) for position in varying for end in spans[position] or ()):
@@ -62,4 +65,4 @@ def _rises(op: str, operands: Operands, spans: Sequence[Span | None]) -> bool:
         return False
     if op == "Where":
         return 0 not in varying
-    return op in _RISING_IN_ALL or (op in _RISING_IN_FIRST and varying == [0])
+    return op in _RISING_IN_ALL or op in _FALLING_IN or (op in _RISING_IN_FIRST and varying == [0])

@@ -9,9 +9,11 @@ from memplan.errors import quoted
 from memplan.formats.onnx.blocks import Step
 from memplan.formats.onnx.corrections import CORRECTIONS
 from memplan.formats.onnx.document import domain_name
-from memplan.formats.onnx.values import Operands, Value, value_of_type
+from memplan.formats.onnx.folding import Contents
+from memplan.formats.onnx.values import Operands, Value, broadcast_shape, operand_at, value_of_type
 
 _LONGEST_SHAPE_OPERAND = 4096
+_EMPTY_MEANS_ABSENT = {"Resize": (1, 2), "Squeeze": (1,)}
 
 
 class Unfit(Exception):
@@ -21,8 +23,7 @@ class Unfit(Exception):
 def standard_results(step: Step, operands: Operands, opsets: Mapping[str, int]) -> list[Value]:
     if any(operand and not (operand.is_tensor and operand.element) for operand in operands):
         return [Value()] * len(step.results)
-    if step.op == "STFT" and (signal := operands[0]) and signal.shape and len(signal.shape) == 2:
-        operands = [Value(signal.element, (*signal.shape, 1)), *operands[1:]]  # PyTorch leaves the last axis out
+    operands = [operand and _as_standard(step.op, position, operand) for position, operand in enumerate(operands)]
     results = _by_onnx(step, operands, opsets, with_data=False)
     is_open = any(name and result.extents is None for name, result in zip(step.results, results, strict=True))
     if is_open and any(operand and operand.contents for operand in operands):
@@ -34,7 +35,29 @@ def standard_results(step: Step, operands: Operands, opsets: Mapping[str, int]) 
         results[0] = Value(results[0].element or (0 if step.op == "Cast" else first.element), first.shape)
     if first and step.operator.views and len({first.count, results[0].count} - {None}) == 2:
         raise Unfit(f"the shape {list(first.shape or ())} cannot become {list(results[0].shape or ())}")
+    if step.op == "PRelu" and opsets[""] >= 7:
+        _check_slope(operand_at(operands, 0), operand_at(operands, 1))
     return results
+
+
+def _check_slope(image: Value, slope: Value) -> None:
+    """onnxruntime enlarges the result to suit the slope, which the standard forbids and the package does not check."""
+    if image.extents is None or slope.extents is None:
+        return
+    if Value(shape=broadcast_shape([image.extents, slope.extents])).count not in (None, image.count):
+        raise Unfit(f"a slope of shape {list(slope.extents)} would enlarge its input of shape {list(image.extents)}")
+
+
+def _as_standard(op: str, position: int, operand: Value) -> Value | None:
+    """An operand in the form that the package expects, where onnxruntime takes other forms too."""
+    if operand.count == 0 and position in _EMPTY_MEANS_ABSENT.get(op, ()):
+        return None
+    if op == "STFT" and position == 0 and operand.shape and len(operand.shape) == 2:
+        return Value(operand.element, (*operand.shape, 1))  # PyTorch leaves the last axis out
+    if op == "Range" and operand.shape == (1,):
+        array = operand.contents.get() if operand.contents else None
+        return Value(operand.element, (), contents=None if array is None else Contents(array.reshape(())))
+    return operand
 
 
 def _by_onnx(step: Step, operands: Operands, opsets: Mapping[str, int], with_data: bool) -> list[Value]:

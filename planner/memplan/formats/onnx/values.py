@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
+from operator import le
 
 import onnx
 
@@ -33,6 +34,7 @@ class Value:
     items: tuple["Value", ...] | None = None  # of a sequence
     cases: tuple[tuple[int, ...], ...] = ()  # for an open shape: it is at most one of these, axis by axis
     most_bytes: int | None = None  # a bound, where the shape gives none
+    least: tuple[int, ...] | None = field(default=None, compare=False)  # for a cache: the shape of the old one
     contents: Contents | None = field(default=None, compare=False)
     span: tuple[Array, Array] | None = field(default=None, compare=False)  # its least and greatest contents
     why: str = field(default="", compare=False)  # it has no size
@@ -74,6 +76,15 @@ class Value:
     def without_contents(self) -> "Value":
         items = self.items and tuple(item.without_contents() for item in self.items)
         return replace(self, contents=None, span=None, items=items)
+
+    def admits(self, extents: tuple[int, ...]) -> bool:
+        """Whether all that is known of its shape allows this one."""
+        if self.shape is None:
+            return self.is_tensor
+        if len(self.shape) != len(extents) or any(n not in (None, e) for n, e in zip(self.shape, extents, strict=True)):
+            return False
+        is_below_a_case = any(all(map(le, extents, case)) for case in self.cases or [extents])
+        return is_below_a_case and all(map(le, self.least or (), extents))
 
     def limited_to(self, size: int) -> "Value":
         """With the size that the user gave. If only one extent is open, that bounds it too."""

@@ -1,0 +1,119 @@
+"""Shape rules for classical models (ai.onnx.ml). The package has none for most, and others are not onnxruntime's."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from onnx import TensorProto
+
+from memplan.formats.onnx.blocks import Rule, Step
+from memplan.formats.onnx.values import Operands, Value, operand_at
+
+
+def _length(step: Step, *names: str) -> int:
+    """Of the lists under these names, of which a node has one."""
+    return sum(len(a.ints) + len(a.floats) + len(a.strings) for a in step.node.attribute if a.name in names)
+
+
+def _table(operands: Operands, columns: int) -> Value:
+    """A row for each sample. A vector is a single sample."""
+    samples = operand_at(operands, 0).shape
+    if samples is None or columns < 0:
+        return Value(TensorProto.FLOAT)
+    return Value(TensorProto.FLOAT, (samples[0] if len(samples) > 1 else 1, columns))
+
+
+def _strings(like: Value, choices: list[bytes]) -> Value:
+    """Each element may be the longest of the choices."""
+    value = Value(TensorProto.STRING, like.shape)
+    return value if like.count is None else replace(value, most_bytes=like.count * max(map(len, choices), default=0))
+
+
+def _classified(step: Step, scores: Value) -> list[Value]:
+    labels = Value(TensorProto.INT64, scores.shape and scores.shape[:1])
+    names = [name for a in step.node.attribute if a.name == "classlabels_strings" for name in a.strings]
+    return [_strings(labels, names) if names else labels, scores]
+
+
+def _classes(step: Step) -> int:
+    return _length(step, "classlabels_strings", "classlabels_ints", "classlabels_int64s")
+
+
+def _tree_classifier(step: Step, operands: Operands) -> list[Value]:
+    return _classified(step, _table(operands, _classes(step)))
+
+
+def _linear_classifier(step: Step, operands: Operands) -> list[Value]:
+    """One line that parts two classes gives a score for each."""
+    lines = _length(step, "intercepts")
+    return _classified(step, _table(operands, _classes(step) if lines < 2 else lines))
+
+
+def _svm_classifier(step: Step, operands: Operands) -> list[Value]:
+    """Without probabilities, support vectors give a score for each pair of classes."""
+    columns = _classes(step)
+    if sum(step.attribute("vectors_per_class", [])) > 0 and not _length(step, "prob_a"):
+        columns = max(columns * (columns - 1) // 2, 2)
+    return _classified(step, _table(operands, columns))
+
+
+def _as_floats(_: Step, operands: Operands) -> list[Value]:
+    return [Value(TensorProto.FLOAT, operand_at(operands, 0).shape)]
+
+
+def _imputer(_: Step, operands: Operands) -> list[Value]:
+    first = operand_at(operands, 0)
+    return [Value(first.element, first.shape)]
+
+
+def _extracted_features(_: Step, operands: Operands) -> list[Value]:
+    whole, picked = operand_at(operands, 0), operand_at(operands, 1).count
+    result = Value(whole.element, (*(whole.shape[:-1] or (1,)), picked) if whole.shape else None)
+    if whole.element == TensorProto.STRING and whole.contents and (names := whole.contents.get()) is not None:
+        return [_strings(result, [name.encode() if isinstance(name, str) else name for name in names.flat])]
+    return [result]
+
+
+def _encoded_as_strings(step: Step, operands: Operands) -> list[Value] | None:
+    """The package sizes a mapping to numbers."""
+    first = operand_at(operands, 0)
+    lists = ("values_strings",) if first.element == TensorProto.STRING else _STRING_LISTS
+    names = [name for a in step.node.attribute if a.name in lists for name in a.strings]
+    names += [name for a in step.node.attribute if a.name == "values_tensor" for name in a.t.string_data]
+    defaults = [name for a in step.node.attribute if a.name.startswith("default") for name in (a.s, *a.t.string_data)]
+    return [_strings(first, [*names, *defaults, b"_Unused"])] if names else None
+
+
+def _dict_vectorizer(step: Step, _: Operands) -> list[Value]:
+    """Its element type is that of the map's values, which the result's declaration repeats."""
+    return [Value(shape=(1, _length(step, "string_vocabulary", "int64_vocabulary")))]
+
+
+def _zip_map(step: Step, operands: Operands) -> list[Value]:
+    """A map for each row, counted as its keys and its float values."""
+    shapes = operand_at(operands, 0).largest_shapes
+    if not shapes or not all(shapes):
+        return [Value(is_tensor=False)]
+    keys = sum(sum(map(len, labels.strings)) + 8 * len(labels.ints) for labels in step.node.attribute)
+    most = max((shape[0] if len(shape) > 1 else 1) * (keys + 4 * shape[-1]) for shape in shapes)
+    return [Value(is_tensor=False, most_bytes=most)]
+
+
+_STRING_LISTS = ("values_strings", "cats_strings", "classes_strings")
+_RULES: Mapping[str, Rule] = {
+    "ArrayFeatureExtractor": _extracted_features,
+    "CategoryMapper": _encoded_as_strings,
+    "DictVectorizer": _dict_vectorizer,
+    "FeatureVectorizer": lambda step, operands: [_table(operands, sum(step.attribute("inputdimensions", [])))],
+    "Imputer": _imputer,
+    "LabelEncoder": _encoded_as_strings,
+    "LinearClassifier": _linear_classifier,
+    "LinearRegressor": lambda step, operands: [_table(operands, step.attribute("targets", 1))],
+    "Normalizer": _as_floats,
+    "SVMClassifier": _svm_classifier,
+    "SVMRegressor": lambda _, operands: [_table(operands, 1)],
+    "Scaler": _as_floats,
+    "TreeEnsembleClassifier": _tree_classifier,
+    "TreeEnsembleRegressor": lambda step, operands: [_table(operands, step.attribute("n_targets", -1))],
+    "ZipMap": _zip_map,
+}
+RULES = {f"ai.onnx.ml.{op}": rule for op, rule in _RULES.items()}

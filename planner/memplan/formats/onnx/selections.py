@@ -1,0 +1,135 @@
+"""Evident bounds for the operators whose data decides how much of an operand they keep."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from onnx import TensorProto
+
+from memplan.formats.onnx.blocks import Step
+from memplan.formats.onnx.spans import span_of
+from memplan.formats.onnx.values import Operands, Value, operand_at
+
+Extents = tuple[int, ...]
+
+
+def _along(whole: Value, largest: Extents, limits: Mapping[int, int]) -> Value:
+    """The whole, with each of these axes open and no longer than its limit."""
+    limits = {axis % len(largest): limit for axis, limit in limits.items()}
+    shape = tuple(None if axis in limits else extent for axis, extent in enumerate(whole.shape or ()))
+    case = tuple(min(most, limits.get(axis, most)) for axis, most in enumerate(largest))
+    return Value(whole.element, shape, cases=(case,))
+
+
+def _vector(element: int, most: int) -> Value:
+    return Value(element, (None,), cases=((most,),))
+
+
+def _ranges(operand: Value) -> list[tuple[int, int]] | None:
+    """The least and the greatest value of each element."""
+    span = span_of(operand)
+    if span is None or span[0].dtype.kind not in "iu":
+        return None
+    return list(zip(span[0].ravel().tolist(), span[1].ravel().tolist(), strict=True))
+
+
+def _greatest(operand: Value, default: int) -> int:
+    return max((max(high, 0) for _, high in _ranges(operand) or ()), default=default)
+
+
+def _has_axes(largest: Extents, axes: Sequence[int]) -> bool:
+    return all(-len(largest) <= axis < len(largest) for axis in axes)
+
+
+def _non_zero(_: Step, __: Operands, largest: Extents) -> list[Value]:
+    """onnxruntime gives a scalar one row, as it does a vector."""
+    rows = max(len(largest), 1)
+    return [Value(TensorProto.INT64, (rows, None), cases=((rows, math.prod(largest)),))]
+
+
+def _compress(step: Step, operands: Operands, largest: Extents) -> list[Value]:
+    whole, axis, count = operand_at(operands, 0), step.attribute("axis", None), math.prod(largest)
+    flags = max(map(math.prod, operand_at(operands, 1).largest_shapes), default=max((count, *largest)))
+    if axis is None:
+        return [_vector(whole.element, min(count, flags))]
+    return [_along(whole, largest, {axis: flags})] if _has_axes(largest, [axis]) else []
+
+
+def _unique(step: Step, operands: Operands, largest: Extents) -> list[Value]:
+    """The inverse indices are as many as the items, however many of those differ."""
+    whole, axis = operand_at(operands, 0), step.attribute("axis", None)
+    if axis is None:
+        most, items = math.prod(largest), whole.count
+        values = _vector(whole.element, most)
+    elif whole.shape and _has_axes(largest, [axis]):
+        most, items = largest[axis], whole.shape[axis]
+        values = _along(whole, largest, {axis: most})
+    else:
+        return []
+    each = _vector(TensorProto.INT64, most)
+    inverse = each if items is None else Value(TensorProto.INT64, (items,))
+    return [values, each, inverse, each] if step.op == "Unique" else [values, inverse, each]
+
+
+def _non_max_suppression(_: Step, operands: Operands, __: Extents) -> list[Value]:
+    """Each class of each image keeps up to its limit of boxes. Without a limit, it keeps none."""
+    scores = operand_at(operands, 1).largest_shapes
+    if not scores or any(len(shape) != 3 for shape in scores):
+        return []
+    limit = operand_at(operands, 2) if any(operands[2:3]) else None
+    most = max(
+        images * classes * min(boxes, _greatest(limit, boxes) if limit else 0) for images, classes, boxes in scores
+    )
+    return [Value(TensorProto.INT64, (None, 3), cases=((most, 3),))]
+
+
+def _top_k(step: Step, operands: Operands, largest: Extents) -> list[Value]:
+    axis = step.attribute("axis", -1)
+    if not _has_axes(largest, [axis]):
+        return []
+    values = _along(operand_at(operands, 0), largest, {axis: _greatest(operand_at(operands, 1), largest[axis])})
+    return [values, replace(values, element=TensorProto.INT64)]
+
+
+def _split(step: Step, operands: Operands, largest: Extents) -> list[Value]:
+    axis = step.attribute("axis", 0)
+    if not _has_axes(largest, [axis]):
+        return []
+    return [_along(operand_at(operands, 0), largest, {axis: largest[axis]})] * len(step.results)
+
+
+def _slice(step: Step, operands: Operands, largest: Extents) -> list[Value]:
+    whole, count = operand_at(operands, 0), operand_at(operands, 1).count
+    axes = _ranges(operand_at(operands, 3)) if any(operands[3:4]) else None
+    if count is not None and count <= len(largest) and not any(operands[3:4]):
+        axes = [(axis, axis) for axis in range(count)]
+    if axes is None or any(low != high or not _has_axes(largest, [low]) for low, high in axes):
+        return [_along(whole, largest, dict(enumerate(largest)))] if largest else []
+    starts, ends = _ranges(operand_at(operands, 1)), _ranges(operand_at(operands, 2))
+    strides = _ranges(operand_at(operands, 4)) if any(operands[4:]) else [(1, 1)] * len(axes)
+    limits = {axis: largest[axis] for axis, _ in axes}
+    if starts and ends and strides and len({len(axes), len(starts), len(ends), len(strides)}) == 1:
+        for (axis, _), start, end, (stride, _) in zip(axes, starts, ends, strides, strict=True):
+            limits[axis] = -(-_longest_window(largest[axis], start, end) // stride) if stride > 0 else largest[axis]
+    return [_along(whole, largest, limits)]
+
+
+def _longest_window(extent: int, start: tuple[int, int], end: tuple[int, int]) -> int:
+    """For any length up to `extent`. A window that starts from the back may be longest on a shorter axis."""
+    if start[0] < 0:
+        return min(extent, -start[0]) if start[1] < 0 else extent
+    last = extent if end[0] < 0 <= end[1] else end[1]
+    return len(range(extent)[start[0] : last])
+
+
+# Each is given a largest shape of the first operand, and cannot shrink when that grows.
+BOUNDS: Mapping[str, Callable[[Step, Operands, Extents], list[Value]]] = {
+    "Compress": _compress,
+    "NonMaxSuppression": _non_max_suppression,
+    "NonZero": _non_zero,
+    "Slice": _slice,
+    "Split": _split,
+    "TopK": _top_k,
+    "Unique": _unique,
+    "com.microsoft.Unique": _unique,
+}
