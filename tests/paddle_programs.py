@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import struct
 
 _numbers = itertools.count(1)
 
@@ -62,21 +63,40 @@ def _varint(number):
 def _field(number, value):
     if isinstance(value, int):
         return _varint(number << 3) + _varint(value)
+    if isinstance(value, float):
+        return _varint(number << 3 | 5) + struct.pack("<f", value)
     value = value.encode() if isinstance(value, str) else value
     return _varint(number << 3 | 2) + _varint(len(value)) + value
 
 
 def legacy_op(name, inputs, outputs, **attrs):
-    """Slots map to space-separated variables. Attributes are integers, lists of them, or `sub_block`."""
+    """Slots map to space-separated variables. Attributes are numbers, strings, lists of them, or encoded bytes."""
     message = _field(3, name)
     for number, slots in ((1, inputs), (2, outputs)):
         for slot, names in slots.items():
             message += _field(number, _field(1, slot) + b"".join(_field(2, name) for name in names.split()))
-    for key, value in attrs.items():
-        kind, field, values = (3, 6, value) if isinstance(value, list) else (0, 3, [value])
-        kind, field = (8, 12) if key == "sub_block" else (kind, field)
-        message += _field(4, _field(1, key) + _field(2, kind) + b"".join(_field(field, item) for item in values))
-    return message
+    return message + b"".join(_field(4, _field(1, key) + _attribute(key, value)) for key, value in attrs.items())
+
+
+def _attribute(key, value):
+    if isinstance(value, bytes):
+        return value
+    values = value if isinstance(value, list) else [value]
+    kinds = {int: [(0, 3), (3, 6)], float: [(1, 4), (4, 7)], str: [(2, 5), (5, 8)]}[type(values[0]) if values else int]
+    kind, field = (8, 12) if key == "sub_block" else kinds[isinstance(value, list)]
+    return _field(2, kind) + b"".join(_field(field, item) for item in values)
+
+
+def variable_attribute(name):
+    return _field(2, 13) + _field(17, name)
+
+
+def scalar_attribute(number):
+    return _field(2, 16) + _field(20, _field(1, 2) + _field(3, number))
+
+
+def double_attribute(number):
+    return _field(2, 15) + _varint(19 << 3 | 1) + struct.pack("<d", number)
 
 
 def save_legacy(folder, *blocks):

@@ -90,7 +90,7 @@ def test_an_open_dimension_that_is_no_batch_is_worked_out_or_refused(tmp_path):
     x = p.data("x", tensor(-1, 6))
     shape = p.op("full_int_array", [], tensor(2, dtype="i64"), value=[-1, 2])
     pairs = p.op("reshape", [x, shape], tensor(-1, 2))
-    found = p.op("nonzero", [pairs], tensor(-1, 2, dtype="i64"))
+    found = p.op("3.custom", [pairs], tensor(-1, 2, dtype="i64"))
     path = p.save(tmp_path, found)
     with pytest.raises(memplan.InputError, match=f"'v{found}' cannot be sized.*--size"):
         memplan.load(path, dims={"batch": 5})
@@ -99,11 +99,11 @@ def test_an_open_dimension_that_is_no_batch_is_worked_out_or_refused(tmp_path):
 
 
 @pytest.mark.parametrize("saved", [tensor(1, 0), tensor(-1, 0), tensor(1, 2)])
-def test_a_saved_shape_that_the_operands_contradict_is_refused(tmp_path, saved):
+def test_a_saved_shape_that_the_operands_contradict_is_corrected(tmp_path, saved):
     p = Pir()
-    path = p.save(tmp_path, p.op("relu", [p.data("x", tensor(1, -1))], saved))
-    with pytest.raises(memplan.InputError, match=r"the operands give it the shape \[1, 9\]"):
-        memplan.load(path, dims={"x.1": 9})
+    graph = memplan.load(p.save(tmp_path, p.op("relu", [p.data("x", tensor(1, -1))], saved)), dims={"x.1": 9})
+    assert graph.registers[-1].shape == (1, 9)
+    assert f"wrong shape for '{graph.registers[-1].id}'" in graph.notes[0]
 
 
 def test_a_shape_is_not_taken_from_a_constant_that_is_changed(tmp_path):

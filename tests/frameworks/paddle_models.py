@@ -1,6 +1,7 @@
 """Saves programs with open dimensions, and the shape that each value has when Paddle runs them.
 
-It runs in Paddle's own environment: python paddle_models.py FOLDER.
+It runs in Paddle's own environment: python paddle_models.py FOLDER [INFERENCE_MODEL SHAPES]...
+Paddle 3 saves PIR, and Paddle 2 saves ProgramDesc.
 """
 
 import json
@@ -11,6 +12,7 @@ import numpy as np
 import paddle
 from paddle import nn
 from paddle.nn import functional
+from paddle_operators import CASES, IS_PIR
 
 
 def convolutions(x):
@@ -60,33 +62,67 @@ MODELS = {
     layouts: ([-1, -1, 16], [(3, 5, 16), (4, 1, 16)]),
     training: ([-1, 3, -1, 10], [(2, 3, 9, 10), (7, 3, 12, 10)]),
 }
+MODELS |= {case: ([-1, 8, -1, -1], [(2, 8, 10, 7), (1, 8, 5, 12)]) for case in CASES}
+# Inference leaves these results unwritten, so they cannot be fetched.
+UNWRITTEN = {"pd_op.batch_norm_": (1, 2, 5), "pd_op.rnn": (1, 3), "pd_op.rnn_": (1, 3)}
 
 
-def save(model, declared, shapes, folder):
+def run_pir(executor, program, x):
+    """The file numbers the results in order, from 1. A member of a vector has the vector's number and its own."""
+    results = [(op, i, value) for op in program.global_block().ops for i, value in enumerate(op.results())]
+    numbers = {value.id: number for number, (_, _, value) in enumerate(results, 1)}
+    wanted = {}
+    for op, i, value in results:
+        if not (value.initialized() and value.is_dense_tensor_type()) or i in UNWRITTEN.get(op.name(), ()):
+            continue
+        if op.name() == "builtin.split":
+            if op.operand_source(0).get_defining_op().name() == "pd_op.einsum":  # its copies may be unwritten too
+                continue
+            wanted[f"v{numbers[op.operand_source(0).id]}.{i}"] = value
+        elif op.name() not in ("pd_op.data", "builtin.parameter", "pd_op.fetch") and not op.name().endswith("adam_"):
+            wanted[f"v{numbers[value.id]}"] = value
+    fetched = executor.run(program, feed={"x": x}, fetch_list=[*wanted.values()], return_numpy=False)
+    return {name: tensor.shape() for name, tensor in zip(wanted, fetched, strict=True) if tensor._is_initialized()}
+
+
+def run_program_desc(executor, program, x):
+    """Paddle leaves persistable variables in the scope, and lets no operator reuse their memory."""
+    block = program.global_block()
+    names = {name for op in block.ops if op.type != "fetch" for name in op.output_arg_names}
+    names = {name for name in names if block.var(name).type == paddle.base.core.VarDesc.VarType.LOD_TENSOR}
+    for name in names:
+        block.var(name).persistable = True
+    fetched = [op.input_arg_names[0] for op in block.ops if op.type == "fetch"]
+    executor.run(program, feed={"x": x}, fetch_list=fetched)
+    tensors = {name: paddle.static.global_scope().find_var(name).get_tensor() for name in names}
+    return {name: tensor.shape() for name, tensor in tensors.items() if tensor._is_initialized() or tensor.shape()[1:]}
+
+
+def record_runs(executor, program, shapes, path):
+    run, rng = run_pir if IS_PIR else run_program_desc, np.random.default_rng(0)
+    runs = [{"x": shape, "shapes": run(executor, program, rng.random(shape, "float32"))} for shape in shapes]
+    path.with_suffix(".runs").write_text(json.dumps(runs))
+
+
+def save(executor, model, declared, shapes, folder):
     main, startup = paddle.static.Program(), paddle.static.Program()
     with paddle.static.program_guard(main, startup):
         model(paddle.static.data("x", declared, "float32"))
-    paddle.base.core.serialize_pir_program(main, str(folder / f"{model.__name__}.json"))
-    # The file numbers the results in order, from 1.
-    values = [(op, value) for op in main.global_block().ops for value in op.results()]
-    wanted = {
-        f"v{number}": value
-        for number, (op, value) in enumerate(values, 1)
-        if value.initialized() and value.is_dense_tensor_type() and -1 in value.shape
-        if op.name() not in ("pd_op.data", "builtin.split") and not value.use_empty()
-        if not (op.name() == "pd_op.batch_norm_" and value.shape == [-1])
-    }
-    executor, runs = paddle.static.Executor(paddle.CPUPlace()), []
+    path = folder / f"{model.__name__}.{'json' if IS_PIR else 'pdmodel'}"
+    if IS_PIR:
+        paddle.base.core.serialize_pir_program(main, str(path))
+    else:
+        path.write_bytes(main.desc.serialize_to_string())
     executor.run(startup)
-    for shape in shapes:
-        results = executor.run(
-            main, feed={"x": np.random.rand(*shape).astype("float32")}, fetch_list=[*wanted.values()]
-        )
-        runs.append({"x": shape, "shapes": {name: real.shape for name, real in zip(wanted, results, strict=True)}})
-    (folder / f"{model.__name__}.runs").write_text(json.dumps(runs))
+    record_runs(executor, main, shapes, path)
 
 
 if __name__ == "__main__":
     paddle.enable_static()
-    for model, (declared, shapes) in MODELS.items():
-        save(model, declared, shapes, Path(sys.argv[1]))
+    executor, folder, deployed = paddle.static.Executor(paddle.CPUPlace()), Path(sys.argv[1]), sys.argv[2:]
+    for prefix, shapes in zip(deployed[::2], deployed[1::2], strict=True):
+        with paddle.static.scope_guard(paddle.static.Scope()):
+            program = paddle.static.load_inference_model(prefix, executor)[0]
+            record_runs(executor, program, json.loads(shapes), folder / Path(prefix).parent.name)
+    for model, (declared, shapes) in {} if deployed else MODELS.items():
+        save(executor, model, declared, shapes, folder)

@@ -1,20 +1,17 @@
-"""What is known of an operator's operands: their shapes and, for small integer tensors, their elements."""
+"""What is known of an operator's operands: their shapes and, for small tensors, their elements."""
 
-import math
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from memplan.formats.paddle.program import Op, Shape
+from memplan.formats.paddle.extents import Unknown
+from memplan.formats.paddle.program import Op, Shape, Slot
 
-_MOST_ELEMENTS = 64
 Numbers = tuple[float, ...]
 
 
-class Unknown(Exception):
-    """A shape or an element cannot be worked out. The message says why."""
+class Pending(Exception):
+    """The answer follows from a tensor whose shape the user has yet to give."""
 
 
 # A rule that meets a missing attribute or a rank that it does not expect has no answer.
@@ -26,13 +23,16 @@ class Call:
     op: Op
     known_shapes: Mapping[str, Shape | None]
     known_numbers: Mapping[str, Numbers]
+    pending: Set[str]
 
     def has(self, position: int) -> bool:
-        return position < len(self.op.operands) and bool(self.op.operands[position])
+        return position < len(self.op.operands) - self.op.attribute_operands and bool(self.op.operands[position])
 
     def shapes(self, position: int) -> list[Shape]:
         shapes = []
         for value in self.op.operands[position]:
+            if value.id in self.pending:
+                raise Pending
             if (shape := self.known_shapes.get(value.id)) is None:
                 raise Unknown(f"the shape of {value.id} is not known")
             shapes.append(shape)
@@ -44,81 +44,31 @@ class Call:
 
     def attr(self, *names: str, default: Any = None) -> Any:
         """The first that is there: the two formats often name an attribute differently."""
-        return next((self.op.attrs[name] for name in names if name in self.op.attrs), default)
+        given = next((self.op.attrs[name] for name in names if name in self.op.attrs), default)
+        return self._elements(given) if given and isinstance(given, tuple) else given
 
     def numbers(self, position: int, *names: str) -> list[float]:
         """The operand's elements or, where it is omitted, the attribute's."""
-        if not self.has(position):
-            given = self.attr(*names)
-            return list(given) if isinstance(given, list) else [float(given)]
-        for value in self.op.operands[position]:
-            if value.id not in self.known_numbers:
-                raise Unknown(f"it depends on the data in {value.id}")
-        return [number for value in self.op.operands[position] for number in self.known_numbers[value.id]]
+        if self.has(position):
+            return self._elements(self.op.operands[position])
+        given = self.attr(*names)
+        return list(given) if isinstance(given, list) else [given if isinstance(given, int) else float(given)]
 
     def ints(self, position: int, *names: str) -> list[int]:
-        return [int(number) for number in self.numbers(position, *names)]
+        return [number if isinstance(number, int) else int(number) for number in self.numbers(position, *names)]
+
+    def _elements(self, slot: Slot) -> list[float]:
+        missing = [value.id for value in slot if value.id not in self.known_numbers]
+        if data := [name for name in missing if name not in self.pending]:
+            raise Unknown(f"it depends on the data in {data[0]}")
+        if missing:
+            raise Pending
+        return [number for value in slot for number in self.known_numbers[value.id]]
 
 
-def result_numbers(call: Call, shape: Shape, dtype: str) -> Numbers | None:
-    """The elements of the first result, if it is a scalar or a short list that shapes may be computed from."""
-    rule = _NUMBERS.get(call.op.name)
-    if rule is None or not call.op.understood or len(shape) > 1 or math.prod(shape) > _MOST_ELEMENTS:
-        return None
-    is_integer = dtype in ("int32", "int64")
-    if not is_integer and call.op.name != "full":  # arithmetic on floats would have to round as Paddle's does
-        return None
-    try:
-        numbers = tuple(map(int if is_integer else float, rule(call)))
-    except NO_ANSWER:
-        return None
-    if call.op.name == "full" and len(numbers) == 1:
-        numbers *= math.prod(shape)
-    fits = all(abs(number) <= (2**31 - 1 if dtype == "int32" else 2**63) for number in numbers)
-    return numbers if fits and len(numbers) == math.prod(shape) else None
+Results = Sequence[Shape | list[Shape]]  # in order; a vector's shapes are a list
+Rule = Callable[[Call], Results]
 
 
-def _pairwise(combine: Callable[[float, float], float], call: Call) -> list[float]:
-    x, y = call.numbers(0), call.numbers(1)
-    count = max(len(x), len(y))
-    return [combine(x[i % len(x)], y[i % len(y)]) for i in range(count)]
-
-
-def _quotient(x: float, y: float) -> float:
-    if x < 0 or y <= 0:
-        raise Unknown("Paddle's versions round a negative quotient differently")
-    return x // y
-
-
-def _scale(call: Call) -> list[float]:
-    (factor,), bias = call.numbers(1, "scale"), call.attr("bias")
-    if factor % 1 or bias % 1:
-        raise Unknown("an integer is scaled by a fraction")
-    if call.attr("bias_after_scale", default=True):
-        return [x * factor + bias for x in call.numbers(0)]
-    return [(x + bias) * factor for x in call.numbers(0)]
-
-
-def _slice(call: Call) -> list[float]:
-    (start,), (end,) = call.ints(1, "starts"), call.ints(2, "ends")
-    return call.numbers(0)[start:end]
-
-
-def _first_operand(call: Call) -> list[float]:
-    return call.numbers(0)
-
-
-_NUMBERS: dict[str, Callable[[Call], Sequence[float]]] = {
-    "full": lambda call: call.numbers(1, "str_value", "value"),
-    "full_int_array": lambda call: call.attr("value"),
-    "shape": Call.shape,
-    "shape64": Call.shape,
-    "numel": lambda call: [math.prod(call.shape())],
-    "slice": _slice,
-    "scale": _scale,
-    "add": partial(_pairwise, operator.add),
-    "subtract": partial(_pairwise, operator.sub),
-    "multiply": partial(_pairwise, operator.mul),
-    "floor_divide": partial(_pairwise, _quotient),
-    **dict.fromkeys(("assign", "cast", "concat", "stack", "reshape", "squeeze", "unsqueeze"), _first_operand),
-}
+def for_each(names: str, rule: Rule) -> dict[str, Rule]:
+    return dict.fromkeys(names.split(), rule)

@@ -3,41 +3,49 @@
 from collections.abc import Sequence
 
 from memplan.errors import InputError, listed, quoted, suggestion
-from memplan.formats.paddle.program import OPEN, Shape, Value
+from memplan.formats.paddle.program import OPEN, Program, Shape, Value, agrees, all_ops, flat
 from memplan.formats.source import Bindings
 
 BATCH = "batch"
 
 
 def input_shapes(inputs: Sequence[Value], bindings: Bindings) -> dict[str, Shape]:
-    """For each input that has a shape, except an open one whose bytes the user gave."""
-    declared = {value.id: value.shape for value in inputs if value.shape is not None}
-    for name in bindings.shapes:
-        if name not in declared:
-            raise InputError(f"--shape: there is no input {quoted(name)}; the inputs are {listed(declared)}")
+    """For each input that has a shape. A dimension that the user has not bound stays open."""
+    declared = _declared(inputs)
     dims = _dims(declared, bindings)
     shapes = {}
     for name, shape in declared.items():
         bound = tuple(dims.get(f"{name}.{axis}", extent) for axis, extent in enumerate(shape))
-        given = bindings.shapes.get(name, bound)
-        if not agrees(bound, given):
-            raise InputError(f"--shape: input {quoted(name)} is {list(bound)}, so it cannot be {list(given)}")
-        if OPEN not in given:
-            shapes[name] = given
-        elif name not in bindings.sizes:
-            pattern = "x".join("N" if extent == OPEN else str(extent) for extent in given)
-            option = (
-                f"{BATCH if _batches(declared) == [f'{name}.0'] == _open(name, given) else _open(name, given)[0]}=N"
-            )
-            raise InputError(
-                f"input {quoted(name)} has the unbound dimensions {listed(_open(name, given))}; "
-                f"bind each, as in --dim {option}, or give --shape {name}={pattern}"
-            )
+        shapes[name] = bindings.shapes.get(name, bound)
+        if not agrees(bound, shapes[name]):
+            raise InputError(f"--shape: input {quoted(name)} is {list(bound)}, so it cannot be {list(shapes[name])}")
     return shapes
 
 
-def agrees(declared: Shape, shape: Shape) -> bool:
-    return len(declared) == len(shape) and all(one in (OPEN, other) for one, other in zip(declared, shape, strict=True))
+def describe_unbound(inputs: Sequence[Value], name: str, shape: Shape) -> str:
+    """What an input lacks, and how to give it."""
+    pattern = "x".join("N" if extent == OPEN else str(extent) for extent in shape)
+    unbound = _open(name, shape)
+    option = BATCH if _batches(_declared(inputs)) == [f"{name}.0"] == unbound else unbound[0]
+    return (
+        f"has the unbound dimensions {listed(unbound)}; "
+        f"bind each, as in --dim {option}=N, or give --shape {name}={pattern}"
+    )
+
+
+def check_shape_names(program: Program, bindings: Bindings) -> None:
+    ops = list(all_ops(program.main))
+    values = [*program.inputs, *program.given, *(value for op in ops for value in flat(op.results))]
+    values += [value for op in ops if op.name == "while" for block in op.blocks for value in block.args]
+    names = dict.fromkeys(value.id for value in values)
+    for name in bindings.shapes:
+        if name not in names:
+            advice = suggestion(name, names) or f"; the inputs are {listed(value.id for value in program.inputs)}"
+            raise InputError(f"--shape: there is no input {quoted(name)}, and no other tensor of that name{advice}")
+
+
+def _declared(inputs: Sequence[Value]) -> dict[str, Shape]:
+    return {value.id: tuple(max(n, OPEN) for n in value.shape) for value in inputs if value.shape is not None}
 
 
 def _open(name: str, shape: Shape) -> list[str]:

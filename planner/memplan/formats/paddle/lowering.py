@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from memplan.errors import InputError, listed, located
+from memplan.errors import InputError, listed, located, quoted
 from memplan.formats.inlining import InliningBuilder
 from memplan.formats.operators import UNKNOWN, Operator, Pairs, operator_table
-from memplan.formats.paddle.inputs import input_shapes
-from memplan.formats.paddle.program import Block, Op, Program, Slot, Value, all_ops, flat
+from memplan.formats.paddle.inputs import check_shape_names, describe_unbound, input_shapes
+from memplan.formats.paddle.program import Block, Op, Program, Value, all_ops, flat, is_open
 from memplan.formats.paddle.sizing import Sizer
 from memplan.formats.source import Bindings
 from memplan.model.graph import Graph
@@ -27,11 +27,16 @@ _LEGACY_OPTIMIZERS = ("sgd", "momentum", "adam", "adamw", "adamax", "adagrad", "
 
 
 def lower(program: Program, bindings: Bindings) -> Graph:
+    check_shape_names(program, bindings)
     lowering = _Lowering(program, bindings)
     shapes = input_shapes(program.inputs, bindings)
+    unbound = {name: describe_unbound(program.inputs, name, shape) for name, shape in shapes.items() if is_open(shape)}
     for value in (*program.given, *program.inputs):
-        lowering.sizer.declare(value, shapes.get(value.id, value.shape))
+        why_unsized = f"this input {unbound[value.id]}" if value.id in unbound else ""
+        lowering.sizer.declare_given(value, shapes.get(value.id, value.shape), why_unsized)
     lowering.block(program.main)
+    if len(lowering.builder.unsized) == 1 and (name := next(iter(lowering.builder.unsized))) in unbound:
+        raise InputError(f"input {quoted(name)} {unbound[name]}")
     notes = [*program.notes, *lowering.sizer.notes()]
     if lowering.doubtful:
         notes.append(f"The operands of {listed(sorted(lowering.doubtful))} are not shared: a result may lie in them.")
@@ -90,6 +95,8 @@ class _Lowering:
         rewritten += [value.id for value in flat(op.results) if value.persistable and value.id not in stored]
         fresh = [None if name in rewritten or name in results[:i] else name for i, name in enumerate(results)]
         inplace = tuple(pair for pair in operator.inplace if _may_overwrite(operator, operands, pair[0]))
+        if operator.kind == "broadcast":  # an operand with a bound may turn out smaller, and be read many times
+            inplace = tuple(pair for pair in inplace if self.sizer.never_differ(operands[pair[0]], results[pair[1]]))
         builder.operate(op.label, operands, fresh, operator=operator._replace(inplace=inplace), **keys)
         task = builder.tasks[-1]
         updates = tuple(dict.fromkeys((*task.updates, *rewritten)))
@@ -120,7 +127,8 @@ class _Lowering:
                 raise InputError(f"it has {len(results)} results, but a branch yields {len(branch.yields)}")
             for source, result in zip(branch.yields, results, strict=True):
                 (builder.join_branch if index else builder.copy_to_new)("if.yield", source.id, result.id, **keys)
-        self._adopt(results)
+        for result, *sources in zip(results, *(branch.yields for branch in op.blocks), strict=True):
+            self.sizer.adopt(result, sources)
 
     def _while(self, op: Op, keys: dict[str, Any]) -> None:
         builder, (body,), results = self.builder, op.blocks, flat(op.results)
@@ -130,19 +138,22 @@ class _Lowering:
         carried = [value.id for value in body.args]
         for source, target in zip(initial, carried, strict=True):
             builder.copy_to_new("while.enter", source, target, **keys)
-        self._adopt(body.args)
+        for value, first in zip(body.args, flat(op.operands)[1:], strict=True):
+            self.sizer.adopt(value, [first], is_carried=True)
         builder.add_task("while", [condition, *carried], **keys)
         start = len(builder.tasks)
         builder.add_task("while.body", carried, **keys)
         self.block(body)
         builder.add_task("while.test", [body.yields[0].id], **keys)
-        builder.carry("while.yield", start, carried, [value.id for value in body.yields[1:]], **keys)
+        if self.sizer.check_carried(body.args, body.yields[1:]):
+            builder.carry("while.yield", start, carried, [value.id for value in body.yields[1:]], **keys)
         builder.close_loop("while.end", start, **keys)
         for source, result in zip(carried, results, strict=True):
             view = replace(builder.registers[source], id=result.id, view_of=source, gaps=(), enable_mem_sharing=True)
             builder.registers[result.id] = view
         builder.add_task("while.exit", carried, [result.id for result in results], **keys)
-        self._adopt(results)
+        for result, value in zip(results, body.args, strict=True):
+            self.sizer.adopt(result, [value])
 
     def _legacy_while(self, op: Op, keys: dict[str, Any]) -> None:
         """Variables of outer blocks outlast an iteration, so those that the body writes first exist from the entry."""
@@ -163,13 +174,6 @@ class _Lowering:
             builder.change(name, may_overwrite=())
         builder.tasks[entry] = replace(builder.tasks[entry], writes=tuple(hoisted))
         builder.close_loop("while.end", entry + 1, **keys)
-
-    def _adopt(self, values: Slot | list[Value]) -> None:
-        """Takes note of registers that a branch or a loop has declared."""
-        for value in values:
-            self.sizer.shapes[value.id] = self.builder.registers[value.id].shape
-            if value.persistable:
-                self.builder.keep_apart([value.id])
 
 
 def _ids(op: Op) -> list[str]:

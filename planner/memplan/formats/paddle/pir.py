@@ -160,4 +160,8 @@ def _attributes(entries: Any) -> dict[str, Any]:
 
 
 def _attribute(entry: Any) -> Any:
-    return [_attribute(item) for item in entry["D"]] if entry["#"] == "0.a_array" else entry.get("D")
+    if entry["#"] == "0.a_array":
+        return [_attribute(item) for item in entry["D"]]
+    if entry["#"] == "1.a_scalar" and isinstance(entry.get("D"), list):  # its type's name, and then its value
+        return entry["D"][-1]
+    return entry.get("D")

@@ -36,11 +36,12 @@ class Op:
     label: str  # its name in the file
     operands: Sequence[Slot] = ()
     results: Sequence[Slot] = ()
-    attrs: Mapping[str, Any] = field(default_factory=dict)
+    attrs: Mapping[str, Any] = field(default_factory=dict)  # one that variables give is their Slot
     role: str | None = None
     layer: str | None = None
     blocks: Sequence[Block] = ()
     understood: bool = True  # false if its operands could not be put in their PIR positions
+    attribute_operands: int = 0  # so many operands, the last ones, only give attributes their values
 
 
 class Program(NamedTuple):
@@ -52,6 +53,15 @@ class Program(NamedTuple):
 
 def flat(slots: Sequence[Slot]) -> list[Value]:
     return [value for slot in slots for value in slot]
+
+
+def is_open(shape: Shape) -> bool:
+    """Paddle at times computes with OPEN as if it were a size, so any negative extent is open."""
+    return any(extent < 0 for extent in shape)
+
+
+def agrees(saved: Shape, shape: Shape) -> bool:
+    return len(saved) == len(shape) and all(one < 0 or one == other for one, other in zip(saved, shape, strict=True))
 
 
 def all_ops(block: Block) -> Iterator[Op]:

@@ -9,7 +9,7 @@ from memplan.errors import InputError, located, quoted
 from memplan.formats.operators import table_rows
 from memplan.formats.paddle.program import Block, Op, Program, Slot, Value, all_ops, flat, layer_path
 from memplan.formats.proto.binary import BinaryDocument
-from memplan.formats.proto.schema import BOOL, INT, STRING, Field, Node, Schema
+from memplan.formats.proto.schema import BOOL, DOUBLE, FLOAT, INT, STRING, Field, Node, Schema
 
 _SCHEMA: Schema = {
     "ProgramDesc": {"blocks": Field(1, "Block", True)},
@@ -41,16 +41,30 @@ _SCHEMA: Schema = {
         "block_idx": Field(12, INT),
         "l": Field(13, INT),
         "longs": Field(15, INT, True),
+        "f": Field(4, FLOAT),
+        "floats": Field(7, FLOAT, True),
+        "strings": Field(8, STRING, True),
+        "bools": Field(11, BOOL, True),
+        "blocks_idx": Field(14, INT, True),
+        "float64s": Field(16, DOUBLE, True),
+        "float64": Field(19, DOUBLE),
+        "scalar": Field(20, "Scalar"),
+        "scalars": Field(21, "Scalar", True),
         "var_name": Field(17, STRING),
         "vars_name": Field(18, STRING, True),
     },
+    "Scalar": {"b": Field(2, BOOL), "i": Field(3, INT), "r": Field(4, DOUBLE), "c": Field(5, "Complex")},
+    "Complex": {"r": Field(1, DOUBLE), "i": Field(2, DOUBLE)},
 }
 _DTYPES = {0: "bool", 1: "int16", 2: "int32", 3: "int64", 4: "float16", 5: "float32", 6: "float64", 19: "uint64"}
 _DTYPES |= {20: "uint8", 21: "int8", 22: "bfloat16", 23: "complex64", 24: "complex128", 32: "float8_e4m3fn"}
 _DTYPES |= {33: "float8_e5m2", 36: "uint16", 37: "uint32", 38: "uint64"}
 _DENSE, _SELECTED_ROWS = 7, 8
 _HOLDERS = (9, 10, 11)  # the feed list, the fetch list and step scopes have no data of their own
-_SCALAR_ATTRS, _LIST_ATTRS = {0: "i", 2: "s", 6: "b", 8: "block_idx", 9: "l"}, {3: "ints", 11: "longs"}
+# The field that holds an attribute, by the attribute's type.
+_SINGLE_ATTRS = {0: "i", 1: "f", 2: "s", 6: "b", 8: "block_idx", 9: "l", 15: "float64"}
+_LIST_ATTRS = {3: "ints", 4: "floats", 5: "strings", 7: "bools", 10: "blocks_idx", 11: "longs", 12: "float64s"}
+_VAR, _VARS, _SCALAR, _SCALARS = 13, 14, 16, 17
 _ROLE_BITS = ((4 | 8, "communication"), (2 | 16, "optimizer"), (1, "backward"))
 _NO_VARIABLE = "@EMPTY@"
 
@@ -121,11 +135,10 @@ class _Reader:
         return replace(value, dtype=dtype, shape=tuple(tensor.values("dims")) if dtype else None)
 
     def _op(self, node: Node, scope: Scope) -> Op:
-        label, attrs = node.get("type", ""), dict(map(_attribute, node.children("attrs")))
+        label = node.get("type", "")
+        attrs = {attr.get("name", ""): _attribute(attr, scope) for attr in node.children("attrs")}
         inputs, outputs = _slots(node, "inputs", scope), _slots(node, "outputs", scope)
-        for attr in node.children("attrs"):  # an attribute may be given by variables, which are then read too
-            names = [attr.get("var_name")] if attr.has("var_name") else attr.values("vars_name")
-            inputs |= {f"attribute {attr.get('name')}": _variables(names, scope)} if names else {}
+        variables = [value for value in attrs.values() if isinstance(value, tuple)]  # these are read too
         op = Op(name=label, label=label, place=node.place, attrs=attrs, role=_role(attrs.get("op_role")))
         op = replace(op, layer=layer_path(attrs.get("op_namescope")))
         if label in ("feed", "fetch"):
@@ -138,11 +151,12 @@ class _Reader:
         unary = _Signature(label, ["X"], ["Out"]) if (set(inputs), set(outputs)) == ({"X"}, {"Out"}) else None
         signature = _signatures().get(label, unary)
         if signature is None:
-            return replace(op, operands=[*inputs.values()], results=[*outputs.values()], understood=False)
+            return replace(op, operands=[*inputs.values(), *variables], results=[*outputs.values()], understood=False)
         operands, results = _in_order(signature.inputs, inputs), _in_order(signature.outputs, outputs)
         # An operand that the signature lacks may override an attribute, so then no rule can be trusted.
         understood = len(operands) == len(signature.inputs)
-        return replace(op, name=signature.name, operands=operands, results=results, understood=understood)
+        op = replace(op, name=signature.name, understood=understood, attribute_operands=len(variables))
+        return replace(op, operands=[*operands, *variables], results=results)
 
 
 def _in_order(positions: Sequence[str], slots: dict[str, Slot]) -> list[Slot]:
@@ -167,11 +181,25 @@ def _variables(names: Sequence[str], scope: Scope) -> Slot:
     return tuple(value for name in names if (value := scope.get(name)))
 
 
-def _attribute(attr: Node) -> tuple[str, Any]:
+def _attribute(attr: Node, scope: Scope) -> Any:
     kind = attr.get("type", 0)
+    if kind in (_VAR, _VARS):
+        return _variables([attr.get("var_name", "")] if kind == _VAR else attr.values("vars_name"), scope)
+    if kind == _SCALAR:
+        return _scalar(attr.child("scalar"))
+    if kind == _SCALARS:
+        return [_scalar(scalar) for scalar in attr.children("scalars")]
     if kind in _LIST_ATTRS:
-        return attr.get("name", ""), attr.values(_LIST_ATTRS[kind])
-    return attr.get("name", ""), attr.get(_SCALAR_ATTRS[kind]) if kind in _SCALAR_ATTRS else None
+        return attr.values(_LIST_ATTRS[kind])
+    if kind not in _SINGLE_ATTRS:
+        raise InputError(f"the attribute {quoted(attr.get('name', ''))} has the unknown type {kind}")
+    return attr.get(_SINGLE_ATTRS[kind])
+
+
+def _scalar(scalar: Node) -> Any:
+    if scalar.has("c"):
+        return complex(scalar.child("c").get("r", 0), scalar.child("c").get("i", 0))
+    return next((scalar.get(name) for name in "bir" if scalar.has(name)), None)
 
 
 def _role(flags: object) -> str | None:

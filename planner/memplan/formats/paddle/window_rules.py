@@ -1,44 +1,97 @@
-"""The shapes that convolutions, pools and resizes give."""
+"""The shapes that operators on images give: convolutions, pools, resizes, padding and shuffles."""
 
+import math
 from collections.abc import Sequence
 
 from memplan.errors import InputError
-from memplan.formats.paddle.facts import Call, Unknown
+from memplan.formats.paddle.element_rules import to_float32
+from memplan.formats.paddle.extents import AtMost, divide_up, is_bounded
+from memplan.formats.paddle.facts import Call, Rule, for_each
 from memplan.formats.paddle.program import Shape
 
 
-def convolution(call: Call) -> list[Shape]:
-    weight = call.shape(1)
+def _convolution(call: Call, weight_position: int = 1) -> list[Shape]:
+    weight = call.shape(weight_position)
     return _assembled(call, weight[0], _slid(call, _dilated(call, weight[2:]), round_up=False))
 
 
-def transposed_convolution(call: Call) -> list[Shape]:
+def _transposed_convolution(call: Call) -> list[Shape]:
     weight = call.shape(1)
     channels = weight[1] * call.attr("groups")
-    if size := call.ints(2, "output_size"):
+    if (call.has(2) or call.attr("output_size")) and (size := call.ints(2, "output_size")):
         return _assembled(call, channels, size)
-    if call.attr("padding_algorithm") == "SAME":
-        raise Unknown("there is no shape rule for SAME padding in a transposed convolution")
-    extra = call.attr("output_padding") or [0] * len(weight[2:])
-    axes = zip(_spatial(call), _dilated(call, weight[2:]), call.attr("strides"), _padding(call), extra, strict=True)
+    windows = weight[2:] if call.attr("padding_algorithm") == "SAME" else _dilated(call, weight[2:])
+    extra = call.attr("output_padding") or [0] * len(windows)
+    axes = zip(_spatial(call), windows, call.attr("strides"), _padding(call, windows), extra, strict=True)
     return _assembled(call, channels, [(n - 1) * step + window - pad + more for n, window, step, pad, more in axes])
 
 
-def pool(call: Call) -> list[Shape]:
+def _pool(call: Call) -> list[Shape]:
     if call.attr("global_pooling"):
         return _assembled(call, None, [1] * len(_spatial(call)))
     window = call.ints(1, "kernel_size", "ksize")
     return _assembled(call, None, window if call.attr("adaptive") else _slid(call, window, call.attr("ceil_mode")))
 
 
-def resize(call: Call) -> list[Shape]:
+def _unpool(call: Call) -> list[Shape]:
+    return _assembled(call, None, call.ints(2, "output_size")[-2:])
+
+
+def _unfold(call: Call) -> list[Shape]:
+    (batch, channels, *spatial), window, pads = call.shape(), call.attr("kernel_sizes"), call.attr("paddings")
+    axes = zip(spatial, _dilated(call, window), call.attr("strides"), pads[:2], pads[2:], strict=True)
+    positions = math.prod((n + before + after - size) // step + 1 for n, size, step, before, after in axes)
+    return [(batch, channels * math.prod(window), positions)]
+
+
+def _resize(call: Call) -> list[Shape]:
     if call.has(2) or call.has(1):
         return _assembled(call, None, call.ints(2 if call.has(2) else 1))
-    if scales := call.numbers(3, "scale"):
-        if any(scale * 64 % 1 for scale in scales):
-            raise Unknown("its size depends on how a fraction is rounded")
-        return _assembled(call, None, [int(n * scale) for n, scale in zip(_spatial(call), scales, strict=True)])
-    return _assembled(call, None, [call.attr("out_h"), call.attr("out_w")])
+    scales = call.numbers(3, "scale") if call.has(3) or call.attr("scale") else []
+    spatial = _spatial(call)
+    if scales and min(scales) > 0:
+        scales = scales * len(spatial) if len(scales) == 1 else scales[: len(spatial)]
+        return _assembled(call, None, [_scaled(n, scale) for n, scale in zip(spatial, scales, strict=True)])
+    return _assembled(call, None, [call.attr(name) for name in ("out_d", "out_h", "out_w")[-len(spatial) :]])
+
+
+def _scaled(extent: int, scale: float) -> int:
+    """Paddle's versions multiply in single or in double precision, and at times that changes the whole part."""
+    single = int(extent) * to_float32(scale)
+    extents = {int(int(extent) * float(scale)), int(single), int(to_float32(single))}
+    return AtMost(max(extents)) if len(extents) > 1 or is_bounded((extent, scale)) else extents.pop()
+
+
+def _pad(call: Call) -> list[Shape]:
+    pads = call.attr("paddings")
+    return [tuple(n + before + after for n, before, after in zip(call.shape(), pads[::2], pads[1::2], strict=True))]
+
+
+def _pad_image(call: Call) -> list[Shape]:
+    """pad3d lists the last axis first, and pad2d lists it last."""
+    pads = call.ints(1, "paddings")
+    sums = [before + after for before, after in zip(pads[::2], pads[1::2], strict=True)]
+    sums = sums[::-1] if call.op.name == "pad3d" else sums
+    return _assembled(call, None, [n + pad for n, pad in zip(_spatial(call), sums, strict=True)])
+
+
+def _pixel_shuffle(call: Call) -> list[Shape]:
+    factor = call.attr("upscale_factor")
+    return _assembled(call, channels(call) // factor**2, [n * factor for n in _spatial(call)])
+
+
+def _pixel_unshuffle(call: Call) -> list[Shape]:
+    factor = call.attr("downscale_factor")
+    return _assembled(call, channels(call) * factor**2, [n // factor for n in _spatial(call)])
+
+
+def _affine_grid(call: Call) -> list[Shape]:
+    spatial = call.ints(1, "output_shape")[2:]
+    return [(call.shape()[0], *spatial, len(spatial))]
+
+
+def channels(call: Call) -> int:
+    return call.shape()[-1 if _channels_last(call) else 1]
 
 
 def _channels_last(call: Call) -> bool:
@@ -49,31 +102,53 @@ def _spatial(call: Call) -> Shape:
     return call.shape()[1:-1] if _channels_last(call) else call.shape()[2:]
 
 
-def _assembled(call: Call, channels: int | None, spatial: Sequence[int]) -> list[Shape]:
-    x = call.shape()
-    if _channels_last(call):
-        return [(x[0], *spatial, x[-1] if channels is None else channels)]
-    return [(x[0], x[1] if channels is None else channels, *spatial)]
+def _assembled(call: Call, depth: int | None, spatial: Sequence[int]) -> list[Shape]:
+    batch, depth = call.shape()[0], channels(call) if depth is None else depth
+    return [(batch, *spatial, depth) if _channels_last(call) else (batch, depth, *spatial)]
 
 
-def _dilated(call: Call, window: Shape) -> list[int]:
+def _dilated(call: Call, window: Sequence[int]) -> list[int]:
     return [(extent - 1) * dilation + 1 for extent, dilation in zip(window, call.attr("dilations"), strict=True)]
 
 
-def _padding(call: Call) -> list[int]:
+def _padding(call: Call, window: Sequence[int]) -> list[int]:
     """Both sides together, for each axis."""
-    pads, rank = call.attr("paddings"), len(_spatial(call))
+    pads, rank = call.attr("paddings"), len(window)
     if call.attr("padding_algorithm") == "VALID":
         return [0] * rank
+    if call.attr("padding_algorithm") == "SAME":
+        axes = zip(_spatial(call), window, call.attr("strides"), strict=True)
+        return [max((divide_up(n, step) - 1) * step + size - n, 0) for n, size, step in axes]
     return [2 * pad for pad in pads] if len(pads) == rank else [pads[2 * i] + pads[2 * i + 1] for i in range(rank)]
 
 
 def _slid(call: Call, window: Sequence[int], round_up: bool) -> list[int]:
     spatial, strides = _spatial(call), call.attr("strides")
-    if call.attr("padding_algorithm") == "SAME":
-        return [-(-extent // stride) for extent, stride in zip(spatial, strides, strict=True)]
-    axes = zip(spatial, window, strides, _padding(call), strict=True)
-    extents = [(n + pad - size + (step - 1 if round_up else 0)) // step + 1 for n, size, step, pad in axes]
-    if min(extents) < 1:
-        raise InputError(f"a window of {list(window)} does not fit an input of {list(call.shape())}")
+    if call.attr("padding_algorithm") == "SAME" and not round_up:
+        return [divide_up(extent, stride) for extent, stride in zip(spatial, strides, strict=True)]
+    extents = []
+    for n, size, step, pad in zip(spatial, window, strides, _padding(call, window), strict=True):
+        room = n + pad - size + (step - 1 if round_up else 0)
+        if room + step <= 0:
+            raise InputError(f"a window of {list(window)} does not fit an input of {list(call.shape())}")
+        # Paddle divides towards zero, so a window that overhangs by less than a step still gives one element.
+        extents.append(max(room, 0) // step + 1)
     return extents
+
+
+RULES: dict[str, Rule] = {
+    **for_each("conv2d depthwise_conv2d conv3d", _convolution),
+    **for_each("conv2d_transpose depthwise_conv2d_transpose conv3d_transpose", _transposed_convolution),
+    **for_each("pool2d pool3d", _pool),
+    **for_each("max_pool2d_with_index max_pool3d_with_index", lambda call: _pool(call) * 2),
+    **for_each("nearest_interp linear_interp bilinear_interp bicubic_interp trilinear_interp", _resize),
+    **for_each("pad2d pad3d", _pad_image),
+    "deformable_conv": lambda call: _convolution(call, weight_position=2),
+    "grid_sample": lambda call: [call.shape()[:2] + call.shape(1)[1:-1]],
+    "affine_grid": _affine_grid,
+    "pad": _pad,
+    "pixel_shuffle": _pixel_shuffle,
+    "pixel_unshuffle": _pixel_unshuffle,
+    "unfold": _unfold,
+    "unpool": _unpool,
+}

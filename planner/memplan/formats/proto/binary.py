@@ -7,11 +7,12 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from memplan.errors import InputError
-from memplan.formats.proto.schema import BOOL, INT, STRING, Content, Schema
+from memplan.formats.proto.schema import BOOL, DOUBLE, FLOAT, INT, STRING, Content, Schema
 
 _Field = descriptor_pb2.FieldDescriptorProto
 # Enums are read as integers and strings as bytes, so that no unexpected value is set aside or refused.
 _SCALARS = {INT: _Field.TYPE_INT64, BOOL: _Field.TYPE_BOOL, STRING: _Field.TYPE_BYTES}
+_SCALARS |= {FLOAT: _Field.TYPE_FLOAT, DOUBLE: _Field.TYPE_DOUBLE}
 
 
 def message_class(schema: Schema, root: str) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 INT, BOOL, STRING = "int", "bool", "string"
+FLOAT, DOUBLE = "float", "double"  # in the binary encoding only
 UNKNOWN_ENUM = -1  # what a name that the schema lacks reads as
 
 # Field values for a new message: a scalar, a nested mapping, or a list of either for a repeated field.
@@ -12,7 +13,7 @@ Content = Mapping[str, Any]
 
 class Field(NamedTuple):
     number: int
-    kind: str  # INT, BOOL, STRING or the name of a message
+    kind: str  # INT, BOOL, STRING, FLOAT, DOUBLE or the name of a message
     repeated: bool = False
     enum: Mapping[str, int] | None = None
 
