@@ -12,7 +12,7 @@ WINDOW = 2  # how far back the op "window" reads
 
 def arithmetic_graph(seed, execution="sequential", tasks=16, **odds):
     """Even seeds are tangles; odd ones have the shape of a training step. `odds` replace those of some ops."""
-    maker = _Maker(random.Random(seed), ODDS | odds)
+    maker = GraphMaker(random.Random(seed), ODDS | odds)
     outputs = maker.training(max(2, tasks // 4)) if seed % 2 else maker.tangle(tasks)
     return {
         "execution": execution,
@@ -24,7 +24,7 @@ def arithmetic_graph(seed, execution="sequential", tasks=16, **odds):
     }
 
 
-class _Maker:
+class GraphMaker:
     def __init__(self, rng, odds):
         self.rng, self.odds, self.registers, self.tasks, self.chain = rng, odds, {}, [], 0
         self.chains = rng.choice([1, 1, 2, 3])

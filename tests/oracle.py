@@ -3,7 +3,9 @@
 It shares no code with memplan, and takes none of the verifier's shortcuts.
 """
 
-from itertools import combinations, pairwise, permutations
+from collections import defaultdict
+from functools import cached_property
+from itertools import combinations, pairwise, permutations, product
 
 import networkx as nx
 
@@ -20,23 +22,27 @@ class Oracle:
         self.writer = {name: task["id"] for task in self.tasks for name in task.get("writes", [])}
         self.pipelined = plan["execution"] == "pipelined"
         self.iterations = range(ITERATIONS if self.pipelined else 1)
-        self.graph = nx.DiGraph()
-        self.graph.add_nodes_from((task, i) for task in self.rank for i in self.iterations)
+        self.touched_by = defaultdict(set)
+        for task, key in product(self.tasks, ("reads", "writes", "updates")):
+            for base in (base for used in task.get(key, []) for base in self.bases(used)):
+                self.touched_by[base, key].add(task["id"])
+
+    @cached_property
+    def graph(self):
+        graph = nx.DiGraph()
+        graph.add_nodes_from((task, i) for task in self.rank for i in self.iterations)
         for source, target, lag in self.edges():
-            self.graph.add_edges_from(
+            graph.add_edges_from(
                 ((source, i), (target, i + lag)) for i in self.iterations[: max(len(self.iterations) - lag, 0)]
             )
+        return graph
 
     def bases(self, name):
         base = self.registers[name].get("view_of")
         return [name, *(self.bases(base) if base else [])]
 
     def users(self, name, keys=("reads", "writes", "updates")):
-        return [
-            task["id"]
-            for task in self.tasks
-            if any(name in self.bases(used) for key in keys for used in task.get(key, []))
-        ]
+        return sorted({task for key in keys for task in self.touched_by[name, key]}, key=self.rank.get)
 
     def edges(self):
         for name, writer in self.writer.items():
@@ -57,7 +63,7 @@ class Oracle:
             for chain in set(self.chain.values()):
                 members = [task for task in self.rank if self.chain[task] == chain]
                 yield from ((one, other, 0) for one, other in pairwise(members))
-        yield from ((ctrl["from"], ctrl["to"], ctrl["lag"]) for ctrl in self.plan["ctrl_registers"])
+        yield from ((ctrl["from"], ctrl["to"], ctrl["lag"]) for ctrl in self.plan.get("ctrl_registers", []))
 
     def roots(self):
         return [name for name, register in self.registers.items() if "view_of" not in register]

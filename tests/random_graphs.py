@@ -59,6 +59,8 @@ def _result(rng, name, reads, memories):
         register["may_overwrite"] = [read["id"] for read in reads]
     rare = [("register_num", 2), ("enable_mem_sharing", False), ("type", "other"), ("alignment", 8)]
     register.update(pair for pair in rare if rng.random() < 0.05)
+    if "register_num" in register and register["bytes"] % 8:
+        register.pop("alignment", None)  # the second copy would miss it
     return register
 
 

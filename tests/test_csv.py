@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -27,7 +28,9 @@ CLEAN = "id,lower,upper,size\na,0,2,1024\nb,1,3,2000000\n"
 def test_files_as_people_save_them(tmp_path, text):
     (tmp_path / "clean.csv").write_text(CLEAN)
     (tmp_path / "saved.dat").write_bytes(text if isinstance(text, bytes) else text.encode())
-    assert memplan.load(tmp_path / "saved.dat") == memplan.load(tmp_path / "clean.csv")
+    saved = memplan.load(tmp_path / "saved.dat")
+    assert bool(saved.notes) == ("comment" in str(text))  # a column that is not read is named
+    assert replace(saved, notes=()) == memplan.load(tmp_path / "clean.csv")
 
 
 @pytest.mark.parametrize(
@@ -47,7 +50,8 @@ def test_files_as_people_save_them(tmp_path, text):
         ("id,lower,upper,end,size\n", ["'upper'", "'end'"]),
         ("id,lower,upper,size,alignmnet\n", ["'alignmnet'", "'alignment'?"]),
         ("id,lower,upper,size\n", ["no registers"]),
-        ("id,lower,upper,size,gaps\na,0,4,4,3-9\n", ["line 2", "outside the lifetime"]),
+        ("id,lower,upper,size,gaps\na,1,4,4,0-9\n", ["line 2", "idle for all of its lifetime"]),
+        ("id,lower,upper,size,offset,pinned_offset\na,0,4,4,0,64\n", ["line 2", "pinned_offset is 64"]),
         ("id,lower,upper,size,gaps\na,0,4,4,1-2@2:9\n", ["line 2", "2:9 of 4"]),
         ("id,lower,upper,size,gaps\na,0,4,4,soon\n", ["line 2", "not a gap"]),
         ("id,lower,upper,size,offset\na,0,2,4,0\nb,1,3,4,2\n", ["'a'", "'b'", "collide"]),

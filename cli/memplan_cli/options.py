@@ -50,7 +50,7 @@ def _dim_lists(_: click.Context, __: click.Parameter, values: Sequence[str]) -> 
 
 
 def _shapes(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, tuple[int, ...]]:
-    texts = _by_name(values, f"({_NUMBER}([x,]{_NUMBER})*)?", "INPUT=SHAPE, as in image=1x3x224x224")
+    texts = _by_name(values, f"({_NUMBER}([x,]{_NUMBER})*)?", "TENSOR=SHAPE, as in image=1x3x224x224")
     return {name: tuple(map(int, re.findall(_NUMBER, text))) for name, text in texts.items()}
 
 
@@ -93,10 +93,10 @@ _PACKING_OPTIONS = (
     click.option(
         "--shape",
         "shapes",
-        metavar="INPUT=SHAPE",
+        metavar="TENSOR=SHAPE",
         multiple=True,
         callback=_shapes,
-        help="Give a model's input a shape, such as 1x3x224x224.",
+        help="Give a shape, such as 1x3x224x224, to an input or any tensor that cannot be sized.",
     ),
     click.option(
         "--size",
@@ -104,7 +104,7 @@ _PACKING_OPTIONS = (
         metavar="TENSOR=BYTES",
         multiple=True,
         callback=_sizes,
-        help="Size a tensor whose shape depends on data.",
+        help="Give the bytes of a tensor whose shape depends on data.",
     ),
     click.option(
         "--mode",

@@ -8,8 +8,8 @@ import click
 from memplan import InputError, Plan
 from memplan.errors import counted, listed
 from memplan.formats.plan_json import summary_entry
-from memplan.formats.source import Source
-from memplan.model.plans import Summary, overshoots
+from memplan.formats.source import Source, Stored
+from memplan.model.plans import overshoots
 from memplan.model.table import TablePlan
 from memplan_cli.output import say, show
 from memplan_cli.tflite_head import cannot_run, head_choice, head_entry, head_lines
@@ -21,7 +21,7 @@ from memplan_viz.terminal import size_text
 def print_json(result: Plan | TablePlan) -> None:
     entry = summary_entry(result.summary)
     entry["memories"] = {name: memory._asdict() for name, memory in result.memories.items()}
-    entry["notes"] = result.graph.notes if isinstance(result, Plan) else ()
+    entry["notes"] = result.graph.notes if isinstance(result, Plan) else result.table.notes
     if isinstance(result, Plan):
         entry |= _steps_entry(result)
     if choice := head_choice(result):
@@ -42,18 +42,24 @@ def _steps_entry(plan: Plan) -> dict[str, object]:
 
 def print_text(result: Plan | TablePlan, source: Source, details: Collection[str], output: str | None) -> None:
     say(f"{source.name}: {_contents(result)}, mode {result.options.mode}")
-    stored = _stored_figures(source)
-    show(terminal.summary_table(result.summary, stored))
+    stored = _stored(source)
+    show(terminal.summary_table(result.summary, (stored.maker, stored.plan.summary) if stored else None))
     if isinstance(result, Plan) and (result.ladder or result.passes):
         say()
         for line in ladder_lines(result.ladder) if result.ladder else pass_lines(result):
             say(line)
         say()
-    if stored and result.options.mode == "offsets" and stored[1].arena_bytes < result.summary.lower_bound_bytes:
+    if (
+        stored
+        and result.options.mode == "offsets"
+        and stored.plan.summary.arena_bytes < result.summary.lower_bound_bytes
+    ):
         say("The plan in the file is below this floor: it had other options, such as --overlap, or it is unsafe.")
     choice = head_choice(result)
     for line in (*_verdict(result), *_capacity_lines(result), *(head_lines(choice) if choice else ())):
         say(line)
+    if isinstance(result, Plan) and stored and source.is_plan and (dropped := _options_dropped(stored.plan, result)):
+        say(f"The plan in the file was made with {' and '.join(dropped)}. Options are not carried over to a new plan.")
     if output is not None:
         say(f"Wrote {output}.")
     if "chains" in details:
@@ -73,12 +79,22 @@ def _contents(result: Plan | TablePlan) -> str:
     return f"{counted(len(graph.tasks), 'task')}, {counted(len(graph.registers), 'register')}, {graph.execution}"
 
 
-def _stored_figures(source: Source) -> tuple[str, Summary] | None:
+def _stored(source: Source) -> Stored | None:
     try:
-        stored = source.read_stored() if source.read_stored else None
+        return source.read_stored() if source.read_stored else None
     except InputError:
         return None  # a damaged old placement is no obstacle to a new one
-    return (stored.maker, stored.plan.summary) if stored else None
+
+
+def _options_dropped(old: Plan, new: Plan) -> list[str]:
+    """Those that a caller may rely on, since they restrict the plan."""
+    dropped = {
+        "--keep-inputs": old.options.keep_inputs and not new.options.keep_inputs,
+        "--no-inplace": new.options.inplace and not old.options.inplace,
+        "--mode blocks": old.options.mode == "blocks" and new.options.mode != "blocks",
+        "--capacity": old.options.capacity and not new.options.capacity,
+    }
+    return [flag for flag, is_dropped in dropped.items() if is_dropped]
 
 
 def _verdict(result: Plan | TablePlan) -> Iterator[str]:
@@ -100,6 +116,8 @@ def _verdict(result: Plan | TablePlan) -> Iterator[str]:
     if isinstance(result, Plan):
         yield from (f"Assumed: {assumption}." for assumption in result.assumptions)
         yield from result.graph.notes
+    else:
+        yield from result.table.notes
 
 
 def _over(result: Plan | TablePlan) -> list[str]:

@@ -185,4 +185,9 @@ def _demands(family: Family) -> tuple[int, int, int, int]:
             pin = storage.register.pinned_offset
     if max(size, alignment) > MAX_BYTES:
         raise InputError(f"register {quoted(first.id)} needs more than 2^62 bytes")
+    if first.register_num > 1 and family[0].size % alignment:
+        raise InputError(
+            f"register {quoted(first.id)} must be aligned to {alignment}, but its {first.register_num} copies lie "
+            f"{family[0].size} bytes apart; make its size a multiple of {alignment}, or plan with --align {alignment}"
+        )
     return size, alignment, pin, UNSET if first.hint is None else first.hint

@@ -13,7 +13,7 @@ from memplan.formats.source import Bindings, Source, Stored
 from memplan.formats.sources import json_source, read_source
 from memplan.model.faults import Fault
 from memplan.model.graph import DEFAULT_MEMORY, Graph
-from memplan.model.options import Size, size_option, whole_number
+from memplan.model.options import Size, check_path, items_option, named_values, size_option, whole_number
 from memplan.model.plans import Plan
 from memplan.model.table import UNSET, Table
 from memplan.units import MAX_BYTES
@@ -34,6 +34,7 @@ def open_source(
             return json_source(source, bindings)
         if not isinstance(source, str | os.PathLike):
             raise InputError(f"expected a path, or a mapping laid out as a graph file, not {quoted(source)}")
+        check_path("the source", source)
         return read_source(source, bindings)
 
 
@@ -41,13 +42,18 @@ def checked_bindings(
     dims: Mapping[str, int] | None, shapes: Mapping[str, Sequence[int]] | None, sizes: Mapping[str, Size] | None
 ) -> Bindings:
     return Bindings(
-        dims={name: whole_number(f"the dimension {quoted(name)}", n) for name, n in (dims or {}).items()},
-        shapes={
-            name: tuple(whole_number(f"a dimension of {quoted(name)}", extent) for extent in shape)
-            for name, shape in (shapes or {}).items()
+        dims={name: whole_number(f"the dimension {quoted(name)}", n) for name, n in named_values("dims", dims).items()},
+        shapes={name: _checked_shape(name, shape) for name, shape in named_values("shapes", shapes).items()},
+        sizes={
+            name: size_option(f"the size of {quoted(name)}", size)
+            for name, size in named_values("sizes", sizes).items()
         },
-        sizes={name: size_option(f"the size of {quoted(name)}", size) for name, size in (sizes or {}).items()},
     )
+
+
+def _checked_shape(name: str, shape: object) -> tuple[int, ...]:
+    extents = items_option(f"the shape of {quoted(name)}", shape)
+    return tuple(whole_number(f"a dimension of {quoted(name)}", extent) for extent in extents)
 
 
 def load(
@@ -59,8 +65,8 @@ def load(
 ) -> Graph:
     """The graph in any supported file, or in a mapping laid out as a graph file.
 
-    `dims` binds named dimensions, `shapes` gives a model's inputs their shapes, and `sizes` gives the bytes of
-    tensors whose size depends on data. A placement in the file is left behind.
+    `dims` binds named dimensions, `shapes` gives a shape to an input or to any other tensor that cannot be sized,
+    and `sizes` gives a tensor's bytes. A placement in the file is left behind.
     """
     with paused_gc():
         return open_source(source, dims, shapes, sizes).graph()
@@ -105,10 +111,14 @@ def _table_height(table: Table) -> int:
     return int((table.offset + table.size).max())
 
 
+def _table_assumptions(table: Table) -> list[str]:
+    return [note[0].lower() + note[1:].removesuffix(".") for note in table.notes]
+
+
 def check_source(source: Source) -> Verdict:
     if isinstance(table := source.content, Table):
         height = _table_height(table)
-        return Verdict(check_table(table, table.offset, height), [], {DEFAULT_MEMORY: height})
+        return Verdict(check_table(table, table.offset, height), _table_assumptions(table), {DEFAULT_MEMORY: height})
     stored = stored_placement(source)
     faults, assumptions, memory_bytes = check_plan(stored.plan)
     return Verdict([*faults, *stored.faults], [*assumptions, *stored.assumptions], memory_bytes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import version
 
 from memplan.lifetimes import MemoryLifetimes, lifetimes
@@ -31,9 +32,14 @@ def place(graph: Graph, options: Options, budget: Budget, one_clock: bool = Fals
         ctrl_registers=ctrl,
         summary=replace(_with_graph_totals(outcome.summary, usage), ctrl_registers=len(ctrl)),
         options=options,
-        made_by={"memplan": version("memplan"), "ortools": version("ortools")},
+        made_by=dict(_versions()),
         regions=outcome.regions,
     )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {package: version(package) for package in ("memplan", "ortools")}
 
 
 def _spots(

@@ -14,6 +14,7 @@ from memplan.formats.source import Bindings
 from memplan.formats.sources import CSV, JSON, ONEFLOW_BINARY, ONEFLOW_TEXT, ONNX, TFLITE
 from memplan.loading import check_source
 from memplan.model.graph import Origin
+from memplan.model.options import check_path
 from memplan.model.plans import Plan
 from memplan.model.table import TablePlan
 from memplan.planning import plan as make_plan
@@ -73,6 +74,7 @@ def _format_of(target: Path, origin: Origin | None) -> str:
 
 def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
     """For a plan that may have been changed, or loaded, since it was made."""
+    check_path("the place to save the plan", path)
     if faults := check_plan(plan).faults:
         raise OutputError(f"{Path(path)}: the plan is unsafe, so it was not written: {faults[0]}")
     save_verified(plan, path)

@@ -4,6 +4,7 @@
 #include "collisions.hpp"
 #include "colours.hpp"
 #include "paths.hpp"
+#include "reachability.hpp"
 
 namespace memplan {
 namespace {
@@ -48,13 +49,14 @@ Out py_collisions(In lower, In upper, In begin, In end, int most) {
   return to_numpy(without_gil(collisions, column(lower), column(upper), column(begin), column(end), most), 2);
 }
 
-Out py_detours(In edges, In queries) {
+template <Values (*function)(Column, Column)>
+Out py_on_edges(In edges, In queries) {
   const Column pairs = column(edges);
   require(pairs.size() % 2 == 0 && queries.size() % 2 == 0, "expected pairs");
   for (int e = 0; e < count(pairs); e += 2) {
     require(0 <= pairs[e] && pairs[e] < pairs[e + 1] && pairs[e + 1] < kMostValues, "an edge runs backwards");
   }
-  return to_numpy(without_gil(detours, pairs, column(queries)));
+  return to_numpy(without_gil(function, pairs, column(queries)));
 }
 
 }  // namespace
@@ -69,7 +71,8 @@ NB_MODULE(_native, module) {
   module.def("running_depth", &py_on_sections<running_depth>);
   module.def("first_fit_colours", &py_on_sections<first_fit_colours>);
   module.def("collisions", &py_collisions);
-  module.def("detours", &py_detours);
+  module.def("detours", &py_on_edges<detours>);
+  module.def("reachable", &py_on_edges<reachable>);
   bind_ordering(module);
   bind_recomputing(module);
 }

@@ -10,7 +10,7 @@ from memplan.arena.spans import Span
 from memplan.arena.views import Arena, typed
 from memplan.errors import InputError, listed, quoted, suggestion
 from memplan.model.graph import Task
-from memplan.model.options import whole_number
+from memplan.model.options import check_function, mapping_option, whole_number
 
 Kernel = Callable[..., object]
 Hook = Callable[[str, Array, int], object]  # is given a register's id, its array, and the iteration
@@ -26,10 +26,13 @@ class Executor:
     def __init__(
         self, arena: Arena, kernels: Mapping[str, Kernel], *, externals: Mapping[str, Array] | None = None
     ) -> None:
+        if not isinstance(arena, Arena):
+            raise InputError(f"Executor takes a memplan.Arena, not {quoted(arena)}")
+        kernels, externals = mapping_option("kernels", kernels), mapping_option("externals", externals)
         self._arena = arena
         self._schedule = schedule_of(arena.plan, arena._spans)
         self._kernels = self._kernels_by_task({str(key): kernel for key, kernel in kernels.items()})
-        self._externals = self._external_arrays({str(name): array for name, array in (externals or {}).items()})
+        self._externals = self._external_arrays({str(name): array for name, array in externals.items()})
         self._operands = [self._operands_of(actor.task) for actor in self._schedule.actors]
         self._runner = runner_of(self._schedule, arena._device)
 
@@ -39,6 +42,8 @@ class Executor:
         `feed(name, array, iteration)` fills each input once its bytes are free, and `take(name, array, iteration)`
         copies each output away before it is lost. For one iteration, `arena[name]` before and after does as well.
         """
+        check_function("feed", feed)
+        check_function("take", take)
         if whole_number("iterations", iterations) > 1 and feed is None and (lost := self._lost_inputs()):
             raise InputError(f"the inputs {listed(lost)} do not outlast an iteration; pass `feed` to refill them")
         self._runner.run(partial(self._act, {FEED: feed, TAKE: take}), iterations)
@@ -78,6 +83,8 @@ class Executor:
             key = task.id if task.id in kernels or task.op is None else task.op
             only_views = all(self._schedule.spans[name].register.view_of is not None for name in task.writes)
             if key in kernels:
+                if not callable(kernels[key]):
+                    raise InputError(f"the kernel for {quoted(key)} must be a function, not {quoted(kernels[key])}")
                 found[task.id] = kernels[key]
             elif task.updates or not task.writes or not only_views:
                 missing[key] = task

@@ -1,6 +1,7 @@
 """The arena, and each register as an array inside it."""
 
 from collections.abc import Hashable, Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from memplan.arena.spans import memories_of, misplacements, spans_of
 from memplan.errors import InputError, quoted, suggestion
 from memplan.model.dtypes import BITS
 from memplan.model.graph import Register
+from memplan.model.options import flag_option
 from memplan.model.plans import Plan
 from memplan.verifier import check_plan
 
@@ -31,7 +33,7 @@ class Arena:
         self._spans = spans_of(plan)
         for problem in misplacements(plan, self._spans):
             raise InputError(f"the plan cannot be run: {problem}")
-        if verify and (faults := check_plan(plan).faults):
+        if flag_option("verify", verify, default=True) and (faults := check_plan(plan).faults):
             raise InputError(f"the plan is unsafe: {faults[0]}")
         self.plan = plan
         self.buffers: dict[str, Array] = self._device.allocate(memories_of(plan, self._spans))  # bytes, by memory
@@ -70,8 +72,8 @@ class Arena:
             raise InputError(f"there is no register {quoted(name)}{suggestion(str(name), self._spans)}")
         if span.root.external:
             raise InputError(f"register {quoted(name)} is external, so it is not in the arena")
-        if not 0 <= copy_index < span.copies:
-            raise InputError(f"register {quoted(name)} has copies 0 to {span.copies - 1}, and no copy {copy_index}")
+        if not isinstance(copy_index, Integral) or not 0 <= copy_index < span.copies:
+            raise InputError(f"register {quoted(name)} has copies 0 to {span.copies - 1}, and no copy {copy_index!r}")
         register, begin = span.register, span.offset + copy_index * span.pitch
         # CuPy copies an operand that overlaps `out`, unless the two are one object. So equal views are one object.
         key = (span.root.memory, begin, register.bytes, register.dtype, register.shape, register.strides)

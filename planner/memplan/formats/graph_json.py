@@ -1,7 +1,7 @@
 """memplan's graph file."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, replace
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -113,6 +113,8 @@ _GRAPH_KEYS: dict[str, check.Check] = {
     "registers": check.array,
     "tasks": check.array,
 }
+_OWN_BYTES_KEYS = ("hint", "min_register_num", "max_register_num")
+_PLACING_KEYS = ("pinned_offset", *_OWN_BYTES_KEYS)
 _ALWAYS_WRITTEN = {"execution", "alignment", "inputs", "outputs", "chain_id"}
 
 
@@ -128,7 +130,25 @@ def read_graph(document: Any, dims: Mapping[str, int], answer_keys: tuple[str, .
     _check_dims(entries, dims)
     registers = tuple(_register(entry, dims, answer_keys) for entry in entries)
     tasks, ranked = _tasks(list(_entries("tasks", top.pop("tasks"), _TASK_KEYS)))
-    return validated(Graph(**top, registers=registers, tasks=tasks, dims=dict(dims)), ranked=ranked)
+    graph = Graph(**top, registers=registers, tasks=tasks, dims=dict(dims), _stated_by_user=True)
+    return validated(graph, ranked=ranked)
+
+
+def with_notes_on_idle_keys(graph: Graph) -> Graph:
+    """Names the keys that say where to place a register which is not placed, or which has no bytes of its own."""
+    notes = []
+    for reason, keys, registers in (
+        ("an external register is not placed", _PLACING_KEYS, [r for r in graph.registers if r.external]),
+        ("a view lies where its base does", _OWN_BYTES_KEYS, [r for r in graph.registers if r.view_of is not None]),
+    ):
+        for key in keys:
+            if named := [register.id for register in registers if getattr(register, key) is not None]:
+                notes.append(f"{key} has no effect on {listed(named)}, because {reason}.")
+    copies = {register.id: register.register_num for register in graph.registers}
+    if named := [r.id for r in graph.registers if r.view_of is not None and r.register_num > copies[r.view_of]]:
+        notes.append(f"register_num adds no copies to {listed(named)}, because a view has those of its base.")
+    new = [note for note in notes if note not in graph.notes]
+    return replace(graph, notes=(*graph.notes, *new)) if new else graph
 
 
 def dims_from_shapes(document: Any, dims: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
@@ -231,6 +251,6 @@ class _Writer:
         return entry
 
 
-graph_header = _Writer(Graph, skipped=("registers", "tasks", "dims", "origin"))
+graph_header = _Writer(Graph, skipped=("registers", "tasks", "dims", "origin", "_stated_by_user"))
 register_entry = _Writer(Register)
 task_entry = _Writer(Task)

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,13 +11,14 @@ import numpy as np
 from memplan.bulk import Ints, exact_sum, ints
 from memplan.errors import InputError, listed, located, quoted
 from memplan.formats.files import decode_text
-from memplan.formats.sheet import Sheet, find_header, read_sheets, whole_number, write_sheet
+from memplan.formats.sheet import Sheet, find_header, lines_above, read_sheets, whole_number, write_sheet
 from memplan.model.graph import Gap
 from memplan.model.table import UNSET, Table
 from memplan.model.validation import check_gaps
 from memplan.units import MAX_BYTES
 
 _COLUMNS = ("id", "lower", "upper", "end", "size", "alignment", "offset", "hint", "gaps")
+_PIN = "pinned_offset"  # as in a graph file. Unlike `offset`, this column is never written to
 _SYNONYMS = {"start": "lower", "begin": "lower", "buffer": "id", "buffer_id": "id", "align": "alignment"}
 _TOTALS = ("total", "totals", "sum", "grand total")
 _GAP = re.compile(r"(-?\d{1,19})-(-?\d{1,19})(?:@(\d{1,19}):(\d{1,19}))?", re.ASCII)
@@ -40,6 +41,7 @@ class _Contents(NamedTuple):
     header: list[str]
     columns: dict[str, int]
     delimiter: str
+    titles: list[str]  # the lines above the header
     sheets: Iterator[Sheet]
 
 
@@ -54,20 +56,20 @@ def _contents(data: bytes) -> _Contents:
         columns = _columns(first.header)
     if not first.rows:
         raise InputError("there is a header but no registers to plan")
-    return _Contents(first.header, columns, found[1], chain([first], sheets))
+    return _Contents(first.header, columns, found[1], lines_above(text, found[0]), chain([first], sheets))
 
 
 def _columns(header: Sequence[str]) -> dict[str, int]:
     columns: dict[str, int] = {}
     for index, cell in enumerate(header):
         name = _meaning(cell)
-        if name in _COLUMNS and columns.setdefault(name, index) != index:
+        if name in (*_COLUMNS, _PIN) and columns.setdefault(name, index) != index:
             raise InputError(f"the columns {quoted(header[columns[name]])} and {quoted(cell)} mean the same")
     absent = [name for name in _COLUMNS if name not in columns]
     for cell in header:
         # Ignoring a misspelt alignment or offset would give a plan that looks right and is not.
         near = difflib.get_close_matches(_meaning(cell), absent, n=1, cutoff=0.8)
-        if near and _meaning(cell) not in _COLUMNS:
+        if near and _meaning(cell) not in columns:
             raise InputError(f"unknown column {quoted(cell)}; did you mean {quoted(near[0])}?")
     if "upper" in columns and "end" in columns:
         raise InputError("there are both 'upper' (exclusive) and 'end' (inclusive) columns; keep one")
@@ -84,11 +86,15 @@ def read_table(data: bytes) -> Table:
     parts = []
     memory = next((index for index, cell in enumerate(contents.header) if _meaning(cell) == "memory"), None)
     memories: set[str] = set()
+    unread = set(range(len(contents.header))) - {*contents.columns.values(), memory}
+    empty = {index for index in unread if not contents.header[index].strip()}  # a spreadsheet pads its rows with them
+    clipped: list[str] = []
     for sheet in contents.sheets:
         memories.update(() if memory is None else (row[memory].strip() for row in sheet.rows))
         if len(memories) > 1:
             raise InputError(f"a table is one arena, but the column 'memory' has {listed(sorted(memories))}; split it")
-        parts.append(_part(sheet, contents.columns))
+        empty = {index for index in empty if not any(row[index].strip() for row in sheet.rows)}
+        parts.append(_part(sheet, contents.columns, clipped))
         gaps |= {len(line_of) + row: found for row, found in parts[-1].gaps.items()}
         for name, line in zip(map(str, parts[-1].ids), sheet.lines, strict=True):
             if line_of.setdefault(name, line) != line:
@@ -100,10 +106,25 @@ def read_table(data: bytes) -> Table:
         raise InputError(
             f"line {line_of[last]}: {quoted(last)} is the sum of the rows above it, not a buffer; remove it"
         )
-    return Table(ids=list(line_of), gaps=gaps, **numbers)
+    return Table(ids=list(line_of), gaps=gaps, notes=tuple(_notes(contents, unread - empty, clipped)), **numbers)
 
 
-def _part(sheet: Sheet, columns: Mapping[str, int]) -> Table:
+def _notes(contents: _Contents, unread: Collection[int], clipped: Sequence[str]) -> Iterator[str]:
+    header = contents.header
+    names = [quoted(header[i].strip()) if header[i].strip() else f"number {i + 1}" for i in sorted(unread)]
+    if len(names) == 1:
+        yield f"The column {names[0]} is not read, and has no bearing on the placement."
+    elif names:
+        yield f"The columns {', '.join(names)} are not read, and have no bearing on the placement."
+    for number, title in enumerate(contents.titles, 1):
+        if sum(cell.strip(' "').isdigit() for cell in title.split(contents.delimiter)) >= 3:
+            yield f"Line {number} stands above the header, so it is a title and not a buffer."
+    if clipped:
+        yield f"Gaps count only within a buffer's lifetime, so those of {listed(clipped)} are clipped to it."
+
+
+def _part(sheet: Sheet, columns: Mapping[str, int], clipped: list[str]) -> Table:
+    """Adds to `clipped` the id of each buffer with a gap that reaches outside its lifetime."""
     inclusive = "end" in columns
     lower = _numbers(sheet, columns["lower"], least=-MAX_BYTES)
     upper = _numbers(sheet, columns["end" if inclusive else "upper"], least=-MAX_BYTES) + inclusive
@@ -116,10 +137,20 @@ def _part(sheet: Sheet, columns: Mapping[str, int]) -> Table:
         upper=upper,
         size=size,
         alignment=_numbers(sheet, columns.get("alignment"), least=1, default=1),
-        offset=_numbers(sheet, columns.get("offset"), least=0, default=UNSET),
+        offset=_pins(sheet, columns),
         hint=_numbers(sheet, columns.get("hint"), least=UNSET, default=UNSET),
-        gaps=_gaps(sheet, columns, lower, upper, size) if "gaps" in columns else {},
+        gaps=_gaps(sheet, columns, lower, upper, size, clipped) if "gaps" in columns else {},
     )
+
+
+def _pins(sheet: Sheet, columns: Mapping[str, int]) -> Ints:
+    offsets = _numbers(sheet, columns.get("offset"), least=0, default=UNSET)
+    if _PIN not in columns:
+        return offsets
+    pins = _numbers(sheet, columns[_PIN], least=UNSET, default=UNSET)
+    for row in np.flatnonzero((pins != offsets) & (pins != UNSET) & (offsets != UNSET))[:1]:
+        raise InputError(f"line {sheet.lines[row]}: its offset is {offsets[row]}, but its {_PIN} is {pins[row]}")
+    return np.maximum(offsets, pins)
 
 
 def _ids(sheet: Sheet, column: int) -> list[str]:
@@ -155,7 +186,9 @@ def _number(cell: str, least: int) -> int:
     return value
 
 
-def _gaps(sheet: Sheet, columns: Mapping[str, int], lower: Ints, upper: Ints, size: Ints) -> dict[int, tuple[Gap, ...]]:
+def _gaps(
+    sheet: Sheet, columns: Mapping[str, int], lower: Ints, upper: Ints, size: Ints, clipped: list[str]
+) -> dict[int, tuple[Gap, ...]]:
     """Also trims `lower` and `upper`."""
     found = {}
     for index, row in enumerate(sheet.rows):
@@ -163,13 +196,19 @@ def _gaps(sheet: Sheet, columns: Mapping[str, int], lower: Ints, upper: Ints, si
             gaps = tuple(sorted(_gap(word, "end" in columns) for word in row[columns["gaps"]].split()))
             check_gaps(gaps, int(size[index]))
             if gaps and (gaps[0].lower < int(lower[index]) or gaps[-1].upper > int(upper[index])):
-                raise InputError(f"a gap lies outside the lifetime [{lower[index]}, {upper[index]})")
+                gaps = _clipped(gaps, int(lower[index]), int(upper[index]))
+                clipped.append(row[columns["id"]].strip())
             gaps, lower[index], upper[index] = _trimmed(gaps, int(lower[index]), int(upper[index]))
         except InputError as error:
             raise InputError(f"line {sheet.lines[index]}, column 'gaps': {error}") from None
         if gaps:
             found[index] = gaps
     return found
+
+
+def _clipped(gaps: tuple[Gap, ...], lower: int, upper: int) -> tuple[Gap, ...]:
+    inside = (gap._replace(lower=max(gap.lower, lower), upper=min(gap.upper, upper)) for gap in gaps)
+    return tuple(gap for gap in inside if gap.lower < gap.upper)
 
 
 def _trimmed(gaps: tuple[Gap, ...], lower: int, upper: int) -> tuple[tuple[Gap, ...], int, int]:
@@ -193,7 +232,7 @@ def _gap(word: str, inclusive: bool) -> Gap:
 
 def write_offsets(data: bytes, offsets: Sequence[int]) -> bytes:
     """The rows of the CSV in `data`, with the offset column filled in."""
-    header, columns, delimiter, sheets = _contents(data)
+    header, columns, delimiter, _, sheets = _contents(data)
     column = columns.get("offset", len(header))
     rows = zip((row for sheet in sheets for row in sheet.rows), offsets, strict=True)
     filled = ((*row[:column], offset, *row[column + 1 :]) for row, offset in rows)

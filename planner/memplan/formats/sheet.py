@@ -38,6 +38,10 @@ def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[int,
     return None
 
 
+def lines_above(text: str, count: int) -> list[str]:
+    return [line.strip() for line in islice(io.StringIO(text[:65536], newline=None), count)]
+
+
 def read_sheets(text: str, skipped: int, delimiter: str) -> Iterator[Sheet]:
     """The rows in batches, since a million rows of cells would take hundreds of megabytes. There is always one."""
     if max(text.count("\n"), text.count("\r")) > MAX_CSV_LINES:

@@ -15,7 +15,7 @@ class Bindings:
     """What the user says of sizes that the file leaves open."""
 
     dims: Mapping[str, int] = field(default_factory=dict)  # --dim
-    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # --shape, by input
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # --shape, by tensor
     sizes: Mapping[str, int] = field(default_factory=dict)  # --size, in bytes, by tensor
 
 

@@ -81,10 +81,14 @@ def json_source(document: Any, bindings: Bindings, origin: Origin | None = None)
     name = origin.name if origin else None
     dims = graph_json.dims_from_shapes(document, bindings.dims, bindings.shapes)
     if not plan_json.is_plan(document):
-        return Source(name, replace(graph_json.read_graph(document, dims), origin=origin))
+        graph = graph_json.with_notes_on_idle_keys(graph_json.read_graph(document, dims))
+        return Source(name, replace(graph, origin=origin))
     graph = replace(plan_json.read_planned_graph(document, dims), origin=origin)
     return Source(name, graph, partial(_stored_json, document, graph), is_plan=True)
 
 
 def _stored_json(document: Any, graph: Graph) -> Stored:
-    return Stored("the file", plan_json.read_plan(document, graph))
+    plan = plan_json.read_plan(document, graph)
+    outside = [register.id for register in graph.registers if register.external and register.id in plan.placements]
+    ignored = f"the offsets of {listed(outside)} mean nothing, because an external register is in no arena"
+    return Stored("the file", plan, assumptions=(ignored,) if outside else ())

@@ -33,4 +33,4 @@ def graph_of_table(table: Table) -> Graph:
         Task(id=f"step {step}", reads=tuple(reads[step]), writes=tuple(writes[step]), order_in_graph=step, effects=True)
         for step in sorted(steps.union(writes, reads))
     )
-    return Graph(registers=tuple(registers), tasks=tuple(tasks), origin=table.origin)
+    return Graph(registers=tuple(registers), tasks=tuple(tasks), notes=table.notes, origin=table.origin)

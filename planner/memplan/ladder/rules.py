@@ -13,6 +13,7 @@ from memplan.model.plans import Plan, overshoots
 from memplan.placing import place
 from memplan.solve.budget import Budget, Clock
 from memplan.storage import mergeable_chains
+from memplan.verifier import find_deadlocks
 
 Judge = Callable[[Plan], Plan]  # may find that a plan does not fit after all, by what its runtime adds
 
@@ -20,7 +21,7 @@ _MOST_REMEMBERED = 6
 
 
 class Unplaceable(InputError):
-    """Pins collide, or the sizes pass the limit. Of a pass's candidate that is no error, only a dead end."""
+    """The graph has no safe plan, as when pins collide. Of a pass's candidate that is no error, only a dead end."""
 
 
 @dataclass
@@ -72,9 +73,11 @@ class Rules:
             if len(self._recent) == _MOST_REMEMBERED:
                 del self._recent[next(iter(self._recent))]
             try:
-                self._recent[key] = place(graph, self.options, self.time.turn(), self.one_clock)
+                plan = place(graph, self.options, self.time.turn(), self.one_clock)
             except InputError as error:
                 raise Unplaceable(str(error)) from None
+            _refuse_stuck_repeats(plan)
+            self._recent[key] = plan
         return self._recent[key]
 
     def place(self, graph: Graph) -> Plan:
@@ -96,6 +99,17 @@ class Rules:
         except Unplaceable:
             return plan
         return with_floor_of(plan, plain) if need(plain) < need(plan) else plan
+
+
+def _refuse_stuck_repeats(plan: Plan) -> None:
+    """A task's next run waits for the users of its last, so tasks that repeat can wait in a cycle."""
+    graph = plan.graph
+    if graph.execution == "pipelined" and any(task.runs > 1 for task in graph.tasks):
+        for fault in find_deadlocks(plan):
+            raise Unplaceable(
+                f"the graph deadlocks: {fault}. Each run of a task waits for the users of its earlier results; "
+                "give those registers a register_num of at least the task's runs"
+            )
 
 
 def need(plan: Plan) -> tuple[bool, int, int]:

@@ -4,17 +4,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from memplan.errors import InputError
 from memplan.ladder.prices import price
 from memplan.ladder.rules import Rules, Unplaceable, excess, need, with_floor_of
 from memplan.model.graph import Graph
 from memplan.model.plans import Plan
 from memplan.passes.buffers import buffered
-from memplan.passes.fillers import with_fillers_as_updaters, with_updates_as_in
+from memplan.passes.fillers import has_fillers, with_filler_waits, with_fillers_as_updaters, with_updates_as_in
 from memplan.passes.fuse import fused
 from memplan.passes.goal import Changed, Goal
 from memplan.passes.recompute import recomputed
 from memplan.passes.reorder import reordered
 from memplan.storage import mergeable_chains
+from memplan.verifier import check_rewrite, insist_safe
 
 _REWRITES: Mapping[str, Callable[[Graph, Goal], Changed | None]] = {
     "reorder": reordered,
@@ -81,10 +83,20 @@ def _rewritten(position: Position, step: str) -> Position:
     marked = with_fillers_as_updaters(old.graph)
     goal = Goal(rules.options, rules.one_clock, rules.time.turn(), rules.pack, unmarked=old.graph)
     if changed := _REWRITES[step](marked, goal):
-        new = rules.place(changed.graph if marked is old.graph else with_updates_as_in(old.graph, changed.graph))
+        graph = changed.graph
+        if marked is not old.graph:
+            graph = _without_new_races(old.graph, with_updates_as_in(old.graph, graph))
+        new = rules.place(graph)
         if _is_better(step, old, new):
             return _recorded(position, step, new, **changed.record)
     return _recorded(position, step, old, changed=False)
+
+
+def _without_new_races(old: Graph, new: Graph) -> Graph:
+    try:
+        return with_filler_waits(old, new)
+    except InputError as error:
+        raise Unplaceable(str(error)) from None
 
 
 def _is_better(step: str, old: Plan, new: Plan) -> bool:
@@ -109,7 +121,8 @@ def _with_buffers(position: Position) -> Position:
 
     placed[tuple(register.register_num for register in old.graph.registers)] = old
     if changed := buffered(old.graph, Goal(rules.options, rules.one_clock, rules.time.turn(), place)):
-        new = place(changed.graph)
+        # More copies let a writer run further ahead, which changes no wait within an iteration.
+        new = place(_without_new_races(old.graph, changed.graph) if has_fillers(old.graph) else changed.graph)
         if new.status == "fits" or need(new) < need(old):
             return _recorded(position, "buffers", new, **changed.record)
     return _recorded(position, "buffers", old, changed=False)
@@ -138,6 +151,8 @@ def _added_waits(position: Position, new: Plan) -> dict[str, Any]:
 
 
 def _recorded(position: Position, step: str, plan: Plan, changed: bool = True, **figures: Any) -> Position:
+    if plan.graph is not position.plan.graph:
+        insist_safe(check_rewrite(position.plan.graph, plan.graph))
     sizes = {"bytes_before": position.plan.summary.arena_bytes, "bytes_after": plan.summary.arena_bytes}
     entry = {"pass": step, "changed": changed, **sizes, **figures}
     entry["price"] = price(position.plan, plan, [entry])

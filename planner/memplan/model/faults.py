@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Fault:
     """One way in which a plan is unsafe. `str(fault)` is the message."""
 
-    kind: str  # "clobber", "inplace", "deadlock", "bounds", "alignment", "block", "placement" or "outputs"
+    kind: str  # "clobber", "inplace", "deadlock", "bounds", "alignment", "block", "placement", "outputs" or "rewrite"
     message: str
     registers: tuple[str, ...] = ()  # for a clobber: the one that is lost, then the one that overwrites it
     tasks: tuple[str, ...] = ()

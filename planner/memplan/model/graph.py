@@ -110,3 +110,5 @@ class Graph:
     tasks: tuple[Task, ...] = field(repr=False)  # by rising order_in_graph
     dims: Mapping[str, int] = field(default_factory=dict)  # what its named dimensions were bound to
     origin: Origin | None = field(default=None, compare=False, repr=False)
+    # True for a graph file. In a model, our own loader states what may run in place, and the user need not hear of it.
+    _stated_by_user: bool = field(default=False, compare=False, repr=False)

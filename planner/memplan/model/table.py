@@ -26,6 +26,7 @@ class Table:
     offset: Ints  # a pin, or UNSET
     hint: Ints  # a suggestion, or UNSET
     gaps: Mapping[int, tuple[Gap, ...]] = field(default_factory=dict)  # by row; sorted
+    notes: tuple[str, ...] = ()  # on what in the input has no effect
     origin: Origin | None = None
 
     def aligned(self, unit: int) -> "Table":

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
-from memplan.errors import InputError, listed
+from memplan.errors import InputError, listed, quoted
 from memplan.model.dtypes import BITS, canonical_dtype, tensor_bytes
+from memplan.model.options import flag_option, items_option, mapping_option
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,12 +24,22 @@ class TensorMeta:
     name: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(d if isinstance(d, str) else int(d) for d in self.shape))
+        shape = self.shape if type(self.shape) is tuple else items_option("shape", self.shape)
+        object.__setattr__(self, "shape", tuple(d if type(d) is int else _extent(d) for d in shape))
+        texts = {"dtype": self.dtype, "type": self.type, "place": self.place, "name": self.name or ""}
+        for key, value in texts.items():
+            if not isinstance(value, str):
+                raise InputError(f"{key} must be text, not {quoted(value)}")
+        if self.persistable is not False:
+            object.__setattr__(self, "persistable", flag_option("persistable", self.persistable))
+        if self.stop_gradient is not None:
+            object.__setattr__(self, "stop_gradient", flag_option("stop_gradient", self.stop_gradient))
         object.__setattr__(self, "dtype", canonical_dtype(self.dtype))
         if any(isinstance(extent, int) and extent < 0 for extent in self.shape):
             raise InputError(f"the shape {list(self.shape)} has a negative dimension; name one that is unknown")
 
     def bound(self, dims: Mapping[str, int]) -> "TensorMeta":
+        dims = mapping_option("dims", dims)
         return replace(self, shape=tuple(dims.get(d, d) if isinstance(d, str) else d for d in self.shape))
 
     @property
@@ -68,3 +81,13 @@ class TensorMeta:
     @property
     def is_complex(self) -> bool:
         return self.dtype.startswith("complex")
+
+
+def _extent(value: Any) -> int | str:
+    """Frameworks have number types of their own, so anything that equals a whole number will do."""
+    if isinstance(value, str):
+        return value
+    with suppress(TypeError, ValueError, OverflowError):
+        if int(value) == value:
+            return int(value)
+    raise InputError(f"a dimension must be a whole number or a name, not {quoted(value)}")

@@ -1,17 +1,15 @@
 """Clones of tasks, for the passes that compute a result twice rather than keep it."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from memplan.model.graph import Graph, Register, Task
+from memplan.model.provenance import CLONE_MARK, is_batch_norm
 from memplan.model.validation import validated
 from memplan.storage import Storage, Usage
 
 Renaming = Mapping[str, str]  # from a register to the clone that stands in for it
-
-_BATCH_NORM = re.compile(r"batch_?norm|^(bn|normalization(_add_relu)?)$", re.IGNORECASE)
 
 
 class Cloner:
@@ -37,7 +35,7 @@ class Cloner:
 
     def _only_accumulates(self, task: Task) -> bool:
         """For a batch norm that does not name its `statistics`: whether all that it updates must be such."""
-        if not (task.updates and _BATCH_NORM.search(task.op or "")):
+        if not (task.updates and is_batch_norm(task)):
             return False
         updated = {self._storage(name) for name in task.updates}
         return all(map(_is_statistic, updated)) and updated.isdisjoint(map(self._storage, task.reads + task.writes))
@@ -87,7 +85,7 @@ class Cloner:
     def _fresh(self, kind: type, name: str) -> str:
         while True:
             self._made[kind, name] += 1
-            if (fresh := f"{name}~{self._made[kind, name]}") not in self._taken:
+            if (fresh := f"{name}{CLONE_MARK}{self._made[kind, name]}") not in self._taken:
                 return fresh
 
 

@@ -1,24 +1,42 @@
 """Tasks that store data into part of another register, stated as the writers of a view of it.
 
-An operator that only makes a view reads the base. One that does not can only be filling it, as the producers of a
-concatenation do. The given order then says who sees the data, though no edge does, so a pass has to keep it.
+An operator that only makes a view reads the bytes that it views. One that does not can only be filling them, as the
+producers of a concatenation do. No edge says who sees that data. The ranks do, and in a graph without races so do
+the paths through other tasks. A pass has to keep both.
 """
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
+import numpy as np
+
+from memplan.bulk import Ints, ints
+from memplan.errors import InputError, quoted
 from memplan.model.graph import Graph, Task
-from memplan.storage import Usage, analyse
+from memplan.model.provenance import original_tasks
+from memplan.model.validation import validated
+from memplan.paths import has_detour, has_path, pair_array
+from memplan.solve.edges import runtime_edges
+from memplan.storage import Storage, Usage, analyse
+
+_MOST_CONFLICTS = 20_000_000  # pairs of a filler and another user of its bytes
+
+
+def has_fillers(graph: Graph) -> bool:
+    return with_fillers_as_updaters(graph) is not graph
 
 
 def with_fillers_as_updaters(graph: Graph) -> Graph:
     """The same graph if it has none."""
-    views = {register.id for register in graph.registers if register.view_of is not None and register.bytes}
-    if all(views.isdisjoint(task.writes) for task in graph.tasks):
+    views = {register.id: register.view_of for register in graph.registers if register.view_of is not None}
+    if all(views[name] in task.reads for task in graph.tasks for name in task.writes if name in views):
         return graph
     usage = analyse(graph, keep_inputs=False)
-    filled = {task.id: bases for task in graph.tasks if (bases := _filled(usage, task, views))}
-    tasks = (replace(t, updates=(*t.updates, *filled[t.id])) if t.id in filled else t for t in graph.tasks)
-    return replace(graph, tasks=tuple(tasks)) if filled else graph
+    bases = {task.id: [_storage(usage, name).register.id for name in _filled(usage, task)] for task in graph.tasks}
+    tasks = (replace(t, updates=(*t.updates, *dict.fromkeys(bases[t.id]))) if bases[t.id] else t for t in graph.tasks)
+    return replace(graph, tasks=tuple(tasks)) if any(bases.values()) else graph
 
 
 def with_updates_as_in(original: Graph, changed: Graph) -> Graph:
@@ -27,7 +45,88 @@ def with_updates_as_in(original: Graph, changed: Graph) -> Graph:
     return replace(changed, tasks=tuple(replace(t, updates=updates.get(t.id, t.updates)) for t in changed.tasks))
 
 
-def _filled(usage: Usage, task: Task, views: set[str]) -> list[str]:
-    targets = dict.fromkeys(usage.aliases[name].storage.register.id for name in task.writes if name in views)
-    operands = {usage.aliases[name].storage.register.id for name in task.reads + task.updates} if targets else ()
-    return [base for base in targets if base not in operands and base not in task.writes]
+def with_filler_waits(original: Graph, changed: Graph) -> Graph:
+    """Adds to `after` what a filler and the other users of its bytes waited for in `original`, and no longer do."""
+    usage = analyse(changed, keep_inputs=False)
+    edges, pairs, count = runtime_edges(usage), _conflicts(usage), len(changed.tasks)
+    lost = pairs[~has_path(edges, pairs)]
+    if len(lost):
+        lost = lost[_were_ordered(original, changed, lost)]
+    if not len(lost):
+        return changed
+    waits = lost[lost[:, 1] < count]
+    edges = np.concatenate([edges, waits, waits + count])
+    for source, target in lost[~has_path(edges, lost)][:1].tolist():  # `after` cannot reach into the next iteration
+        one, other = (quoted(changed.tasks[position % count].id) for position in (target, source))
+        raise InputError(f"task {one} would race with {other} of the iteration before")
+    added = defaultdict(list)
+    for source, target in waits[~has_detour(edges, waits)].tolist():
+        added[target].append(changed.tasks[source].id)
+    tasks = (replace(t, after=(*t.after, *added[at])) if at in added else t for at, t in enumerate(changed.tasks))
+    return validated(replace(changed, tasks=tuple(tasks)))
+
+
+def _storage(usage: Usage, name: str) -> Storage:
+    return usage.aliases[name].storage
+
+
+def _span(usage: Usage, name: str) -> tuple[int, int]:
+    start = usage.aliases[name].start
+    return start, start + usage.graph.registers[usage.numbers.row[name]].bytes
+
+
+def _filled(usage: Usage, task: Task) -> Iterator[str]:
+    for name in task.writes:
+        view, storage = usage.graph.registers[usage.numbers.row[name]], _storage(usage, name)
+        if view.view_of is None or not view.bytes or view.view_of in task.reads or storage.register.id in task.writes:
+            continue
+        begin, end = _span(usage, name)
+        read = (_span(usage, operand) for operand in task.reads if _storage(usage, operand) is storage)
+        is_read = any(lower <= begin and end <= upper for lower, upper in read)
+        if not is_read and all(_storage(usage, operand) is not storage for operand in task.updates):
+            yield name
+
+
+def _conflicts(usage: Usage) -> Ints:
+    """Distinct rows of an earlier and a later task: a filler, and one that uses its bytes and may run beside it.
+
+    Past the last task, the later one is in the next iteration.
+    """
+    graph, count = usage.graph, len(usage.graph.tasks)
+    fills: dict[Storage, list[tuple[int, int, int]]] = defaultdict(list)
+    for position, task in enumerate(graph.tasks):
+        for name in _filled(usage, task):
+            fills[_storage(usage, name)].append((position, *_span(usage, name)))
+    uses = {storage: list(own) for storage, own in fills.items()}
+    for position, task in enumerate(graph.tasks):
+        for name in task.reads:
+            uses.get(_storage(usage, name), []).append((position, *_span(usage, name)))
+    lane = ints([task.chain_id for task in graph.tasks]) if graph.execution == "sequential" else np.arange(count)
+    found, total = [pair_array([])], 0
+    for storage, own in fills.items():
+        users, lower, upper = ints(uses[storage]).T
+        wraps = graph.execution == "pipelined" and storage.writer is None
+        for filler, begin, end in own:
+            rivals = users[(lower < end) & (begin < upper) & (lane[users] != lane[filler])]
+            pairs = np.sort(np.column_stack([rivals, np.full_like(rivals, filler)]))
+            found += [pairs, pairs[:, ::-1] + ints([0, count])] if wraps else [pairs]
+            if (total := total + len(pairs)) > _MOST_CONFLICTS:
+                raise InputError(f"too many tasks fill and use {quoted(storage.register.id)} to keep them in order")
+    keys = np.unique(np.concatenate(found) @ ints([2 * count, 1]))
+    return np.column_stack(np.divmod(keys, 2 * count))
+
+
+def _were_ordered(original: Graph, changed: Graph, pairs: Ints) -> Ints:
+    """The indices of those pairs of tasks of `changed` whose originals a path joined."""
+    usage = analyse(original, keep_inputs=False)
+    position = usage.numbers.position
+    stands_for = [[position[name] for name in original_tasks(task, position)] for task in changed.tasks]
+    stands_for += [[at + len(original.tasks) for at in originals] for originals in stands_for]
+    asked = ints(
+        [
+            (k, *ends)
+            for k, (one, other) in enumerate(pairs.tolist())
+            for ends in product(stands_for[one], stands_for[other])
+        ]
+    )
+    return np.unique(asked[has_path(runtime_edges(usage), ints(asked[:, 1:])), 0])

@@ -4,6 +4,9 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from memplan.errors import quoted
+from memplan.model.dtypes import BITS
+from memplan.model.graph import Register
 from memplan.storage import Storage, Usage
 from memplan.units import round_up
 
@@ -18,7 +21,6 @@ class _Family(NamedTuple):
 
 def choose_inplace(usage: Usage) -> dict[str, str]:
     """For each result that runs in place, the input that it overwrites. Results are in rank order."""
-    registers, row = usage.graph.registers, usage.numbers.row
     contested = _contested_pins(usage)
     families: dict[Storage, _Family] = {}
     taken: set[Storage] = set()
@@ -30,7 +32,7 @@ def choose_inplace(usage: Usage) -> dict[str, str]:
             source = usage.aliases[name].storage
             dies_here = source.users[-1] == result.writer
             is_free = source not in taken and name in operands[result.users[0]]
-            if not (is_free and dies_here and may_take(usage, result, name, registers[row[name]].bytes)):
+            if not (is_free and dies_here and may_take(usage, result, name)):
                 continue
             family = _joined(families.get(source) or _alone(source, contested), _alone(result, contested))
             if family:
@@ -48,17 +50,36 @@ def sole_operands(usage: Usage, position: int) -> set[str]:
     return {name for name in task.reads if uses[usage.aliases[name].storage] == 1}
 
 
-def may_take(usage: Usage, result: Storage, name: str, operand_bytes: int) -> bool:
-    """The conditions that hold or fail whatever the order of the tasks."""
+def may_take(usage: Usage, result: Storage, name: str) -> bool:
+    return inplace_obstacle(usage, result, name) is None
+
+
+def inplace_obstacle(usage: Usage, result: Storage, name: str) -> str | None:
+    """What keeps the result from running in place on the operand `name`, whatever the order of the tasks."""
     source, start = usage.aliases[name]
-    return (
-        source.may_share
-        and start == 0
-        and (source.chain, source.register.memory) == (result.chain, result.register.memory)
-        and source.size == result.size == round_up(operand_bytes, usage.graph.alignment)
-        and not (source.outlives_graph or source.outside_chains)
-        and not (source.register.gaps or result.register.gaps)
-    )
+    operand, own = usage.graph.registers[usage.numbers.row[name]], result.register
+    if result.size != round_up(operand.bytes, usage.graph.alignment) or not _elements_line_up(own, operand):
+        return f"it has {own.bytes:,} B and {quoted(name)} has {operand.bytes:,} B"
+    if start or source.size != result.size:
+        return f"{quoted(name)} is only a part of {quoted(source.register.id)}"
+    if source.outlives_graph:
+        return f"the caller reads {quoted(name)} after the last task"
+    if not (source.may_share and result.may_share):
+        return f"{quoted(own.id if source.may_share else name)} may not share its bytes"
+    if source.chain != result.chain or source.outside_chains:
+        return f"{quoted(name)} is used in another chain"
+    if source.register.memory != own.memory:
+        return f"{quoted(name)} is in another memory"
+    return "one of the two has gaps" if source.register.gaps or own.gaps else None
+
+
+def _elements_line_up(result: Register, operand: Register) -> bool:
+    """Rounding can hide a cast or a broadcast. With no dtypes to go by, either shows as a factor of 2 or more."""
+    if result.bytes == operand.bytes:
+        return True
+    if result.dtype and operand.dtype:
+        return result.bytes < operand.bytes and BITS[result.dtype] == BITS[operand.dtype]
+    return max(result.bytes, operand.bytes) < 2 * min(result.bytes, operand.bytes)
 
 
 def _alone(storage: Storage, contested: set[Storage]) -> _Family:

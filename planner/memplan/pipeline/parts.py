@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from memplan.errors import InputError
 from memplan.model.graph import Graph
+from memplan.passes.fillers import with_fillers_as_updaters
 from memplan.passes.partition.remarks import remarks
 from memplan.passes.partition.roles import require_backward, with_roles
 from memplan.passes.partition.stages import stage_count, with_stages
@@ -14,6 +15,7 @@ def model_parts(graph: Graph, stages: int | None, chunks: int) -> tuple[Graph, i
     """The graph, whose `stage`s are `chunks` parts for each device."""
     if any("microbatch" in (task.attrs or {}) and "pass" in (task.attrs or {}) for task in graph.tasks):
         raise InputError("it is already unrolled over its micro-batches; give the program that it was made from")
+    graph = with_fillers_as_updaters(graph)
     staged = with_stages(graph) if stages is None else with_roles(graph)
     require_backward(staged)
     devices = stages or stage_count(staged)

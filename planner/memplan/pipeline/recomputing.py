@@ -8,6 +8,7 @@ from memplan.pipeline.checkpoints import Choice, Recomputer
 from memplan.pipeline.figures import Figures, Planned, Stage, excess, in_flight
 from memplan.pipeline.program import Program
 from memplan.solve.budget import Clock
+from memplan.verifier import check_rewrite, insist_safe
 
 Fronts = Mapping[int, Sequence[Choice]]  # by part of the model
 Chosen = dict[int, Choice]
@@ -68,7 +69,9 @@ def _further(fronts: Fronts, chosen: Chosen, wanted: float) -> Chosen:
 
 
 def _applied(recomputer: Recomputer, chosen: Sequence[Chosen]) -> Program:
-    return recomputer.applied({part: choice for own in chosen for part, choice in own.items()})
+    program = recomputer.applied({part: choice for own in chosen for part, choice in own.items()})
+    insist_safe(check_rewrite(recomputer.program.graph, program.graph))
+    return program
 
 
 def _best_for(index: int, tried: Sequence[tuple[Sequence[Chosen], Planned]]) -> Chosen:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from memplan.model.options import amount, whole_number
+from memplan.model.options import amount, check_function, effort_option, whole_number
 
 Progress = Callable[[int, int], None]  # the best height so far, and the floor
 
@@ -60,9 +60,10 @@ def search_budget(
     effort: float | None, threads: int | None, time_limit: float | None, progress: Progress | None = None
 ) -> Iterator[Budget]:
     """Inside, a first Ctrl-C ends the search in good order, and a second one raises as usual."""
+    check_function("progress", progress)
     clock = Clock(None if time_limit is None else time.monotonic() + amount("time_limit", time_limit))
     budget = Budget(
-        effort=1.0 if effort is None else amount("effort", effort),
+        effort=1.0 if effort is None else effort_option(effort),
         threads=_cores() if threads is None else min(whole_number("threads", threads, 1), 256),
         clock=clock,
         progress=progress,

@@ -9,11 +9,11 @@ import numpy as np
 from memplan.bulk import Ints, indices_by_label, ints, labels_of
 from memplan.errors import listed, quoted
 from memplan.model.faults import Fault
-from memplan.paths import missing_waits, pair_array
 from memplan.ragged import Ragged
 from memplan.verifier.crowds import landings_to_check
 from memplan.verifier.overlaps import kernel_assumptions, overlap_problem
 from memplan.verifier.program import GIVEN, Program
+from memplan.verifier.reachability import edge_array, unawaited_users
 from memplan.verifier.values import Groups, Value, all_values, are_rivals, groups_of, user_lists
 
 
@@ -66,7 +66,7 @@ def _distinct_landings(program: Program, columns: _Columns, groups: Groups, excu
     count, by_birth = len(program.plan.graph.tasks), np.argsort(born, kind="stable")
     memory = labels_of(register.memory for register in program.plan.graph.registers)[row[by_birth]]
     in_memories = (by_birth[places].tolist() for places in indices_by_label(memory).values())
-    pairs = pair_array(chain.from_iterable(landings_to_check(values, own, groups, excused) for own in in_memories))
+    pairs = edge_array(chain.from_iterable(landings_to_check(values, own, groups, excused) for own in in_memories))
     pairs = pairs[np.sort(np.unique(pairs[:, 0] << 32 | pairs[:, 1], return_index=True)[1])]
     old, new = pairs.T
     seen_before = (born[old] >= count) | ((born[old] == GIVEN) & (born[new] >= count))
@@ -103,7 +103,7 @@ def _unordered(program: Program, columns: _Columns, pairs: Ints, edges: Ints) ->
     for rate, group in indices_by_label(np.maximum(runs[users.items[users.starts[old]]], runs[writer])).items():
         # A task that runs less often cannot keep one run of a faster task behind the run before.
         usable = edges if rate == 1 else edges[(runs[edges] == rate).all(axis=1)]
-        for index, user in missing_waits(usable, users, np.column_stack([old[group], writer[group]])).tolist():
+        for index, user in unawaited_users(usable, users, old[group], writer[group]).tolist():
             landing = columns.landing(pairs[group[index]])
             if user != landing.new.born or not _declared_in_place(program, landing):
                 yield landing, user

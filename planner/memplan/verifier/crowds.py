@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from memplan.bulk import ints
-from memplan.paths import Pair
+from memplan.verifier.reachability import Edge
 from memplan.verifier.values import Groups, Value, landings
 
 MOST_PAIRED = 8  # chains; the promise is stated for each two of them
@@ -14,7 +14,7 @@ MOST_PAIRED = 8  # chains; the promise is stated for each two of them
 
 def landings_to_check(
     values: Sequence[Value], numbers: Sequence[int], groups: Groups, excused: set[tuple[int, ...]]
-) -> Iterator[Pair]:
+) -> Iterator[Edge]:
     """All landings but those between the chains of a crowd, which are added to `excused` in their place."""
     if not groups or len(_chains(values, numbers)) <= MOST_PAIRED:
         yield from landings(values, numbers)
@@ -46,7 +46,7 @@ def _clusters(values: Sequence[Value]) -> list[list[int]]:
     return [sorted(cluster) for cluster in clusters]
 
 
-def _chain_by_chain(values: Sequence[Value]) -> Iterator[Pair]:
+def _chain_by_chain(values: Sequence[Value]) -> Iterator[Edge]:
     """A confined value hides none but its own chain's, so each chain can be swept with only the free values."""
     by_chain = defaultdict(list)
     for index, value in enumerate(values):

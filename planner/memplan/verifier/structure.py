@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from memplan.errors import quoted
-from memplan.model.dtypes import element_size
+from memplan.model.dtypes import BITS, element_size
 from memplan.model.faults import Fault
 from memplan.model.graph import Register
 from memplan.model.plans import NOT_SHARED, Placement
@@ -38,6 +38,8 @@ def _register_problems(program: Program, row: int, root: Register, offset: int) 
     }:
         if address % unit:
             yield "alignment", f"lies at {address}, which is not a multiple of {unit}"
+        elif root.register_num > 1 and (second := address + padded(root, plan.graph.alignment)) % unit:
+            yield "alignment", f"has its second copy at {second}, which is not a multiple of {unit}"
     if root is not register:
         stated = plan.placements.get(register.id)
         if stated and stated.offset != address:
@@ -86,12 +88,21 @@ def _inplace_problem(
         return "they are not in one arena"
     if base.offset + program.start_of(source) != placement.offset:
         return "they do not start at the same byte"
-    if padded(program.register(source), plan.graph.alignment) != padded(result, plan.graph.alignment):
+    operand = program.register(source)
+    if padded(operand, plan.graph.alignment) != padded(result, plan.graph.alignment):
         return "their sizes differ"
+    if result.bytes != operand.bytes and _may_be_cast_or_broadcast(operand, result):
+        return "their sizes are alike only once they are rounded"
     for other in operands(writer)[root]:
         if other != source:
             return f"task {quoted(program.task_name(writer))} also uses those bytes as {quoted(other)}"
     return None
+
+
+def _may_be_cast_or_broadcast(operand: Register, result: Register) -> bool:
+    if operand.dtype is None or result.dtype is None:
+        return result.bytes >= 2 * operand.bytes or operand.bytes >= 2 * result.bytes
+    return result.bytes > operand.bytes or BITS[result.dtype] != BITS[operand.dtype]
 
 
 @dataclass(slots=True)

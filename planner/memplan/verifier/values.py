@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.paths import Pair
 from memplan.ragged import Ragged
 from memplan.verifier.program import GIVEN, Program
+from memplan.verifier.reachability import Edge
 
 Groups = dict[int, set[int]]  # for each exclusive chain, the groups that list it
 
@@ -92,7 +92,7 @@ def _between_gaps(program: Program, value: Value, steps: list[int]) -> Iterator[
             now = until
 
 
-def landings(values: Sequence[Value], numbers: Sequence[int]) -> Iterator[Pair]:
+def landings(values: Sequence[Value], numbers: Sequence[int]) -> Iterator[Edge]:
     """Each value with those that it directly replaces. If all such pairs are ordered, all others are too.
 
     `numbers` picks values of one memory, in order of birth. A pair has the numbers of the old and the new one.

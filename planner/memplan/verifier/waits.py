@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from memplan.bulk import Ints, ints
-from memplan.errors import listed, quoted
-from memplan.model.exclusion import entangled_chains
+from memplan.errors import quoted
 from memplan.model.faults import Fault
-from memplan.paths import Pair, pair_array, two_iterations
 from memplan.verifier.program import GIVEN, Program
+from memplan.verifier.reachability import Edge, edge_array
+from memplan.verifier.turns import stuck_faults
 
-Waits = dict[int, list[Pair]]  # by lag
+Waits = dict[int, list[Edge]]  # by lag
 
 
 def wait_edges(program: Program) -> Ints:
@@ -30,12 +30,14 @@ def wait_edges(program: Program) -> Ints:
     for source, target, lag, _ in program.plan.ctrl_registers:
         if source in position and target in position:
             waits[lag].append((position[source], position[target]))
-    same = np.concatenate([_data_waits(program), np.column_stack([after.items, after.owners]), pair_array(waits[0])])
+    same = np.concatenate([_data_waits(program), np.column_stack([after.items, after.owners]), edge_array(waits[0])])
     same = same[same[:, 0] < same[:, 1]]  # a backward ctrl register is reported as a deadlock
     if graph.execution != "pipelined":
         return same
     in_turn = [(index, index) for index in range(len(graph.tasks))]
-    return two_iterations(len(graph.tasks), same, np.concatenate([_holds(program), pair_array(waits[1] + in_turn)]))
+    lagged = np.concatenate([_holds(program), edge_array(waits[1] + in_turn)])
+    lagged[:, 1] += len(graph.tasks)  # where the second iteration starts
+    return np.concatenate([same, lagged, same + len(graph.tasks)])
 
 
 def _data_waits(program: Program) -> Ints:
@@ -47,7 +49,7 @@ def _data_waits(program: Program) -> Ints:
         else:
             to_views.append((made_by[base], made_by[view]))
     makers, operands = ints(made_by), (program.numbers.reads, program.numbers.updates)
-    waits = np.concatenate([pair_array(to_views), *(np.column_stack([makers[o.items], o.owners]) for o in operands)])
+    waits = np.concatenate([edge_array(to_views), *(np.column_stack([makers[o.items], o.owners]) for o in operands)])
     return ints(waits[waits[:, 0] != GIVEN])
 
 
@@ -75,7 +77,7 @@ def _add_update_waits(program: Program, waits: Waits) -> None:
 
 def deadlocks(program: Program, edges: Ints) -> Iterator[Fault]:
     """The graph's own edges run forward, so only a ctrl register can close a cycle."""
-    graph, position = program.plan.graph, program.numbers.position
+    position = program.numbers.position
     for source, target, lag, _ in program.plan.ctrl_registers:
         if source not in position or target not in position:
             problem = "names a task that does not exist"
@@ -85,5 +87,4 @@ def deadlocks(program: Program, edges: Ints) -> Iterator[Fault]:
             continue
         message = f"the ctrl register {quoted(source)} -> {quoted(target)} {problem}"
         yield Fault("deadlock", message, tasks=(source, target))
-    if graph.exclusive_chains and (chains := entangled_chains(graph, edges[edges[:, 1] < len(position)].tolist())):
-        yield Fault("deadlock", f"the exclusive chains {listed(chains)} wait for each other, so neither can run first")
+    yield from stuck_faults(program, edges)

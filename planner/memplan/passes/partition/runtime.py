@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from memplan.model.graph import Graph
+from memplan.passes.fillers import with_fillers_as_updaters
 from memplan.passes.partition.blocks import blocks_of
 from memplan.passes.partition.contraction import Place, contracted
 from memplan.passes.partition.flow import Flow
@@ -12,7 +13,7 @@ from memplan.passes.partition.transfers import with_transfers
 
 def staged(graph: Graph, stages: int | None = None) -> Graph:
     """A task for each operator, with its role and stage, and sends and receives between the stages."""
-    graph = with_stages(graph, stages)
+    graph = with_stages(with_fillers_as_updaters(graph), stages)
     return _after_feeds(with_transfers(graph) if stage_count(graph) > 1 else graph)
 
 

@@ -29,12 +29,11 @@ def offers(usage: Usage, options: Options) -> list[Offer]:
 
 
 def _in_place(usage: Usage, operands: _Operands) -> Iterator[Offer]:
-    sizes = {register.id: register.bytes for register in usage.graph.registers}
     for result in usage.storages:
         for name in result.register.may_overwrite if result.may_share else ():
             source = usage.aliases[name].storage
             pins = {source.register.pinned_offset, result.register.pinned_offset} - {None}
-            if len(pins) < 2 and name in operands(result.users[0]) and may_take(usage, result, name, sizes[name]):
+            if len(pins) < 2 and name in operands(result.users[0]) and may_take(usage, result, name):
                 yield Offer(result, source, result.size)
 
 

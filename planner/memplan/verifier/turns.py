@@ -1,0 +1,137 @@
+"""Deadlocks with no backward edge: of tasks that run several times an iteration, and of chains that take turns."""
+
+import graphlib
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from memplan.bulk import Ints
+from memplan.errors import listed, quoted
+from memplan.model.faults import Fault
+from memplan.verifier.program import Program
+
+Followers = Mapping[int, Sequence[tuple[int, int]]]  # by task: those that wait for it, and how many runs later
+
+
+def stuck_faults(program: Program, edges: Ints) -> Iterator[Fault]:
+    """`edges` are those of `wait_edges`."""
+    graph, count = program.plan.graph, len(program.plan.graph.tasks)
+    runs = [task.runs if graph.execution == "pipelined" else 1 for task in graph.tasks]
+    repeats = any(number > 1 for number in runs)
+    if len(set(runs)) <= 1 and (not graph.exclusive_chains or (not repeats and _ranks_give_turns(program))):
+        return
+    followers = defaultdict(list)
+    for source, target in edges[edges[:, 0] < count].tolist():
+        followers[source].append((target % count, target // count))
+    for user, writer, copies in _late_holds(program) if repeats else ():
+        followers[user].append((writer, copies))
+    if pair := _stuck_between_rates(followers, runs):
+        source, target = map(program.task_name, pair)
+        message = f"task {quoted(target)} waits for all runs of {quoted(source)}, and one of those waits for it"
+        yield Fault("deadlock", message, tasks=(source, target))
+    elif chains := _stuck_chains(program, followers, runs, repeats):
+        yield Fault("deadlock", f"the exclusive chains {listed(chains)} wait for each other, so neither can run first")
+
+
+def _stuck_between_rates(followers: Followers, runs: Sequence[int]) -> tuple[int, int] | None:
+    """A task waits for every run of one that runs at another rate, so none of those runs may wait for it."""
+    if len(set(runs)) == 1:
+        return None
+    import networkx as nx  # late: it is slow to import
+
+    edges = [
+        (source, target)
+        for source, own in followers.items()
+        for target, lag in own
+        if not lag or (runs[source] == runs[target] and lag < runs[target])
+    ]
+    cycles = nx.strongly_connected_components(nx.DiGraph(edges))
+    cycle_of = {task: index for index, tasks in enumerate(cycles) for task in tasks}
+    suspects = ((s, t) for s, t in edges if runs[s] != runs[t] and cycle_of[s] == cycle_of[t])
+    return next(
+        ((source, target) for source, target in suspects if source in _waiting([target], followers, runs)), None
+    )
+
+
+def _stuck_chains(program: Program, followers: Followers, runs: Sequence[int], repeats: bool) -> list[int]:
+    """Exclusive chains that wait for each other in a cycle."""
+    graph = program.plan.graph
+    members = _turn_members(program, repeats)
+    own = defaultdict(list)
+    for position, task in enumerate(graph.tasks):
+        own[task.chain_id].append(position)
+    turns_of = defaultdict(list)
+    for chain, tasks in members.items():
+        for position in tasks:
+            turns_of[position].append(chain)
+    later = {chain: {c for task in _waiting(own[chain], followers, runs) for c in turns_of[task]} for chain in members}
+    for group in graph.exclusive_chains:
+        try:
+            graphlib.TopologicalSorter({chain: later[chain] & set(group) - {chain} for chain in group}).prepare()
+        except graphlib.CycleError as error:
+            return sorted(set(error.args[1]))
+    return []
+
+
+def _ranks_give_turns(program: Program) -> bool:
+    first: dict[int, int] = {}
+    last: dict[int, int] = {}
+    for position, task in enumerate(program.plan.graph.tasks):
+        first.setdefault(task.chain_id, position)
+        last[task.chain_id] = position
+    for group in program.plan.graph.exclusive_chains:
+        chains = sorted(set(group), key=first.__getitem__)
+        if any(last[chains[index - 1]] > first[chains[index]] for index in range(1, len(chains))):
+            return False
+    return True
+
+
+def _late_holds(program: Program) -> Iterator[tuple[int, int, int]]:
+    """A user, a writer, and the number of runs after which the writer needs the copy back, where that is above 1."""
+    registers, base_of = program.plan.graph.registers, dict(program.views)
+    for row, user in zip(*(column.tolist() for column in program.numbers.uses()), strict=True):
+        root_copies = registers[program.root[row]].register_num
+        while row is not None:
+            if (copies := max(root_copies, registers[row].register_num)) > 1 and program.writer[row] >= 0:
+                yield user, int(program.writer[row]), copies
+            row = base_of.get(row)
+    position = program.numbers.position
+    for source, target, lag, _ in program.plan.ctrl_registers:
+        if lag > 1 and source in position and target in position:
+            yield position[source], position[target], lag
+
+
+def _turn_members(program: Program, repeats: bool) -> dict[int, set[int]]:
+    """The tasks that must finish before a chain's turn ends. Those of a task that repeats include its users."""
+    graph = program.plan.graph
+    rivals: dict[int, set[int]] = defaultdict(set)
+    for group in graph.exclusive_chains:
+        for chain in group if repeats else ():
+            rivals[chain].update(other for other in group if other != chain)
+    members: dict[int, set[int]] = {chain: set() for group in graph.exclusive_chains for chain in group}
+    for position, task in enumerate(graph.tasks):
+        if task.chain_id not in members:
+            continue
+        members[task.chain_id].add(position)
+        for row in program.numbers.writes.at(position) if repeats and task.runs > 1 else ():
+            users = program.touching.at(row) if program.extents[row] and row not in program.private else []
+            if rivals[task.chain_id].isdisjoint(graph.tasks[user].chain_id for user in users):
+                members[task.chain_id].update(users)
+    return members
+
+
+def _waiting(starts: Iterable[int], followers: Followers, runs: Sequence[int]) -> set[int]:
+    """The tasks of which some run waits for one of `starts`, within one iteration."""
+    heap = [(0, task) for task in starts]  # the first run of each that waits
+    earliest = {task: 0 for _, task in heap}
+    while heap:
+        run, task = heapq.heappop(heap)
+        if run > earliest[task]:
+            continue
+        for follower, lag in followers.get(task, ()):
+            # Tasks of one rate keep step. Between different rates, a lag counts whole iterations.
+            waiter = run + lag if runs[follower] == runs[task] else lag * runs[follower]
+            if waiter < earliest.get(follower, runs[follower]):
+                earliest[follower] = waiter
+                heapq.heappush(heap, (waiter, follower))
+    return set(earliest)
