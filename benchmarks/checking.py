@@ -8,7 +8,7 @@ import click
 
 import memplan
 from fuse import training_step
-from memplan.ladder import steps
+from memplan.passes.driver import steps
 from memplan.verifier import check_rewrite
 from reorder import pairs
 

@@ -10,7 +10,8 @@ import numpy as np
 
 import memplan
 from generators import Instance, mirrored, scattered, tiling, training
-from memplan.loading import open_source
+from memplan.api.loading import open_source
+from memplan.model.source import Bindings
 from memplan.model.table import Table
 from peers import PACKERS, Run, Trace, ours, peak_bytes
 
@@ -60,7 +61,7 @@ def measure(instance: Instance, names: Sequence[str]) -> Row:
 def instances(folders: Sequence[Path], generated: bool) -> Iterator[Instance]:
     for path in (path for folder in folders for path in sorted(folder.glob("*.csv"))):
         try:
-            table = open_source(path).content
+            table = open_source(path, Bindings()).content
         except memplan.InputError as error:
             click.echo(f"skipped {error}", err=True)
             continue

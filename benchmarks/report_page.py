@@ -20,7 +20,8 @@ from typing import Any
 import click
 
 import memplan
-from memplan_viz.page import report_html
+from memplan.runtimes.verdict import judge
+from memplan_viz.html.page import report_html
 
 LAPTOP = {"width": 1366, "height": 768}
 MOST_BYTES, MOST_SECONDS, MOST_FRAME_MS = 8_000_000, 2.0, 1000 / 30
@@ -76,7 +77,7 @@ def _first_draw(page: Any, path: Path) -> float:
 def main(path: Path) -> None:
     plan = memplan.plan(memplan.load(path))
     start = time.perf_counter()
-    html = report_html(plan, title=path.name, faults=()).encode()
+    html = report_html(plan, judge(plan), title=path.name, faults=()).encode()
     print(f"{len(plan.graph.registers):,} registers: {len(html):,} B, made in {time.perf_counter() - start:.1f} s")
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         report = Path(folder) / "report.html"

@@ -7,8 +7,8 @@ from functools import partial
 import click
 
 import memplan
-from memplan.bulk import paused_gc
-from memplan.passes.partition.runtime import coarse, staged
+from memplan.training.partition.grains import coarse_graph, fine_graph
+from memplan.util.bulk import paused_gc
 from training_steps import training_step
 
 
@@ -30,8 +30,8 @@ def main() -> None:
     click.echo(f"{len(graph.tasks):,} operators: load and first plan {peer:.2f} s")
     for stages in (64, 128):
         cut, contraction = (
-            seconds(partial(staged, graph, stages)),
-            seconds(partial(coarse, staged(graph, stages), place)),
+            seconds(partial(fine_graph, graph, stages)),
+            seconds(partial(coarse_graph, fine_graph(graph, stages), place)),
         )
         click.echo(
             f"{stages} stages: cut {cut:.2f} s, coarsen {contraction:.2f} s; ratio {(cut + contraction) / peer:.2f}"

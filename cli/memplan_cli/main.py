@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from memplan_cli import commands
-from memplan_cli.endings import orderly_endings
+from memplan_cli.exits import translate_exceptions
 
 
 class _Commands(click.Group):
@@ -22,11 +22,11 @@ class _Commands(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with orderly_endings():
+        with translate_exceptions():
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with orderly_endings(), warnings.catch_warnings():
+        with translate_exceptions(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             return super().invoke(ctx)
 

@@ -1,31 +1,17 @@
-"""Options, exit codes and error handling that the commands share."""
+"""The options that the commands share."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
 
+from memplan.model.registry import all_options, flag_of
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _NUMBER = r"\d{1,19}"
-EXIT_NO = 1
 PATH = click.Path(readable=False)  # checks nothing, but lets a shell complete file names
-
-
-class Unusable(click.ClickException):
-    exit_code = 2
-
-
-@contextmanager
-def reported_errors() -> Iterator[None]:
-    from memplan import MemplanError
-
-    try:
-        yield
-    except MemplanError as error:
-        raise Unusable(str(error)) from None
 
 
 def _by_name(values: Sequence[str], pattern: str, form: str) -> dict[str, str]:
@@ -88,8 +74,7 @@ dim_list_option = click.option(
     help="Bind a named dimension. Several values give a row each.",
 )
 
-# An option that is not given is None or empty, so that a command can tell.
-_PACKING_OPTIONS = (
+_SIZING_OPTIONS = (
     click.option(
         "--shape",
         "shapes",
@@ -106,47 +91,33 @@ _PACKING_OPTIONS = (
         callback=_sizes,
         help="Give the bytes of a tensor whose shape depends on data.",
     ),
-    click.option(
-        "--mode",
-        type=click.Choice(["offsets", "blocks"]),
-        help="An offset for each register, or whole shared blocks.  [default: the graph's, else offsets]",
-    ),
-    click.option("--effort", type=float, help="Scale the work spent searching; 0 takes the first plan.  [default: 1]"),
-    click.option("--time-limit", type=float, metavar="SECONDS", help="Stop by the clock, with the best plan so far."),
-    click.option("--threads", type=int, help="The result does not depend on it.  [default: all cores]"),
-    click.option("--align", metavar="SIZE", help="Round sizes and offsets to this, in place of the graph's alignment."),
-    click.option(
-        "--inplace/--no-inplace", default=None, help="Let results overwrite inputs that allow it.  [default: on]"
-    ),
 )
-_PLANNING_OPTIONS = (
-    *_PACKING_OPTIONS,
-    click.option(
-        "--execution",
-        type=click.Choice(["sequential", "dataflow", "pipelined"]),
-        help="How the runtime orders tasks.  [default: the graph's]",
-    ),
-    click.option("--keep-inputs", is_flag=True, default=None, help="Never reuse the bytes of an input."),
-    click.option("--reorder/--no-reorder", default=None, help="Order the tasks for a lower peak.  [default: in fit]"),
-    click.option("--overlap", is_flag=True, default=None, help="Let a result lie partly over an input that dies."),
-    click.option("--across-chains", is_flag=True, default=None, help="Let different chains share bytes."),
-    click.option("--fuse", is_flag=True, default=None, help="Join tasks into kernels, whose inner registers vanish."),
-    click.option("--recompute", is_flag=True, default=None, help="Compute results again in place of keeping them."),
-    click.option("--buffers", is_flag=True, default=None, help="Spend spare capacity on copies that speed a pipeline."),
-)
+_TYPES = {"amount": float, "seconds": float, "count": int}
+_METAVARS = {"seconds": "SECONDS", "size": "SIZE", "name": "NAME"}
+
+
+def declared_option(name: str) -> Callable[[Command], Command]:
+    """An option that is not given is None, so that the library can tell."""
+    option, flag = all_options()[name], flag_of(name)
+    text = option.help + (f"  [default: {option.default_text}]" if option.default_text else "")
+    if option.kind == "flag":
+        flags = f"{flag}/{flag_of(name, False)}" if option.default_text else flag
+        return click.option(flags, is_flag=True, default=None, help=text)
+    kind = click.Choice(option.choices) if option.choices else _TYPES.get(option.kind, str)
+    return click.option(flag, type=kind, metavar=_METAVARS.get(option.kind), help=text)
 
 
 def planning_options(command: Command) -> Command:
     """All but --dim and --capacity, which mean more in some commands than in others."""
-    return _with_options(command, _PLANNING_OPTIONS)
+    return _with_options(command, list(all_options()))
 
 
 def packing_options(command: Command) -> Command:
     """Those that size registers and pack them, and leave the tasks and their order alone."""
-    return _with_options(command, _PACKING_OPTIONS)
+    return _with_options(command, [name for name, option in all_options().items() if option.is_packing])
 
 
-def _with_options(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
-    for option in reversed(options):
+def _with_options(command: Command, names: Sequence[str]) -> Command:
+    for option in reversed((*_SIZING_OPTIONS, *map(declared_option, names))):
         command = option(command)
     return command

@@ -1,35 +1,23 @@
 """A static memory planner that proves its plans safe. Only the names in `__all__` are public."""
 
-from memplan.arena import Arena, Executor, StepAllocator
-from memplan.bare_intervals import Packing, pack
-from memplan.cache import PlanCache
-from memplan.errors import InputError, MemplanError, OutputError
-from memplan.gate.assertion import assert_memory
-from memplan.loading import from_exported_program, load, load_plan, verify
-from memplan.model.faults import Fault
-from memplan.model.graph import Graph
-from memplan.model.plans import Plan
-from memplan.model.tensors import TensorMeta
-from memplan.planning import plan
+# Each name is imported when it is first used, so that `memplan --help` does not wait for NumPy.
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Arena",
-    "Executor",
-    "Fault",
-    "Graph",
-    "InputError",
-    "MemplanError",
-    "OutputError",
-    "Packing",
-    "Plan",
-    "PlanCache",
-    "StepAllocator",
-    "TensorMeta",
-    "assert_memory",
-    "from_exported_program",
-    "load",
-    "load_plan",
-    "pack",
-    "plan",
-    "verify",
-]
+if TYPE_CHECKING:
+    from memplan.api.public import *  # noqa: F403
+
+    __version__: str
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version(__name__)
+        if name == "__all__" or not name.startswith("_"):
+            public = import_module("memplan.api.public")
+            if name in ("__all__", *public.__all__):
+                return getattr(public, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__getattr__("__all__"), "__version__"]

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from memplan.bulk import Ints
+from memplan.util.bulk import Ints
 
 def pack(
     size: Ints,
@@ -29,7 +29,7 @@ def reorder(
     edges: Ints,
     buffers: Ints,
     uses: Ints,
-    offers: Ints,
+    savings: Ints,
     extras: Ints,
     effort: float,
     keep_going: Callable[[int, int], bool],

@@ -11,9 +11,10 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 # NOMINSIZE, or nanobind would optimise the solvers for size.
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_include_directories(_native PRIVATE .)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
 if(NOT MSVC)

@@ -1,23 +1,11 @@
-"""The arena's tests, all over again on a real GPU. They skip where there is none."""
+"""What only a real GPU can show. They skip where there is none."""
 
 import pytest
-from test_run_models import *  # noqa: F403
 
 import arena_plans
 import memplan
-from memplan.arena.devices import require_cupy
-from test_arena import *  # noqa: F403
-from test_run import *  # noqa: F403
-from test_run_patterns import *  # noqa: F403
 
-
-@pytest.fixture(autouse=True)
-def cupy(monkeypatch):
-    monkeypatch.setattr(arena_plans, "DEVICE", "cuda")
-    try:
-        return require_cupy()
-    except memplan.InputError as error:
-        pytest.skip(str(error))
+pytestmark = pytest.mark.usefixtures("cupy")
 
 
 def test_a_step_served_from_the_arena_gives_the_same_numbers(cupy):

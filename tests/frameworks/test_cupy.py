@@ -8,45 +8,17 @@ import cupy
 import numpy as np
 import pytest
 from cupy.cuda import nvrtc
-from host_cuda import HostCuda, built_for_host, on_host
 
 import arena_plans
 import memplan
 from arena_streams import assert_keeps_every_edge
+from host_cuda import HostCuda, on_host
 from memplan.arena.devices import CudaDevice
 from memplan.arena.patterns import CLEAN, CudaPatterns, HostPatterns, kernel_source, pattern_key
 from oracle import ITERATIONS
 from random_graphs import EXECUTIONS, random_graph
-from test_arena import (  # noqa: F401
-    test_bad_placements_are_refused,
-    test_registers_are_typed_views_of_one_aligned_allocation,
-)
-from test_run import (  # noqa: F401
-    run,
-    test_a_huge_arena_is_refused_unless_it_is_shrunk,
-    test_an_unsafe_plan_runs_only_on_request_and_then_without_the_verifier,
-    test_samples_run_clean,
-)
-from test_run_patterns import (  # noqa: F401
-    test_chains_share_only_under_their_promise,
-    test_every_dropped_ctrl_register_is_caught,
-    test_safe_plans_run_clean,
-    test_the_victim_and_the_culprit_are_named,
-)
 
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return built_for_host(kernel_source(), tmp_path_factory.mktemp("kernels"))
-
-
-@pytest.fixture(autouse=True)
-def cuda(monkeypatch, library):
-    host = HostCuda()
-    host.install(monkeypatch, library)
-    monkeypatch.setattr(arena_plans, "DEVICE", "cuda")
-    with cupy.cuda.using_allocator(host.allocate):
-        yield host
+pytestmark = pytest.mark.usefixtures("host_cuda")
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
@@ -75,20 +47,20 @@ def test_the_kernels_write_and_find_what_numpy_does():
 
 
 @pytest.mark.parametrize("execution", EXECUTIONS)
-def test_the_executor_keeps_every_edge_and_allocates_nothing(execution, monkeypatch, library, tmp_path):
-    def kernel(cuda, task, iterations, *arrays):
+def test_the_executor_keeps_every_edge_and_allocates_nothing(execution, monkeypatch, host_kernels, tmp_path):
+    def kernel(host_cuda, task, iterations, *arrays):
         assert all(isinstance(array, cupy.ndarray) for array in arrays)
-        cuda.launch((task, next(iterations)))
+        host_cuda.launch((task, next(iterations)))
 
     for seed in range(30):
-        cuda, plan = HostCuda(), memplan.plan(memplan.load(random_graph(seed, execution)), effort=0)
-        cuda.install(monkeypatch, library)
-        kernels = {task.id: partial(kernel, cuda, task.id, itertools.count()) for task in plan.graph.tasks}
+        host_cuda, plan = HostCuda(), memplan.plan(memplan.load(random_graph(seed, execution)), effort=0)
+        host_cuda.install(monkeypatch, host_kernels)
+        kernels = {task.id: partial(kernel, host_cuda, task.id, itertools.count()) for task in plan.graph.tasks}
         executor = memplan.Executor(arena_plans.arena_of(plan), kernels, externals={"weight": cupy.empty(16, "uint8")})
-        with cupy.cuda.using_allocator(cuda.allocate):
+        with cupy.cuda.using_allocator(host_cuda.allocate):
             executor.run(iterations=ITERATIONS, feed=lambda *_: None)
-        assert not cuda.allocations
-        assert_keeps_every_edge(cuda, plan, tmp_path)
+        assert not host_cuda.allocations
+        assert_keeps_every_edge(host_cuda, plan, tmp_path)
 
 
 def step(size=1000, keep=None):
@@ -115,25 +87,25 @@ def allocator():
     return allocator
 
 
-def test_a_recorded_step_is_served_from_the_arena(allocator, cuda):
+def test_a_recorded_step_is_served_from_the_arena(allocator, host_cuda):
     assert allocator.nbytes == 2048
     for _ in range(3):
-        cuda.allocations.clear()
+        host_cuda.allocations.clear()
         with allocator.step():
             _result, addresses = step()
         assert sorted(address - allocator._arena.ptr for address in addresses) == [0, 0, 1024, 1024]
-        assert cuda.allocations == [0, 64]  # the result outlives its step, so it is the pool's
+        assert host_cuda.allocations == [0, 64]  # the result outlives its step, so it is the pool's
     assert not allocator.departures
 
 
-def test_another_size_goes_to_the_pool_and_the_next_step_returns(allocator, cuda):
-    cuda.allocations.clear()
+def test_another_size_goes_to_the_pool_and_the_next_step_returns(allocator, host_cuda):
+    host_cuda.allocations.clear()
     with pytest.warns(RuntimeWarning, match="asks for 2,000 bytes") as caught, allocator.step():
         step(2000)
-    assert cuda.allocations.count(2000) == 4 and caught[0].filename == __file__
+    assert host_cuda.allocations.count(2000) == 4 and caught[0].filename == __file__
     with allocator.step():
         step()
-    assert 1000 not in cuda.allocations and len(allocator.departures) == 1
+    assert 1000 not in host_cuda.allocations and len(allocator.departures) == 1
 
 
 def test_bytes_that_are_kept_are_not_handed_out_again(allocator):
@@ -146,18 +118,18 @@ def test_bytes_that_are_kept_are_not_handed_out_again(allocator):
     assert len({array.data.ptr for array in kept}) == 8
 
 
-def test_another_stream_is_not_served(allocator, cuda):
-    cuda.allocations.clear()
-    with cuda.Stream(), pytest.warns(RuntimeWarning, match="another stream"), allocator.step():
+def test_another_stream_is_not_served(allocator, host_cuda):
+    host_cuda.allocations.clear()
+    with host_cuda.Stream(), pytest.warns(RuntimeWarning, match="another stream"), allocator.step():
         step()
-    with allocator.step(), cuda.Stream():
+    with allocator.step(), host_cuda.Stream():
         step()
-    assert cuda.allocations.count(1000) == 8
+    assert host_cuda.allocations.count(1000) == 8
 
 
-def test_a_step_that_fails_is_not_taken_for_the_recording(cuda):
+def test_a_step_that_fails_is_not_taken_for_the_recording(host_cuda):
     allocator = memplan.StepAllocator()
     with pytest.raises(ZeroDivisionError), allocator.step():
         step()
         raise ZeroDivisionError
-    assert allocator.nbytes == 0 and cupy.cuda.get_allocator() == cuda.allocate
+    assert allocator.nbytes == 0 and cupy.cuda.get_allocator() == host_cuda.allocate

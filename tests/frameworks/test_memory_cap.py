@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from memplan import limits
+from memplan.util import limits
 from oversized import (
     archive_that_declares,
     doubling_vectors,
@@ -23,7 +23,7 @@ MEMORY_CAP = 512 << 20
 # One process for all files. The cap is on what reading adds, since the libraries' own address space varies.
 CAPPED = """
 import json, resource, sys
-import onnx.inliner, memplan.loading
+import onnx.inliner, memplan.api.loading
 with open("/proc/self/statm") as sizes:
     cap = int(sizes.read().split()[0]) * resource.getpagesize() + int(sys.argv[1])
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

@@ -14,7 +14,7 @@ import memplan
 from memplan.formats.paddle import pir, program_desc, shape_rules
 from memplan.formats.paddle.program import all_ops
 
-SCRIPT = Path(__file__).with_name("paddle_models.py")
+SCRIPT = Path(__file__).parents[1] / "support" / "paddle_models.py"
 PYTHONS = {".json": "PADDLE_PYTHON", ".pdmodel": "PADDLE_2_PYTHON"}
 EXACT = ["convolutions", "attention", "layouts", "training", "windows", "resizes", "norms", "indexing", "anchors"]
 EXACT += ["quantisation", "older_operators"]

@@ -9,8 +9,10 @@ import arena_plans
 import memplan
 from arena_models import with_random_weights
 from arena_plans import arena_of
-from memplan.formats.onnx.evaluation import compare_runs, model_of
+from memplan.runtimes.onnx_reference.evaluation import compare_runs, model_of
 from places import CORPUS, needs_corpus
+
+pytestmark = pytest.mark.usefixtures("chosen_device")
 
 
 @pytest.mark.parametrize(("name", "tensors"), [("squeezenet", 67), ("resnet50", 177)])

@@ -19,10 +19,10 @@ from memplan.formats.operators import operator_table
 from memplan.formats.tflite import support
 from memplan.formats.tflite.distances import min_distance
 from memplan.formats.tflite.kernels import PACKAGE, builtin_names, kernel_types, without_scratch
-from memplan.formats.tflite.measuring import measure
 from memplan.formats.tflite.model import parse_model
 from memplan.formats.tflite.stored import layout_of
 from memplan.formats.tflite.writing import with_offsets
+from memplan.runtimes.tflite_micro.measuring import measure
 from places import CORPUS, FAULTS, needs_corpus
 from random_orders import shuffled
 from tflite_kernels import IMAGE, OPS, RESIZING_OPS, alone, lone_kernel, random_cnn, resized_between

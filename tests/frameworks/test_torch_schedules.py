@@ -1,4 +1,4 @@
-"""tests/torch_schedules.json against torch itself. Run this file as a script to write it again."""
+"""tests/data/torch_schedules.json against torch itself. Run this file as a script to write it again."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch.distributed.pipelining._schedule_visualizer import get_schedule_ops
 
-STORED = Path(__file__).parent.parent / "torch_schedules.json"
+STORED = Path(__file__).parent.parent / "data" / "torch_schedules.json"
 CASES = [
     *(("1F1B", p, m, 1) for p, m in ((1, 1), (1, 4), (2, 2), (2, 5), (3, 7), (4, 4), (4, 8), (8, 16))),
     *(("GPipe", p, m, 1) for p, m in ((2, 3), (4, 8))),

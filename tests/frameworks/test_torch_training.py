@@ -5,7 +5,7 @@ from torch import nn
 from torch.export.experimental import _export_forward_backward
 
 import memplan
-from memplan.passes.partition.runtime import staged
+from memplan.training.partition.grains import fine_graph
 
 
 class Regression(nn.Module):
@@ -21,7 +21,7 @@ class Regression(nn.Module):
 def test_only_an_activation_and_its_gradient_cross_each_cut(tmp_path):
     program = _export_forward_backward(torch.export.export(Regression(), (torch.randn(8, 32), torch.randn(8, 10))))
     torch.export.save(program, tmp_path / "step.pt2")
-    graph = staged(memplan.load(tmp_path / "step.pt2"), 3)
+    graph = fine_graph(memplan.load(tmp_path / "step.pt2"), 3)
     assert {task.role for task in graph.tasks if task.op == "addmm"} == {"forward"}
     assert {task.role for task in graph.tasks if task.op == "mm"} == {"backward"}
     sends = [(task.attrs["phase"], task.stage, task.attrs["peer"]) for task in graph.tasks if task.op == "send"]

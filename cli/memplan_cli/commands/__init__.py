@@ -1,1 +1,4 @@
-"""One thin module for each command, named as the command and its function are."""
+"""One module for each command: it parses, calls the library, and renders.
+
+Each imports the library only when it runs, so that --help is quick.
+"""

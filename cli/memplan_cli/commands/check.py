@@ -1,5 +1,6 @@
 """`memplan check`."""
 
+import os
 from typing import Any
 
 import click
@@ -11,7 +12,6 @@ from memplan_cli.options import (
     dim_option,
     json_option,
     planning_options,
-    reported_errors,
 )
 
 
@@ -34,7 +34,7 @@ from memplan_cli.options import (
 @click.option("--junit", type=PATH, metavar="FILE", help="Write JUnit XML, likewise.")
 @click.option("--csv", type=PATH, metavar="FILE", help="Write a row for each arena and each change, likewise.")
 @click.option("--report", type=PATH, metavar="DIR", help="Write an HTML report there for each model that fails.")
-def check(update: bool, against: str | None, allow_new: bool, as_json: bool, report: str | None, **rest: Any) -> None:
+def check(path: str | None, as_json: bool, report: str | None, **options: Any) -> None:
     """Judge INPUT, or with no INPUT every model in memplan.toml, which `memplan init` writes.
 
     The exit status is 1 for growth past the tolerance in any memory, a missed capacity or an unsafe plan. It is 2 if
@@ -47,17 +47,35 @@ def check(update: bool, against: str | None, allow_new: bool, as_json: bool, rep
       memplan check --against main
       memplan check model.onnx --baseline plan.json --tolerance 2% --capacity 256KiB
     """
-    from memplan.gate.judging import Request
-    from memplan_cli.checking import run_check, select_targets
-    from memplan_cli.documents import Documents
+    from memplan.api import gate
+    from memplan.api.saving import refuse_outputs
+    from memplan.util.errors import log_text
+    from memplan_cli.output import Documents, say
+    from memplan_viz import ci
+    from memplan_viz.text.gate import gate_csv, gate_entry, gate_markdown, gate_output
 
-    if against is not None and (update or rest["baseline"] is not None):
-        raise click.UsageError("--against uses no baseline, so it goes with neither --baseline nor --update")
-    if allow_new and against is None:
-        raise click.UsageError("--allow-new needs --against")
-    request = Request(update=update, against=against, allow_new=allow_new)
-    documents = Documents(as_json, **{kind: rest.pop(kind) for kind in ("markdown", "junit", "csv")})
-    with reported_errors():
-        status = run_check(select_targets(request, **rest), request, documents, report)
-    if status:
-        raise SystemExit(status)
+    documents = Documents(as_json, **{kind: options.pop(kind) for kind in ("markdown", "junit", "csv")})
+    selection = gate.select(path, **options)
+    own = [] if selection.config else [file for one in selection.entries for file in (one.path, one.baseline) if file]
+    refuse_outputs(documents.files, own, selection.config)
+    results = (checked := gate.run_checks(selection)).models
+    errors = (f"Error: {r.label}: {r.error.removeprefix(f'{r.path}: ')}" for r in results if r.error is not None)
+    for line in (*(f"Warning: {warning}" for warning in checked.warnings), *errors):
+        click.echo(log_text(line), err=True)
+    if not documents.takes_stdout:
+        say(*gate_output(results, has_baselines=options["against"] is None))
+    documents.write(
+        lambda: gate_entry(checked),
+        markdown=lambda: gate_markdown(results),
+        junit=lambda: ci.junit_xml(results),
+        csv=lambda: gate_csv(results),
+    )
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        for line in ci.annotations(results):
+            click.echo(line.encode(), err=documents.takes_stdout)  # the runner reads both streams
+        ci.append_step_summary(results)
+    for page in (
+        () if report is None else gate.write_reports(results, report, [*own, *documents.files], selection.config)
+    ):
+        click.echo(log_text(f"Wrote {page}."), err=True)
+    raise SystemExit(checked.exit_status)

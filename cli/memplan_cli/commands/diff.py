@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from memplan_cli.options import PATH, as_is_option, dim_option, json_option, planning_options, reported_errors
+from memplan_cli.options import PATH, as_is_option, dim_option, json_option, planning_options
 
 
 @click.command(short_help="Show what changed between two plans or models, and why an arena grew.")
@@ -29,8 +29,29 @@ def diff(
       memplan diff before.onnx after.onnx --dim batch=1
       memplan diff plan.json model.tflite --markdown -
     """
-    from memplan_cli.diffing import run_diff
-    from memplan_cli.documents import Documents
+    from memplan.api import comparing
+    from memplan.api.saving import refuse_outputs
+    from memplan.util.errors import log_text
+    from memplan_cli.output import Documents, progress_line, say, shown_name
+    from memplan_viz.text.diff import CSV_COLUMNS, csv_rows, diff_markdown, listing_output
+    from memplan_viz.text.diff_rows import (
+        ROWS_SHOWN,
+        comparison_entry,
+        memory_listing,
+        register_listings,
+        summary_lines,
+    )
+    from memplan_viz.text.escaping import csv_text
 
-    with reported_errors():
-        run_diff(old, new, options, show_all, Documents(as_json, markdown=markdown, csv=csv))
+    documents, most = Documents(as_json, markdown=markdown, csv=csv), None if show_all else ROWS_SHOWN
+    refuse_outputs(documents.files, [old, new])
+    with progress_line() as options["progress"]:
+        comparison = comparing.diff(old, new, **options)
+    documents.write(
+        lambda: comparison_entry(comparison),
+        markdown=lambda: diff_markdown(comparison, shown_name(old), shown_name(new), most),
+        csv=lambda: csv_text(CSV_COLUMNS, csv_rows(comparison)),
+    )
+    if not documents.takes_stdout:
+        say(*map(log_text, summary_lines(comparison)))
+        say(*listing_output([memory_listing(comparison), *register_listings(comparison, most)]))

@@ -1,24 +1,26 @@
 """`memplan explain`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from memplan_cli.exits import exit_unless
 from memplan_cli.options import (
-    EXIT_NO,
     PATH,
     as_is_option,
     capacity_option,
     dim_option,
     json_option,
     planning_options,
-    reported_errors,
 )
+
+if TYPE_CHECKING:
+    from memplan.api.explaining import Peak
 
 
 @click.command(short_help="Say what is live at the peak, and why.")
 @click.argument("path", type=PATH, metavar="INPUT")
-@click.option("--register", metavar="NAME", help="Tell one register's story instead; by its id or its name.")
+@click.option("--register", metavar="NAME", help="Describe one register instead; by its id or its name.")
 @click.option("--top", type=click.IntRange(min=1), default=10, show_default=True, help="Registers and layers to list.")
 @as_is_option
 @capacity_option
@@ -36,9 +38,32 @@ def explain(path: str, register: str | None, top: int, as_json: bool, **options:
       memplan explain model.tflite --capacity 256KiB
       memplan explain plan.json --register conv1/output
     """
-    from memplan_cli.explaining import print_explanation
+    from memplan.api import explaining
+    from memplan_cli.output import progress_line, say, say_json
+    from memplan_viz.text.terminal import fault_lines, file_bytes_entry
 
-    with reported_errors():
-        sound = print_explanation(path, register, top, as_json, options)
-    if not sound:
-        raise SystemExit(EXIT_NO)
+    with progress_line() as options["progress"]:
+        found = explaining.explain(path, **options)
+    chosen = None if register is None else explaining.find_register(found, register)
+    entry = {"safe": found.safe, "fits": found.fits, **file_bytes_entry(found.plan.runtime)}
+    if not as_json:
+        say(*fault_lines(found.faults), *explaining.explanation_lines(found, chosen, top), *found.plan.runtime.caveats)
+    elif chosen:
+        say_json(entry | {"register": explaining.register_entry(found, chosen)})
+    else:
+        entry["memories"] = {memory: _peak_entry(peak) for memory, peak in found.peaks.items()}
+        say_json(entry | ({"ladder": [step._asdict() for step in found.plan.ladder]} if found.plan.ladder else {}))
+    exit_unless(found.safe and found.fits)
+
+
+def _peak_entry(peak: "Peak") -> dict[str, Any]:
+    second = {"task": peak.next_task, "live_bytes": peak.next_live_bytes}
+    shares = ("data_bytes", "padding_bytes", "other_chains_bytes", "fragmentation_bytes")
+    return {
+        "arena_bytes": peak.arena_bytes,
+        "peak": {"task": peak.task, "live_bytes": peak.live_bytes},
+        "next_peak": None if peak.next_live_bytes is None else second,
+        **{share: getattr(peak, share) for share in shares},
+        "live": [{"id": live.id, "bytes": live.bytes, "why": live.why} for live in peak.live],
+        "layers": peak.layers,
+    }

@@ -4,14 +4,13 @@ from typing import Any
 
 import click
 
+from memplan_cli.exits import exit_unless
 from memplan_cli.options import (
-    EXIT_NO,
     PATH,
     capacity_option,
     dim_option,
     json_option,
     planning_options,
-    reported_errors,
 )
 
 
@@ -37,17 +36,19 @@ def fit(path: str, largest: str | None, output: str | None, as_json: bool, **opt
       memplan fit job.plan.txt --capacity cuda:0=300MiB --recompute --across-chains
       memplan fit model.onnx --capacity 2GiB --largest batch
     """
-    from memplan.gate.protection import refuse_output
-    from memplan_cli.planning import plan_largest, plan_once
+    from memplan.api.planning import fit_largest, plan_file
+    from memplan_cli.output import progress_line, say, say_json
+    from memplan_viz.text.plan_summary import largest_lines, plan_entry, plan_output
 
     if not options["capacity"]:
         raise click.UsageError("fit needs a --capacity")
-    with reported_errors():
-        if output is not None:
-            refuse_output(output, [path], is_plan=True)
+    with progress_line() as options["progress"]:
         if largest is None:
-            fits = plan_once(path, output, (), as_json, options, climb=True)
+            result, source, verdict = plan_file(path, output, options, with_ladder=True)
         else:
-            fits = plan_largest(path, largest, output, as_json, options)
-    if not fits:
-        raise SystemExit(EXIT_NO)
+            result, source, verdict = fit_largest(path, largest, output, options)
+    if as_json:
+        say_json(plan_entry(result, verdict))
+    else:
+        say(*largest_lines(result), *plan_output(result, source, verdict, (), output))
+    exit_unless(verdict.fits)

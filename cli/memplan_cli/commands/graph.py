@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from memplan_cli.options import PATH, dim_option, json_option, packing_options, reported_errors
+from memplan_cli.options import PATH, dim_option, json_option, packing_options
 
 
 @click.command(short_help="Build the runtime graph: roles, blocks and pipeline stages.")
@@ -38,7 +38,13 @@ def graph(path: str, grain: str, stages: int | None, output: str | None, as_json
       memplan graph train.json --stages 4 -o stages.svg
       memplan graph train.json --grain fine --stages 4 -o staged.json
     """
-    from memplan_cli.graphing import print_graph
+    from memplan.api.training import build_runtime_graph
+    from memplan_cli.output import say, say_json
+    from memplan_viz.text.runtime_graph import runtime_graph_output
 
-    with reported_errors():
-        print_graph(path, grain, stages, output, as_json, options)
+    nodes, notes = build_runtime_graph(path, grain, stages, output, options)
+    if as_json:
+        lists = {key: [vars(node) for node in group] for key, group in vars(nodes).items()}
+        say_json({"grain": grain, **lists, "notes": notes})
+    else:
+        say(*runtime_graph_output(nodes, grain), *notes, *([] if output is None else [f"Wrote {output}."]))

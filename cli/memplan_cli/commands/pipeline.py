@@ -5,23 +5,22 @@ from typing import Any
 
 import click
 
+from memplan.model.registry import SCHEDULES
+from memplan_cli.exits import exit_unless
 from memplan_cli.options import (
-    EXIT_NO,
     PATH,
     capacity_option,
+    declared_option,
     dim_option,
     json_option,
     packing_options,
-    reported_errors,
 )
-
-_SCHEDULES = ("1f1b", "gpipe", "interleaved", "zb-h1")
 
 
 def _schedules(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[str]:
-    choice = click.Choice(_SCHEDULES, case_sensitive=False)
+    choice = click.Choice(SCHEDULES, case_sensitive=False)
     names = (choice.convert(name, parameter, context) for value in values for name in value.split(","))
-    return list(dict.fromkeys(names)) or [_SCHEDULES[0]]
+    return list(dict.fromkeys(names)) or [SCHEDULES[0]]
 
 
 @click.command(short_help="Plan each stage of a training step under a pipeline schedule.")
@@ -30,7 +29,7 @@ def _schedules(context: click.Context, parameter: click.Parameter, values: Seque
 @click.option(
     "--schedule",
     "schedules",
-    metavar="|".join(_SCHEDULES),
+    metavar="|".join(SCHEDULES),
     multiple=True,
     callback=_schedules,
     help="Name several, with commas or the option again, to compare them.  [default: 1f1b]",
@@ -41,7 +40,7 @@ def _schedules(context: click.Context, parameter: click.Parameter, values: Seque
 @click.option("-o", "--output", metavar="OUT", type=PATH, help="Write the unrolled plan, as .json.")
 @dim_option
 @packing_options
-@click.option("--recompute", is_flag=True, help="Run forward tasks again in place of keeping their results.")
+@declared_option("recompute")
 @json_option
 def pipeline(path: str, schedules: list[str], output: str | None, as_json: bool, **options: Any) -> None:
     """Unroll INPUT, the training program of one micro-batch, and say what each stage needs and how long it idles.
@@ -53,16 +52,21 @@ def pipeline(path: str, schedules: list[str], output: str | None, as_json: bool,
       memplan pipeline train.json --stages 4 --microbatches 16 --schedule 1f1b,gpipe,interleaved,zb-h1
       memplan pipeline train.json --stages 4 --microbatches 16 --capacity 40GiB --recompute -o plan.json
     """
-    from memplan.gate.protection import refuse_output
-    from memplan_cli.pipelining import plan_schedules
+    from memplan.api.saving import refuse_outputs
+    from memplan.api.training import plan_schedules
+    from memplan_cli.output import progress_line, say, say_json, shown_name
+    from memplan_viz.text.pipeline import pipeline_entry, pipeline_output
 
     if output is not None and len(schedules) > 1:
         raise click.UsageError("-o needs a single plan, so name one schedule")
     if options["chunks"] is not None and "interleaved" not in schedules:
         raise click.UsageError("--chunks is for --schedule interleaved")
-    with reported_errors():
-        if output is not None:
-            refuse_output(output, [path])
-        fits = plan_schedules(path, schedules, output, as_json, options)
-    if not fits:
-        raise SystemExit(EXIT_NO)
+    refuse_outputs([] if output is None else [output], [path])
+    with progress_line():
+        results = plan_schedules(path, schedules, output, **options)
+    if as_json:
+        entries = list(map(pipeline_entry, results))
+        say_json(entries[0] if len(entries) == 1 else {"schedules": entries})
+    else:
+        say(*pipeline_output(shown_name(path), results, output))
+    exit_unless(any(result.fits for result in results))

@@ -4,14 +4,13 @@ from typing import Any
 
 import click
 
+from memplan_cli.exits import exit_unless
 from memplan_cli.options import (
-    EXIT_NO,
     PATH,
     capacity_option,
     dim_list_option,
     json_option,
     planning_options,
-    reported_errors,
 )
 
 
@@ -47,18 +46,21 @@ def plan(
       memplan plan job.plan.txt --mode blocks --show chains
       memplan plan buffers.csv --capacity 1MiB -o offsets.csv
     """
-    from memplan.gate.protection import refuse_output
-    from memplan_cli.planning import plan_each, plan_once
+    from memplan.api.planning import plan_each, plan_file
+    from memplan_cli.output import progress_line, say, say_json
+    from memplan_viz.text.plan_summary import each_entry, plan_entry, plan_output
+    from memplan_viz.text.terminal import dims_table
 
-    with reported_errors():
-        if output is not None:
-            refuse_output(output, [path], is_plan=True)
-        if all(len(values) == 1 for values in dims.values()):
-            options["dims"] = {name: values[0] for name, values in dims.items()}
-            fits = plan_once(path, output, show, as_json, options)
-        elif output is not None or show:
-            raise click.UsageError("-o and --show need a single plan, so give each --dim one value")
-        else:
-            fits = plan_each(path, dims, as_json, options)
-    if not fits:
-        raise SystemExit(EXIT_NO)
+    if all(len(values) == 1 for values in dims.values()):
+        options["dims"] = {name: values[0] for name, values in dims.items()}
+        with progress_line() as options["progress"]:
+            result, source, verdict = plan_file(path, output, options, needs_graph="registers" in show)
+        say_json(plan_entry(result, verdict)) if as_json else say(*plan_output(result, source, verdict, show, output))
+        exit_unless(verdict.fits)
+        return
+    if output is not None or show:
+        raise click.UsageError("-o and --show need a single plan, so give each --dim one value")
+    with progress_line() as options["progress"]:
+        rows = [(bound, result.summary) for bound, result in plan_each(path, dims, options)]
+    say_json(each_entry(rows)) if as_json else say(dims_table(rows, judged=bool(options["capacity"])))
+    exit_unless(all(summary.status == "fits" for _, summary in rows))

@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
+from memplan.model.registry import VIEWS
+from memplan_cli.exits import exit_unless
 from memplan_cli.options import (
-    EXIT_NO,
     PATH,
     as_is_option,
     capacity_option,
     dim_option,
     planning_options,
-    reported_errors,
 )
 
 
@@ -20,7 +20,7 @@ from memplan_cli.options import (
 @click.option("-o", "--output", type=PATH, metavar="OUT", required=True, help="The file to write: .html, .svg or .dot.")
 @click.option(
     "--view",
-    type=click.Choice(["lifetimes", "arena", "graph", "conflicts"]),
+    type=click.Choice(VIEWS),
     help="The chart in a .svg or .dot file; arena is .svg only.  [default: lifetimes]",
 )
 @click.option(
@@ -41,9 +41,11 @@ def report(path: str, output: str, view: str | None, baseline: str | None, **opt
       memplan report new.json --baseline old.json -o report.html
       memplan report plan.json --view arena -o arena.svg
     """
-    from memplan_cli.reporting import write_report
+    from memplan.api import reports
+    from memplan_cli.output import progress_line, say
+    from memplan_viz.text.terminal import excess_lines, fault_lines
 
-    with reported_errors():
-        sound = write_report(path, output, view, baseline, options)
-    if not sound:
-        raise SystemExit(EXIT_NO)
+    with progress_line() as options["progress"]:
+        drawn = reports.report(path, output, view=view, baseline=baseline, **options)
+    say(*fault_lines(drawn.faults), *excess_lines(drawn.verdict), *drawn.plan.runtime.caveats, f"Wrote {output}.")
+    exit_unless(drawn.safe and drawn.fits)

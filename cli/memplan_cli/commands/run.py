@@ -1,19 +1,22 @@
 """`memplan run`."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from memplan_cli.exits import exit_unless
 from memplan_cli.options import (
-    EXIT_NO,
     PATH,
     as_is_option,
     capacity_option,
     dim_option,
     json_option,
     planning_options,
-    reported_errors,
 )
+
+if TYPE_CHECKING:
+    from memplan.api.verifying import Trial
 
 
 @click.command(short_help="Run a plan in one arena, and catch any corruption.")
@@ -51,10 +54,50 @@ def run(path: str, as_json: bool, **options: Any) -> None:
       memplan run plan.json --no-verify --device cuda
       memplan run model.onnx --compare
     """
-    from memplan_cli.running import print_trial, trial_of
+    from dataclasses import asdict
 
-    with reported_errors():
-        trial = trial_of(path, **options)
-    print_trial(trial, as_json)
-    if not trial.clean or trial.over_capacity:
-        raise SystemExit(EXIT_NO)
+    from memplan.api.verifying import run_file
+    from memplan_cli.output import progress_line, say, say_json
+    from memplan_viz.text.terminal import excess_lines, file_bytes_entry
+
+    with progress_line() as options["progress"]:
+        trial = run_file(path, **options)
+    arena = sum(memory.bytes for memory in trial.plan.memories.values())
+    if as_json:
+        entry = {"clean": trial.clean, "fits": trial.verdict.fits, "device": trial.device.name, "arena_bytes": arena}
+        found = {
+            key: asdict(part) if part else None
+            for key, part in (("run", trial.outcome), ("comparison", trial.comparison))
+        }
+        say_json({**entry, "faults": trial.faults, **found, **file_bytes_entry(trial.plan.runtime)})
+    else:
+        say(*_trial_lines(trial, arena, options["scale"]), *excess_lines(trial.verdict), *trial.plan.runtime.caveats)
+    exit_unless(trial.clean and trial.verdict.fits)
+
+
+def _trial_lines(trial: "Trial", arena: int, is_scaled: bool) -> Iterator[str]:
+    from memplan.util.errors import counted
+    from memplan.util.units import size_text
+    from memplan_viz.text.terminal import first_lines
+
+    yield f"Device: {trial.device.name}{f' (chosen by auto: {trial.device.why})' if trial.device.why else ''}."
+    if (outcome := trial.outcome) is None:
+        yield from (f"{trial.name}: not run, for {counted(len(trial.faults), 'fault')}.", *first_lines(trial.faults))
+        return
+    problems = [*outcome.misplacements, *outcome.corruptions]
+    answer = f"corrupt, with {counted(len(problems), 'finding')}" if problems else "ran clean"
+    shrunk = f", shrunk to {size_text(outcome.allocated_bytes)}" if is_scaled else ""
+    yield from (f"{trial.name}: {answer}, in an arena of {size_text(arena)}{shrunk}.", *first_lines(problems))
+    kinds = ", ".join(dict.fromkeys(order.split()[0] for order in outcome.orders))
+    yield f"Ran {counted(outcome.iterations, 'iteration')} in each of {len(outcome.orders)} orders ({kinds})."
+    if outcome.scarce_threads:
+        threads = counted(outcome.scarce_threads, "thread")
+        yield f"The chains shared {threads}, because of this system's limit on threads or on address space."
+    traffic = f"Wrote {size_text(outcome.written_bytes)} and checked {size_text(outcome.checked_bytes)}"
+    yield f"{traffic} in {outcome.seconds:.2f} s."
+    if compared := trial.comparison:
+        answer = "differs from" if compared.differences else "is bit-identical to"
+        yield f"The model, with {counted(compared.tensors, 'tensor')} in the arena, {answer} a run that shares nothing."
+        yield from first_lines(compared.differences)
+        if compared.left_out:
+            yield f"Tried with patterns only: {counted(compared.left_out, 'register')} outside the model's main graph."

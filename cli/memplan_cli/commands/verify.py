@@ -2,7 +2,8 @@
 
 import click
 
-from memplan_cli.options import EXIT_NO, PATH, capacity_option, json_option, reported_errors
+from memplan_cli.exits import exit_unless
+from memplan_cli.options import PATH, capacity_option, declared_option, json_option
 
 
 @click.command(short_help="Check a placement: ours, a framework's, or another tool's CSV.")
@@ -14,9 +15,10 @@ from memplan_cli.options import EXIT_NO, PATH, capacity_option, json_option, rep
     help="Also run a TFLite model and its original in the real interpreter, and compare their outputs.",
 )
 @capacity_option
+@declared_option("target")
 @json_option
-def verify(path: str, against: str | None, capacity: dict[str, str], as_json: bool) -> None:
-    """Check the placement in PLAN, without planning: a plan file, a TFLite model, a OneFlow Plan, or a CSV.
+def verify(path: str, against: str | None, capacity: dict[str, str], target: str | None, as_json: bool) -> None:
+    """Check the placement in PLAN: a plan file, a TFLite model, a OneFlow Plan, or a CSV.
 
     The exit status is 1 if any read can find the wrong bytes, the plan can deadlock, a capacity is passed,
     or the outputs differ from ORIGINAL's. With --against, a capacity bounds the smallest working arena.
@@ -27,9 +29,22 @@ def verify(path: str, against: str | None, capacity: dict[str, str], as_json: bo
       memplan verify offsets.csv --capacity 1MiB
       memplan verify planned.tflite --against model.tflite
     """
-    from memplan_cli.verifying import print_verdict
+    from dataclasses import asdict
 
-    with reported_errors():
-        sound = print_verdict(path, against, capacity, as_json)
-    if not sound:
-        raise SystemExit(EXIT_NO)
+    from memplan.api.verifying import verify_file
+    from memplan.util.errors import counted
+    from memplan.util.units import size_text
+    from memplan_cli.output import say, say_json
+    from memplan_viz.text.interpreter import interpreter_entry, interpreter_output
+    from memplan_viz.text.terminal import excess_lines, file_bytes_entry, first_lines
+
+    name, faults, assumptions, arena, verdict, runtime, measured = verify_file(path, against, capacity, target)
+    if as_json:
+        entry = {"safe": not faults, "fits": verdict.fits, "arena_bytes": arena, "assumptions": assumptions}
+        entry |= file_bytes_entry(runtime) | ({"interpreter": interpreter_entry(measured)} if measured else {})
+        say_json(entry | {"faults": [asdict(fault) for fault in faults]})
+    else:
+        answer = f"unsafe, with {counted(len(faults), 'fault')}" if faults else f"safe, in {size_text(arena)}"
+        say(f"{name}: {answer}.", *first_lines(faults), *(f"Assumed: {assumption}." for assumption in assumptions))
+        say(*runtime.caveats, *(interpreter_output(measured) if measured else ()), *excess_lines(verdict))
+    exit_unless(not faults and verdict.fits)

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from memplan.analysis.peaks import Live
-from memplan.analysis.timeline import Span
+from memplan.analysis.peaks import LivePart
+from memplan.lifetimes.timeline import LiveRange
 from memplan.model.graph import Register, Task
 
 _LEVEL = re.compile(r"[./]*[^./]+")
@@ -42,13 +42,13 @@ def step_layers(steps: Sequence[Task | None]) -> list[str]:
     ]
 
 
-def layer_of(span: Span, layers: Sequence[str]) -> str:
+def layer_of(span: LiveRange, layers: Sequence[str]) -> str:
     if span.writer is not None:
         return layers[span.writer]
     return "(inputs)" if span.is_input else "(state)"
 
 
-def by_layer(live: Iterable[Live], layers: Sequence[str]) -> list[tuple[str, int, int]]:
+def group_by_layer(live: Iterable[LivePart], layers: Sequence[str]) -> list[tuple[str, int, int]]:
     """Layer, registers and bytes; largest first."""
     counts: Counter[str] = Counter()
     sizes: Counter[str] = Counter()

@@ -1,22 +1,22 @@
 """Where a memory is fullest, and what the rest of its arena is doing then."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
-from memplan.analysis.timeline import Part, Span, Timeline
+from memplan.lifetimes.timeline import LiveRange, Rectangle, Timeline
 
 
-class Height(NamedTuple):
+class PeakStep(NamedTuple):
     step: int
     bytes: int
 
 
-class Live(NamedTuple):
-    span: Span
-    part: Part
+class LivePart(NamedTuple):
+    span: LiveRange
+    part: Rectangle
 
     @property
     def bytes(self) -> int:
@@ -24,27 +24,27 @@ class Live(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Peak:
+class PeakProfile:
     """`data` + `padding` + `other_chains` + `fragmentation` is the arena."""
 
     memory: str
     arena: int
     curve: Sequence[int]  # live bytes at each step
     step: int
-    live: Sequence[Live]  # largest first
+    live: Sequence[LivePart]  # largest first
     data: int
     padding: int  # from rounding sizes up
     other_chains: int  # idle now, but needed by chains whose own peak is at another step
     fragmentation: int
-    next_peak: Height | None
-    chains: dict[int, Height]  # each chain's own peak
+    next_peak: PeakStep | None
+    chains: dict[int, PeakStep]  # each chain's own peak
 
     @property
     def bytes(self) -> int:
         return self.curve[self.step]
 
 
-def live_curve(spans: Iterable[Span], steps: int) -> list[int]:
+def live_curve(spans: Iterable[LiveRange], steps: int) -> list[int]:
     change = [0] * (steps + 1)
     for span in spans:
         for lower, upper, begin, end in span.parts():
@@ -53,26 +53,27 @@ def live_curve(spans: Iterable[Span], steps: int) -> list[int]:
     return list(accumulate(change[:-1]))
 
 
-def live_at(spans: Iterable[Span], step: int) -> list[Live]:
+def live_at(spans: Iterable[LiveRange], step: int) -> list[LivePart]:
     near = (span for span in spans if span.lower <= step < span.upper)
-    live = [Live(span, part) for span in near for part in span.parts() if part.lower <= step < part.upper]
+    live = [LivePart(span, part) for span in near for part in span.parts() if part.lower <= step < part.upper]
     return sorted(live, key=lambda entry: -entry.bytes)
 
 
-def peak_of(timeline: Timeline, memory: str) -> Peak:
+def peak_of(timeline: Timeline, memory: str) -> PeakProfile:
     spans, arena = timeline.memories[memory], timeline.arena_bytes(memory)
     curve = live_curve(spans, len(timeline.steps))
     step = curve.index(max(curve))
     if timeline.steps[step] is None and curve[1:2] == curve[:1]:
         step = 1  # a task says more than "the start"
     live = live_at(spans, step)
-    covered = _covered(entry.part for entry in live)
+    covered = _covered_bytes(entry.part for entry in live)
     padding = min(sum(entry.span.padding for entry in live if entry.bytes == entry.span.size), covered)
     chains = _chain_peaks(spans)
     private = sum(entry.bytes for entry in live if entry.span.chain is None)
-    elsewhere = private + _side_by_side(chains, timeline.plan.graph.exclusive_chains) - curve[step]
+    concurrent = _concurrent_chains(chains, timeline.plan.graph.exclusive_chains)
+    elsewhere = private + sum(chains[chain].bytes for chain in concurrent) - curve[step]
     other_chains = min(max(elsewhere, 0), arena - covered)
-    return Peak(
+    return PeakProfile(
         memory=memory,
         arena=arena,
         curve=curve,
@@ -82,18 +83,32 @@ def peak_of(timeline: Timeline, memory: str) -> Peak:
         padding=padding,
         other_chains=other_chains,
         fragmentation=arena - covered - other_chains,
-        next_peak=next_peak(curve, step, _reach(timeline, spans, live, curve, step)),
+        next_peak=next_peak(curve, step, _peak_extent(timeline, spans, live, curve, step)),
         chains=chains,
     )
 
 
-def ranked_peaks(timeline: Timeline, capacity: Mapping[str, int]) -> list[Peak]:
-    """Memories that do not fit come first, then the largest."""
+def rank_peaks(timeline: Timeline, too_small: Collection[str] = ()) -> list[PeakProfile]:
+    """The memories that are `too_small` come first, then the largest."""
     peaks = [peak_of(timeline, name) for name in timeline.memories]
-    return sorted(peaks, key=lambda peak: (peak.arena <= capacity.get(peak.memory, peak.arena), -peak.arena))
+    return sorted(peaks, key=lambda peak: (peak.memory not in too_small, -peak.arena))
 
 
-def _reach(timeline: Timeline, spans: Sequence[Span], live: Sequence[Live], curve: Sequence[int], step: int) -> range:
+def live_at_chain_peaks(timeline: Timeline, memory: str) -> dict[LiveRange, int]:
+    """The bytes in use of all that may not share, and of each chain at its own peak, since chains run side by side."""
+    by_chain = defaultdict(list)
+    for span in timeline.memories.get(memory, ()):
+        by_chain[span.chain].append(span)
+    live = {span: span.size for span in by_chain.pop(None, ()) if span.size}
+    peaks = _chain_peaks(span for spans in by_chain.values() for span in spans)
+    for chain in _concurrent_chains(peaks, timeline.plan.graph.exclusive_chains):
+        live |= {entry.span: entry.bytes for entry in live_at(by_chain[chain], peaks[chain].step)}
+    return live
+
+
+def _peak_extent(
+    timeline: Timeline, spans: Sequence[LiveRange], live: Sequence[LivePart], curve: Sequence[int], step: int
+) -> range:
     """The steps that can belong to a peak: while its largest temporary lives, and until new ones are as high."""
     first = last = next((entry.span for entry in live if not entry.span.hold), None)
     if first is None or last is None:
@@ -107,7 +122,7 @@ def _reach(timeline: Timeline, spans: Sequence[Span], live: Sequence[Live], curv
     return range(first.lower, min([last.upper, *(start for start in fresh if curve[start] == curve[step])]))
 
 
-def next_peak(curve: Sequence[int], step: int, reach: range) -> Height | None:
+def next_peak(curve: Sequence[int], step: int, reach: range) -> PeakStep | None:
     """The highest step off the peak's own slopes, which run down each way within `reach` until the curve rises."""
     left = right = step
     while left - 1 in reach and curve[left - 1] <= curve[left]:
@@ -115,10 +130,10 @@ def next_peak(curve: Sequence[int], step: int, reach: range) -> Height | None:
     while right + 1 in reach and curve[right + 1] <= curve[right]:
         right += 1
     best = max((*range(left), *range(right + 1, len(curve))), key=curve.__getitem__, default=None)
-    return None if best is None else Height(best, curve[best])
+    return None if best is None else PeakStep(best, curve[best])
 
 
-def _covered(parts: Iterable[Part]) -> int:
+def _covered_bytes(parts: Iterable[Rectangle]) -> int:
     """Bytes that lie under several registers, as with partial overlap, count once."""
     total = reach = 0
     for part in sorted(parts, key=lambda part: part.begin):
@@ -127,7 +142,7 @@ def _covered(parts: Iterable[Part]) -> int:
     return total
 
 
-def _chain_peaks(spans: Iterable[Span]) -> dict[int, Height]:
+def _chain_peaks(spans: Iterable[LiveRange]) -> dict[int, PeakStep]:
     changes: dict[int, dict[int, int]] = defaultdict(lambda: defaultdict(int))
     for span in spans:
         if span.chain is not None:
@@ -138,11 +153,14 @@ def _chain_peaks(spans: Iterable[Span]) -> dict[int, Height]:
     for chain, change in sorted(changes.items()):
         steps = sorted(change)
         heights = list(accumulate(change[step] for step in steps))
-        peaks[chain] = Height(steps[heights.index(max(heights))], max(heights))
+        peaks[chain] = PeakStep(steps[heights.index(max(heights))], max(heights))
     return peaks
 
 
-def _side_by_side(chains: dict[int, Height], exclusive: Iterable[Sequence[int]]) -> int:
-    left = {chain: height.bytes for chain, height in chains.items()}
-    in_turns = sum(max((left.pop(chain, 0) for chain in group), default=0) for group in exclusive)
-    return in_turns + sum(left.values())
+def _concurrent_chains(peaks: Mapping[int, PeakStep], exclusive: Iterable[Sequence[int]]) -> list[int]:
+    """Of chains that take turns, only the one with the highest peak."""
+    left, highest = dict(peaks), []
+    for group in exclusive:
+        if members := {chain: left.pop(chain).bytes for chain in group if chain in left}:
+            highest.append(max(members, key=members.__getitem__))
+    return [*highest, *left]

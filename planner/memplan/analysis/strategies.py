@@ -5,19 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.bulk import exact_sum, indices_by_label, paused_gc
-from memplan.lifetimes import lifetimes
+from memplan.lifetimes.guards import without_guards
+from memplan.lifetimes.inplace import choose_inplace
+from memplan.lifetimes.overlap import overlap_candidates
+from memplan.lifetimes.storages import map_storages
 from memplan.model.plans import Plan
-from memplan.passes.guards import without_guards
-from memplan.passes.inplace import choose_inplace
-from memplan.passes.overlap import overlap_chances
 from memplan.solve.bounds import peak_bytes, rank_floor, sections
 from memplan.solve.budget import Budget, Clock
-from memplan.solve.colouring import colour
-from memplan.solve.greedy_colouring import Buffers, first_fit, greedy_by_size
+from memplan.solve.colouring import Buffers, colour, first_fit, greedy_by_size
+from memplan.solve.intervals import interval_problems
 from memplan.solve.problem import PRIVATE, Intervals
-from memplan.storage import analyse
-from memplan.units import MAX_BYTES
+from memplan.util.bulk import exact_sum, indices_by_label, paused_gc
+from memplan.util.units import MAX_BYTES
 
 COLOURING_EFFORT = 0.1  # a bar in a chart is not worth a full search
 MOST_FOR_GREEDY_OFFSETS = 20_000  # buffers; the method is quadratic
@@ -36,12 +35,14 @@ class Strategies(NamedTuple):
     live_floor: int
 
 
-def strategies(plan: Plan) -> Strategies | None:
+def compare_strategies(plan: Plan) -> Strategies | None:
     """None if the sizes add up to more than the solvers can count."""
     with paused_gc():
-        usage = analyse(without_guards(plan.graph), plan.options.keep_inputs, plan.options.across_chains)
-        overwrites = choose_inplace(usage) if plan.options.inplace else {}
-        by_memory = lifetimes(usage, overwrites, overlap_chances(usage, overwrites, plan.options))
+        storage_map = map_storages(without_guards(plan.graph), plan.options.keep_inputs, plan.options.across_chains)
+        overwrites = choose_inplace(storage_map) if plan.options.inplace else {}
+        by_memory = interval_problems(
+            storage_map, overwrites, overlap_candidates(storage_map, overwrites, plan.options)
+        )
         problems = [found.problem for found in by_memory.values()]
     if sum(exact_sum(problem.intervals.size) for problem in problems) > MAX_BYTES:
         return None
@@ -60,13 +61,13 @@ def strategies(plan: Plan) -> Strategies | None:
     return Strategies(
         first_fit_colouring=private + sum(first_fit(b, np.argsort(b.first, kind="stable")).height for b in buffers),
         greedy_colouring=private + sum(greedy),
-        cpsat_colouring=private + _searched_colourings(whole, greedy, floors),
+        cpsat_colouring=private + _searched_colouring_bytes(whole, greedy, floors),
         greedy_offsets=private + sum(map(greedy_offsets, whole)) if affordable else None,
         live_floor=private + sum(map(peak_bytes, groups)),
     )
 
 
-def _searched_colourings(groups: Sequence[Intervals], heights: Sequence[int], floors: Sequence[int]) -> int:
+def _searched_colouring_bytes(groups: Sequence[Intervals], heights: Sequence[int], floors: Sequence[int]) -> int:
     budget, whole_gap = Budget(COLOURING_EFFORT, 1, Clock(None)), sum(heights) - sum(floors)
     return sum(
         colour(group, None, budget.share((height - floor) / whole_gap)).height if height > floor else height

@@ -8,7 +8,7 @@ from typing import Any
 
 from memplan.arena.devices import require_cupy
 from memplan.arena.replay import Lease, Recording, Replay
-from memplan.errors import InputError
+from memplan.util.errors import InputError
 
 Allocate = Callable[[int], Any]  # returns a MemoryPointer
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from memplan.errors import InputError
 from memplan.model.options import one_of
 from memplan.model.plans import Memory
-from memplan.units import format_size
+from memplan.util.errors import InputError
+from memplan.util.units import format_size
 
 Array = Any  # NumPy's or CuPy's
 
@@ -115,13 +115,13 @@ def _host_limits() -> list[int]:
     with suppress(OSError, ValueError, AttributeError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with suppress(OSError, ValueError):
-        limits.append(_figure(Path("/proc/meminfo"), "MemAvailable:") * 1024)
+        limits.append(_read_number(Path("/proc/meminfo"), "MemAvailable:") * 1024)
     cgroup = Path("/sys/fs/cgroup")
     for limit, statistics, used in _CGROUP_FILES:
         with suppress(OSError, ValueError):
-            limits.append(int((cgroup / limit).read_text(encoding="ascii")) - _figure(cgroup / statistics, used))
+            limits.append(int((cgroup / limit).read_text(encoding="ascii")) - _read_number(cgroup / statistics, used))
     return [limit for limit in limits if limit > 0]
 
 
-def _figure(path: Path, label: str) -> int:
+def _read_number(path: Path, label: str) -> int:
     return int("".join(re.findall(rf"^{label} +(\d+)", path.read_text(encoding="ascii"), re.MULTILINE)))

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from memplan.arena.byte_ranges import ByteRange
 from memplan.arena.devices import Array
 from memplan.arena.lanes import runner_of
-from memplan.arena.schedule import FEED, TAKE, TASK, Step, schedule_of, used_by
-from memplan.arena.spans import Span
-from memplan.arena.views import Arena, typed
-from memplan.errors import InputError, listed, quoted, suggestion
+from memplan.arena.schedule import FEED, TAKE, TASK, ActorStep, schedule_of, used_by
+from memplan.arena.views import Arena, typed_view
 from memplan.model.graph import Task
 from memplan.model.options import check_function, mapping_option, whole_number
+from memplan.util.errors import InputError, listed, quoted, suggestion
 
 Kernel = Callable[..., object]
 Hook = Callable[[str, Array, int], object]  # is given a register's id, its array, and the iteration
@@ -62,17 +62,17 @@ class Executor:
                 if kind == FEED or span.register.id in self._arena.plan.graph.outputs:
                     hook(span.register.id, array, iteration)
 
-    def _arrays(self, step: Step, iteration: int) -> list[Array]:
+    def _arrays(self, step: ActorStep, iteration: int) -> list[Array]:
         return [
             copies[self._schedule.epoch(span.root.id, step, iteration) % len(copies)]
             for span, copies in self._operands[step.actor]
         ]
 
-    def _operands_of(self, task: Task) -> list[tuple[Span, list[Array]]]:
+    def _operands_of(self, task: Task) -> list[tuple[ByteRange, list[Array]]]:
         spans = [self._schedule.spans[name] for name in used_by(task)]
         return [(span, self._copies(span)) for span in spans if not span.register.guard]
 
-    def _copies(self, span: Span) -> list[Array]:
+    def _copies(self, span: ByteRange) -> list[Array]:
         if span.root.external:
             return [self._externals[span.register.id]]
         return [self._arena.array(span.register.id, copy_index=index) for index in range(span.copies)]
@@ -111,7 +111,7 @@ class Executor:
                 arrays[name] = array
             elif array.flags.c_contiguous:
                 raw = array.reshape(-1).view("uint8")
-                arrays[name] = typed(xp, raw[span.offset : span.offset + register.bytes], register)
+                arrays[name] = typed_view(xp, raw[span.offset : span.offset + register.bytes], register)
             else:
                 raise InputError(f"externals: {quoted(span.root.id)} has views, so its array must be contiguous")
         return arrays

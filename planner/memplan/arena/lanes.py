@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from memplan.arena.devices import Device
-from memplan.arena.schedule import FEED, TAKE, Schedule
+from memplan.arena.schedule import FEED, TAKE, StepSchedule
 from memplan.arena.turns import first_order, take_turns
 
 Action = Callable[[int, int], None]  # is given a step and an iteration
@@ -20,7 +20,7 @@ _MOST_LANES = 1024  # beyond this, chains double up
 _ADDRESS_SPACE_PER_THREAD = 256 << 20  # its stack and its own heap reserve about 72 MiB, and the rest is for the data
 
 
-class Wait(NamedTuple):
+class LaneWait(NamedTuple):
     step: int
     lag: int
 
@@ -30,25 +30,27 @@ class Lanes:
     count: int
     order: list[int]
     lane: list[int]  # by step
-    waits: list[list[Wait]]  # by step: the latest that it needs of each other lane
+    waits: list[list[LaneWait]]  # by step: the latest that it needs of each other lane
 
 
-def lanes_of(schedule: Schedule) -> Lanes:
+def lanes_of(schedule: StepSchedule) -> Lanes:
     dag = [[source for source, lag in waits if not lag] for waits in schedule.waits]
-    lagged = [[Wait(*wait) for wait in waits if wait[1]] for waits in schedule.waits]
+    lagged = [[LaneWait(*wait) for wait in waits if wait[1]] for waits in schedule.waits]
     for turns in schedule.turns:
         if in_order := take_turns(dag, turns):
-            lagged[in_order[0].open].append(Wait(in_order[-1].close, 1))
+            lagged[in_order[0].open].append(LaneWait(in_order[-1].close, 1))
     order, lane = first_order(dag), _lane_numbers(schedule)
     position = {step: index for index, step in enumerate(order)}
     waits = []
     for step, sources in enumerate(dag):
-        every = sorted([Wait(source, 0) for source in sources] + lagged[step], key=lambda w: (-w.lag, position[w.step]))
+        every = sorted(
+            [LaneWait(source, 0) for source in sources] + lagged[step], key=lambda w: (-w.lag, position[w.step])
+        )
         waits.append(list({lane[wait.step]: wait for wait in every if lane[wait.step] != lane[step]}.values()))
     return Lanes(max(lane, default=0) + 1, order, lane, waits)
 
 
-def _lane_numbers(schedule: Schedule) -> list[int]:
+def _lane_numbers(schedule: StepSchedule) -> list[int]:
     """Where iterations overlap, the caller feeds and takes on lanes of its own, so as not to hold the chains back."""
     graph = schedule.plan.graph
     numbers: dict[Hashable, int] = {}
@@ -72,7 +74,7 @@ def _most_threads() -> int:
     return _MOST_LANES
 
 
-class Threads:
+class ThreadRunner:
     """Where the system allows fewer threads than there are lanes, a thread takes several, in the common order."""
 
     def __init__(self, lanes: Lanes) -> None:
@@ -149,7 +151,7 @@ class Threads:
                 progress.notify_all()
 
 
-class Streams:
+class StreamRunner:
     """The host only enqueues, and waits once, after the last iteration."""
 
     def __init__(self, lanes: Lanes, cuda: Any) -> None:
@@ -188,6 +190,6 @@ class Streams:
         return {step: [self._cuda.Event(disable_timing=True) for _ in range(n)] for step, n in counts.items()}
 
 
-def runner_of(schedule: Schedule, device: Device) -> Threads | Streams:
+def runner_of(schedule: StepSchedule, device: Device) -> ThreadRunner | StreamRunner:
     lanes = lanes_of(schedule)
-    return Streams(lanes, device.xp.cuda) if device.name == "cuda" else Threads(lanes)
+    return StreamRunner(lanes, device.xp.cuda) if device.name == "cuda" else ThreadRunner(lanes)

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from memplan.arena.schedule import Schedule, Turn
-from memplan.arena.script import Work, boundaries
+from memplan.arena.accesses import StepAccesses, boundaries
+from memplan.arena.schedule import StepSchedule, Turn
 from memplan.arena.turns import Dag, first_order, followers_of, take_turns
-from memplan.paths import has_path, pair_array
+from memplan.util.paths import has_path, pair_array
 
 
-def unrolled(schedule: Schedule, iterations: int, rng: random.Random | None = None) -> Dag:
+def unroll_steps(schedule: StepSchedule, iterations: int, rng: random.Random | None = None) -> Dag:
     """With `rng`, exclusive chains take their turns in an order of its choosing."""
     count = len(schedule.steps)
     dag = [
@@ -30,7 +30,7 @@ def unrolled(schedule: Schedule, iterations: int, rng: random.Random | None = No
     return dag
 
 
-def one_by_one(nodes: Iterable[int]) -> list[int]:
+def serial_order(nodes: Iterable[int]) -> list[int]:
     return [event for node in nodes for event in (2 * node, 2 * node + 1)]
 
 
@@ -56,7 +56,7 @@ def seeded_order(dag: Dag, rng: random.Random, *, hasty: bool) -> list[int]:
     return order
 
 
-def aimed_orders(dag: Dag, script: Sequence[Work]) -> Iterator[list[int]]:
+def targeted_orders(dag: Dag, script: Sequence[StepAccesses]) -> Iterator[list[int]]:
     """For each writer that need not wait for an earlier user of its bytes, an order in which the two overlap.
 
     Chance alone seldom finds the one order in which a missing wait matters. Only the bytes say whether it does.
@@ -64,18 +64,18 @@ def aimed_orders(dag: Dag, script: Sequence[Work]) -> Iterator[list[int]]:
     order = first_order(dag)
     position = {node: index for index, node in enumerate(order)}
     edges = pair_array([(position[source], position[node]) for node in order for source in dag[node]])
-    pairs = pair_array(sorted(set(_successions([script[node] for node in order], script))))
+    pairs = pair_array(sorted(set(_reuse_pairs([script[node] for node in order], script))))
     for user, writer in pairs[~has_path(edges, pairs)].tolist():
         slow, fast = order[user], order[writer]
         before = _ancestors(dag, [slow, fast])
         yield [
-            *one_by_one(node for node in order if node in before),
+            *serial_order(node for node in order if node in before),
             *(2 * slow, 2 * fast, 2 * fast + 1, 2 * slow + 1),
-            *one_by_one(node for node in order if node not in before and node not in (slow, fast)),
+            *serial_order(node for node in order if node not in before and node not in (slow, fast)),
         ]
 
 
-def _successions(in_order: Sequence[Work], script: Sequence[Work]) -> Iterator[tuple[int, int]]:
+def _reuse_pairs(in_order: Sequence[StepAccesses], script: Sequence[StepAccesses]) -> Iterator[tuple[int, int]]:
     """Positions of a user of some bytes, and of the next to write them."""
     index = {memory: {a: i for i, a in enumerate(addresses)} for memory, addresses in boundaries(script).items()}
     holders = {memory: np.full(len(addresses), -1) for memory, addresses in index.items()}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from memplan.arena.devices import Array, Device
-from memplan.errors import InputError
+from memplan.util.errors import InputError
 
 CLEAN = 2**64 - 1  # any other finding is 256 x the first wrong address + the byte that was there
 _CHUNK_WORDS = 1 << 16  # keeps a comparison's result in the cache

@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from collections import deque
 
-from memplan.bare_intervals import pack
-from memplan.units import round_up
+from memplan.solve.tables import plan_intervals
+from memplan.util.units import round_up
 
 ALIGNMENT = 512  # as CuPy's pool gives
 
@@ -47,8 +47,8 @@ class Replay:
         self.bytes = 0
         if planned:
             sizes = [round_up(self._sizes[index], ALIGNMENT) for index in planned]
-            packing = pack(planned, [recording.freed_before[index] for index in planned], sizes, alignment=ALIGNMENT)
-            self._offsets, self.bytes = dict(zip(planned, packing.offsets.tolist(), strict=True)), packing.height
+            plan = plan_intervals(planned, [recording.freed_before[index] for index in planned], sizes, ALIGNMENT)
+            self._offsets, self.bytes = dict(zip(planned, plan.offsets.tolist(), strict=True)), plan.summary.arena_bytes
         self.departure: str | None = None  # in this step
         self._next = 0
         self._live: list[tuple[int, int]] = []  # disjoint ranges of bytes, in order

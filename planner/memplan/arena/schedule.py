@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from memplan.arena.spans import Span
-from memplan.errors import InputError, quoted
+from memplan.arena.byte_ranges import ByteRange
 from memplan.model.graph import Task
 from memplan.model.plans import Plan
+from memplan.util.errors import InputError, quoted
 
 TASK, FEED, TAKE, OPEN, CLOSE = "task", "feed", "take", "open", "close"
 _MOST_REPEATS = 2_000_000
@@ -28,7 +28,7 @@ class Actor(NamedTuple):
     runs: int = 1
 
 
-class Step(NamedTuple):
+class ActorStep(NamedTuple):
     actor: int
     run: int
 
@@ -40,17 +40,17 @@ class Turn(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Schedule:
+class StepSchedule:
     plan: Plan
-    spans: dict[str, Span]
+    spans: dict[str, ByteRange]
     actors: list[Actor]
     writer: dict[str, int]  # an actor, by register
     users: dict[str, list[int]]  # rising actors, by root
-    steps: list[Step]
+    steps: list[ActorStep]
     waits: list[set[tuple[int, int]]]  # for each step: other steps, and how many iterations earlier
     turns: list[list[Turn]]  # for each group of exclusive chains
 
-    def epoch(self, root: str, step: Step, iteration: int) -> int:
+    def epoch(self, root: str, step: ActorStep, iteration: int) -> int:
         """Which of the values that `root` is given, counting from 0, this step deals with."""
         if root not in self.writer:
             return 0
@@ -62,13 +62,13 @@ def used_by(task: Task) -> tuple[str, ...]:
     return task.reads + task.updates + task.writes
 
 
-def may_share(root: Span) -> bool:
+def may_share(root: ByteRange) -> bool:
     register = root.register
     barred = register.external or register.persistable or register.type == "other"
     return register.enable_mem_sharing and register.register_num == 1 and not barred
 
 
-def schedule_of(plan: Plan, spans: dict[str, Span]) -> Schedule:
+def schedule_of(plan: Plan, spans: dict[str, ByteRange]) -> StepSchedule:
     actors = _actors(plan)
     if sum(actor.runs - 1 for actor in actors) > _MOST_REPEATS:
         raise InputError(f"its tasks repeat more than {_MOST_REPEATS:,} times in one iteration, which is too many")
@@ -77,14 +77,14 @@ def schedule_of(plan: Plan, spans: dict[str, Span]) -> Schedule:
     for index, actor in enumerate(actors):
         for root in dict.fromkeys(spans[name].root.id for name in used_by(actor.task)):
             users[root].append(index)
-    steps = [Step(index, run) for index, actor in enumerate(actors) for run in range(actor.runs)]
+    steps = [ActorStep(index, run) for index, actor in enumerate(actors) for run in range(actor.runs)]
     first = {step.actor: index for index, step in enumerate(steps) if step.run == 0}
     ends = {(a.kind, a.task.chain_id): index for index, a in enumerate(actors) if a.kind in (OPEN, CLOSE)}
     turns = [
         [Turn(chain, first[ends[OPEN, chain]], first[ends[CLOSE, chain]]) for chain in dict.fromkeys(group)]
         for group in plan.graph.exclusive_chains
     ]
-    schedule = Schedule(plan, spans, actors, writer, dict(users), steps, [set() for _ in steps], turns)
+    schedule = StepSchedule(plan, spans, actors, writer, dict(users), steps, [set() for _ in steps], turns)
     edges = (*_data_edges(schedule), *_update_edges(schedule), *_order_edges(schedule), *_turn_edges(schedule, ends))
     for source, target, lag in set(edges):
         runs = actors[source].runs
@@ -113,7 +113,7 @@ def _actors(plan: Plan) -> list[Actor]:
     ]
 
 
-def _data_edges(schedule: Schedule) -> Iterator[Edge]:
+def _data_edges(schedule: StepSchedule) -> Iterator[Edge]:
     nearest: dict[str | None, int] = {}  # the writer of the register, or of the nearest base that has one
     held: dict[str | None, list[tuple[int, int]]] = {None: []}  # writers that its users hold back, by falling lag
     for name, span in schedule.spans.items():
@@ -135,7 +135,7 @@ def _data_edges(schedule: Schedule) -> Iterator[Edge]:
                 yield index, writer, lag if schedule.actors[writer].runs in (1, actor.runs) else 1
 
 
-def updaters_of(schedule: Schedule) -> dict[str, list[int]]:
+def updaters_of(schedule: StepSchedule) -> dict[str, list[int]]:
     updaters = defaultdict(list)
     for index, actor in enumerate(schedule.actors):
         for root in dict.fromkeys(schedule.spans[name].root.id for name in actor.task.updates):
@@ -143,7 +143,7 @@ def updaters_of(schedule: Schedule) -> dict[str, list[int]]:
     return dict(updaters)
 
 
-def _update_edges(schedule: Schedule) -> Iterator[Edge]:
+def _update_edges(schedule: StepSchedule) -> Iterator[Edge]:
     for root, updaters in updaters_of(schedule).items():
         for user in schedule.users[root]:
             before, after = bisect_left(updaters, user), bisect_right(updaters, user)
@@ -151,7 +151,7 @@ def _update_edges(schedule: Schedule) -> Iterator[Edge]:
             yield user, updaters[after % len(updaters)], 0 if after < len(updaters) else 1
 
 
-def _order_edges(schedule: Schedule) -> Iterator[Edge]:
+def _order_edges(schedule: StepSchedule) -> Iterator[Edge]:
     execution, last = schedule.plan.graph.execution, len(schedule.actors) - 1
     tasks = {actor.task.id: index for index, actor in enumerate(schedule.actors) if actor.kind == TASK}
     previous: dict[int, int] = {}
@@ -169,7 +169,7 @@ def _order_edges(schedule: Schedule) -> Iterator[Edge]:
         yield tasks[source], tasks[target], lag
 
 
-def _turn_edges(schedule: Schedule, ends: dict[tuple[str, int], int]) -> Iterator[Edge]:
+def _turn_edges(schedule: StepSchedule, ends: dict[tuple[str, int], int]) -> Iterator[Edge]:
     for index, (kind, task, _) in enumerate(schedule.actors):
         if kind == TASK and (OPEN, task.chain_id) in ends:
             yield ends[OPEN, task.chain_id], index, 0
@@ -177,7 +177,7 @@ def _turn_edges(schedule: Schedule, ends: dict[tuple[str, int], int]) -> Iterato
             yield from ((member, ends[CLOSE, task.chain_id], 0) for member in members)
 
 
-def _outside_users(schedule: Schedule, task: Task) -> Iterator[int]:
+def _outside_users(schedule: StepSchedule, task: Task) -> Iterator[int]:
     """No ctrl register can join tasks of different rates, so the turn of a task that repeats lasts for its users."""
     groups = schedule.plan.graph.exclusive_chains
     rivals = {chain for group in groups if task.chain_id in group for chain in group} - {task.chain_id}

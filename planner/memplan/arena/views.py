@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from memplan.arena.byte_ranges import byte_ranges, memories_of, misplacements
 from memplan.arena.devices import Array, choose_device
-from memplan.arena.spans import memories_of, misplacements, spans_of
-from memplan.errors import InputError, quoted, suggestion
 from memplan.model.dtypes import BITS
 from memplan.model.graph import Register
 from memplan.model.options import flag_option
 from memplan.model.plans import Plan
+from memplan.util.errors import InputError, quoted, suggestion
 from memplan.verifier import check_plan
 
 _NATIVE = {"bool", "float16", "float32", "float64", "complex64", "complex128"}
@@ -30,7 +30,7 @@ class Arena:
         if not isinstance(plan, Plan):
             raise InputError(f"Arena takes the plan that memplan.plan or memplan.load_plan returns, not {quoted(plan)}")
         self._device = choose_device(device)
-        self._spans = spans_of(plan)
+        self._spans = byte_ranges(plan)
         for problem in misplacements(plan, self._spans):
             raise InputError(f"the plan cannot be run: {problem}")
         if flag_option("verify", verify, default=True) and (faults := check_plan(plan).faults):
@@ -80,11 +80,13 @@ class Arena:
         if key not in self._arrays:
             if begin % (np.dtype(_storage_dtype(register) or "uint8").itemsize):
                 raise InputError(f"copy {copy_index} of {quoted(name)} lies at {begin:,}, which is not aligned")
-            self._arrays[key] = typed(self.xp, self.buffers[span.root.memory][begin : begin + register.bytes], register)
+            self._arrays[key] = typed_view(
+                self.xp, self.buffers[span.root.memory][begin : begin + register.bytes], register
+            )
         return self._arrays[key]
 
 
-def typed(xp: Any, raw: Array, register: Register) -> Array:
+def typed_view(xp: Any, raw: Array, register: Register) -> Array:
     """A register's bytes with its type and shape, as far as it has them."""
     dtype = _storage_dtype(register)
     if dtype is None or register.bytes % np.dtype(dtype).itemsize:

@@ -1,1 +1,36 @@
-"""Bytes to graphs, and plans to bytes. Nothing outside this package knows a framework."""
+"""Bytes to graphs, and plans to bytes. Each format declares itself here, and has a line in registry.py."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from memplan.model.graph import Origin
+from memplan.model.plans import Plan
+from memplan.model.registry import ALL_CHANGES
+from memplan.model.source import Bindings, Source
+from memplan.model.table import TablePlan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    id: str
+    title: str  # for messages, such as "an ONNX model"
+    suffixes: tuple[str, ...]  # the first asks for this format in an output's name
+    recognises: Callable[[bytes], bool] = lambda data: False
+    is_guessed: bool = False  # it has no signature, so files that only look like it are refused first
+    is_model: Callable[[bytes], bool] = lambda data: True  # false for a file that `init` should pass over
+    read: Callable[[Origin, Bindings], Source] | None = None
+    write: Callable[[Plan, Path], bytes] | None = None
+    write_table: Callable[[TablePlan], bytes] | None = None
+    expresses: frozenset[str] = ALL_CHANGES  # what a pass may change, if its result is to be written
+    holds_whole_plan: bool = False
+    is_written_back: bool = False  # it is written only by editing the file that the plan came from
+    encoding_of: str | None = None  # formats that agree in this hold the same content
+    check_output: Callable[[Origin, Path], None] = lambda origin, path: None  # before planning starts
+    keeps_weights_in: Callable[[Path, Path], bool] = lambda model, file: False
+
+
+def original_of(plan: Plan) -> Origin:
+    """For a format that is written back, whose plans always come from a file."""
+    assert plan.graph.origin is not None
+    return plan.graph.origin

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from memplan.errors import InputError, listed, quoted
 from memplan.formats.operators import EVERY_RESULT, UNKNOWN, Operator
-from memplan.formats.source import Bindings
 from memplan.formats.unsized import refuse_unsized
 from memplan.model.dtypes import BITS, tensor_bytes
 from memplan.model.graph import Graph, Register, Task
+from memplan.model.source import Bindings
 from memplan.model.tensors import TensorMeta
-from memplan.model.validation import validated
+from memplan.model.validation import validate_graph
+from memplan.util.errors import InputError, listed, quoted
 
 Slots = Sequence[str | None]  # operands or results by position; None where one is omitted
 
@@ -62,7 +62,9 @@ class GraphBuilder:
             if self.registers[result].bytes <= self.registers[operand].bytes:
                 self.change(result, view_of=operand, memory=self.registers[operand].memory, persistable=False)
         for operand, result in _present(operator.inplace, operands, results):
-            if self.registers[result].view_of is None and _alike(self.registers[operand], self.registers[result]):
+            if self.registers[result].view_of is None and _have_same_layout(
+                self.registers[operand], self.registers[result]
+            ):
                 self.change(
                     result, may_overwrite=tuple(dict.fromkeys((*self.registers[result].may_overwrite, operand)))
                 )
@@ -98,7 +100,7 @@ class GraphBuilder:
             dims=dict(self.bindings.dims),
             **keys,
         )
-        return validated(graph)
+        return validate_graph(graph)
 
 
 def _present(pairs: Iterable[tuple[int, int]], operands: Slots, results: Slots) -> Iterable[tuple[str, str]]:
@@ -109,7 +111,7 @@ def _present(pairs: Iterable[tuple[int, int]], operands: Slots, results: Slots) 
                 yield operand, result
 
 
-def _alike(operand: Register, result: Register) -> bool:
+def _have_same_layout(operand: Register, result: Register) -> bool:
     """Element i of the one lies exactly on element i of the other: no broadcast, no strides, no change of width."""
     if operand.shape is None or result.shape is None or operand.dtype is None or result.dtype is None:
         return False

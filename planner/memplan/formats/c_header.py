@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
+from memplan.formats import Format
 from memplan.model.plans import Plan
+from memplan.model.registry import ORDER, TASKS, all_passes, flag_of
 
 _LONGEST_NAME = 80
 
 
-def write_header(plan: Plan, stem: str) -> bytes:
-    """`stem` is the file's name, and prefixes every macro."""
-    prefix = _identifier(stem).upper().lstrip("_0123456789") or "MEMPLAN"
+def write_header(plan: Plan, path: Path) -> bytes:
+    """The file's name prefixes every macro."""
+    prefix = _identifier(path.name.split(".")[0]).upper().lstrip("_0123456789") or "MEMPLAN"
     lines = [
         "/* Made by memplan, and verified. Offsets are bytes from the start of the arena. */",
         f"/* It is safe only under {plan.graph.execution} execution, with the tasks in the order of {prefix}_TASKS. */",
@@ -28,7 +31,7 @@ def write_header(plan: Plan, stem: str) -> bytes:
 
 def _rewrite_lines(plan: Plan) -> Iterator[str]:
     changed = [record.get("pass") for record in plan.passes if isinstance(record, Mapping) and record.get("changed")]
-    if flags := [f"--{name}" for name in ("reorder", "fuse", "recompute") if name in changed]:
+    if flags := [flag_of(p.name) for p in all_passes().values() if p.changes in (ORDER, TASKS) and p.name in changed]:
         yield f"/* {', '.join(flags)} changed the tasks or their order: the input, run as it is, would be corrupted. */"
 
 
@@ -77,3 +80,6 @@ def _distinct(names: Iterable[str]) -> list[str]:
 def _comment(text: str) -> str:
     """Nothing that could end the comment, open another, or join lines."""
     return re.sub(r"[^ -~]|[*?\\]", "_", text[:300])
+
+
+FORMAT = Format(id="c-header", title="a C header", suffixes=(".h",), write=write_header)

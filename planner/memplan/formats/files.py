@@ -11,11 +11,11 @@ import zlib
 from pathlib import Path
 from typing import IO
 
-from memplan.errors import InputError, OutputError
 from memplan.formats.look_alikes import refuse_look_alike
-from memplan.limits import MAX_FILE_BYTES
 from memplan.model.graph import Origin
-from memplan.units import format_size
+from memplan.util.errors import InputError, OutputError
+from memplan.util.limits import MAX_FILE_BYTES
+from memplan.util.units import format_size
 
 _CHUNK = 1 << 18
 _KEPT_ON_TRUST = 1 << 26  # more than this is first measured, so that a gzip bomb never fills the memory
@@ -143,3 +143,11 @@ def write_whole(target: Path, data: bytes) -> None:
     finally:
         if os.path.lexists(draft):
             draft.unlink()
+
+
+def is_same_file(one: str | Path, other: str | Path) -> bool:
+    """Neither has to exist."""
+    try:
+        return Path(one).samefile(other)
+    except OSError:
+        return os.path.realpath(one) == os.path.realpath(other)

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from memplan.errors import InputError, listed, located, quoted
 from memplan.formats.builder import GraphBuilder
-from memplan.limits import MAX_NESTING
 from memplan.model.dtypes import tensor_bytes
 from memplan.model.graph import Gap, Graph, Register, Task
+from memplan.util.errors import InputError, listed, located, quoted
+from memplan.util.limits import MAX_NESTING
 
 
 @contextmanager

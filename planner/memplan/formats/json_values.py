@@ -3,11 +3,14 @@
 import json
 import math
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
-from memplan.errors import InputError, listed, quoted, suggestion
-from memplan.limits import MAX_AMOUNT, MAX_JSON_VALUES, MAX_NESTING
-from memplan.units import MAX_BYTES
+from memplan.model.options import size_option
+from memplan.model.registry import Option
+from memplan.util.errors import InputError, listed, quoted, suggestion
+from memplan.util.limits import MAX_AMOUNT, MAX_JSON_VALUES, MAX_NESTING
+from memplan.util.units import MAX_BYTES
 
 T = TypeVar("T")
 Check = Callable[[Any], Any]
@@ -184,3 +187,13 @@ def choice(choices: Collection[str], value: Any) -> str:
     if (word := text(value).strip().lower()) not in choices:
         raise InputError(f"expected one of {listed(choices)}, not {quoted(value)}")
     return word
+
+
+def size(value: Any) -> int:
+    return size_option("a size", value)
+
+
+def option_check(option: Option) -> Check:
+    """A file's value must have the very type, where the library would also take 0 for False."""
+    checks: dict[str, Check] = {"flag": flag, "name": text, "count": positive, "size": size}
+    return partial(choice, option.choices) if option.choices else checks.get(option.kind, number)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from memplan.errors import InputError
+from memplan.util.errors import InputError
 
 _WEIGHTS = "which holds weights but no graph; give the exported model"
 _UNPACK = "unpack it, since memplan undoes only one layer of gzip"

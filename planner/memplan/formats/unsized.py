@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from memplan.errors import InputError, quoted
+from memplan.util.errors import InputError, quoted
 
 _MOST_NAMED = 200  # enough for any real model, and a damaged file cannot flood the terminal
 

@@ -6,38 +6,38 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from memplan.errors import InputError, quoted
-from memplan.formats.baseline import is_baseline, parse_baseline
-from memplan.formats.config import Config, read_config
 from memplan.formats.files import read_origin
-from memplan.gate.projects import repository_root, spelt, targets_of
+from memplan.gate.baseline import is_baseline, parse_baseline
+from memplan.gate.config import Config, read_config
+from memplan.gate.discovery import files_under
+from memplan.gate.entries import ModelEntry
+from memplan.gate.projects import display_path, entries_of, repository_root
+from memplan.gate.results import ModelResult
 from memplan.gate.revisions import commit_of, git_names
-from memplan.gate.starting import files_under
-from memplan.gate.target import Target
-from memplan.gate.verdicts import Result
+from memplan.util.errors import InputError, quoted
 
 _ORPHANED = "no model in the configuration has this baseline"
 
 
-def judge_orphans(config: Config, targets: Sequence[Target], update: bool) -> list[Result]:
+def check_orphans(config: Config, entries: Sequence[ModelEntry], update: bool) -> list[ModelResult]:
     """An error for each baseline that has no model. With `update` it is removed, unless its model may be missing."""
-    orphans = _orphans(config, targets)
-    if update and not any(target.problem for target in targets):
+    orphans = _orphans(config, entries)
+    if update and not any(entry.problem for entry in entries):
         return [_remove(path, config) for path in orphans]
     advice = "mend the configuration first" if update else "list the model again, or remove the baseline with --update"
-    return [Result(target=Target(path=spelt(path)), error=f"{_ORPHANED}; {advice}") for path in orphans]
+    return [ModelResult(path=display_path(path), error=f"{_ORPHANED}; {advice}") for path in orphans]
 
 
-def _orphans(config: Config, targets: Sequence[Target]) -> list[Path]:
+def _orphans(config: Config, entries: Sequence[ModelEntry]) -> list[Path]:
     folder = config.path.parent / config.baselines
     is_own_folder = not config.path.parent.resolve().is_relative_to(os.path.realpath(folder))
     files = sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    found = [path for path in _unclaimed(files, targets) if _holds_a_baseline(path, is_own_folder)]
-    return _unclaimed(found, _targets_of_other_configs(config)) if found else []
+    found = [path for path in _unclaimed(files, entries) if _holds_a_baseline(path, is_own_folder)]
+    return _unclaimed(found, _entries_of_other_configs(config)) if found else []
 
 
-def _unclaimed(files: Iterable[Path], targets: Iterable[Target]) -> list[Path]:
-    claimed = {_identity(Path(path)) for target in targets for path in (target.path, target.baseline) if path}
+def _unclaimed(files: Iterable[Path], entries: Iterable[ModelEntry]) -> list[Path]:
+    claimed = {_identity(Path(path)) for entry in entries for path in (entry.path, entry.baseline) if path}
     return [path for path in files if _identity(path) not in claimed]
 
 
@@ -61,29 +61,29 @@ def _holds_a_baseline(path: Path, is_own_folder: bool) -> bool:
         return False
 
 
-def _targets_of_other_configs(config: Config) -> Iterator[Target]:
+def _entries_of_other_configs(config: Config) -> Iterator[ModelEntry]:
     """Several configurations may share one folder of baselines."""
     root = repository_root(config.path.parent)
     paths = {root / name for name in files_under(root) if name.endswith(".toml")}
     for path in paths.union(config.path.parent.glob("*.toml")):
         with suppress(InputError):
             if other := read_config(path):
-                yield from targets_of(other)
+                yield from entries_of(other)
 
 
-def _remove(path: Path, config: Config) -> Result:
-    target = Target(path=spelt(path))
+def _remove(path: Path, config: Config) -> ModelResult:
+    name = display_path(path)
     try:
         path.unlink()
     except OSError as error:
-        return Result(target=target, error=f"{_ORPHANED}, and it cannot be removed: {error.strerror}")
+        return ModelResult(path=name, error=f"{_ORPHANED}, and it cannot be removed: {error.strerror}")
     with suppress(OSError):  # at the first folder that is not empty
         for folder in path.relative_to(config.path.parent / config.baselines).parents[:-1]:
             (config.path.parent / config.baselines / folder).rmdir()
-    return Result(target=target, updated=True, notes=(f"Removed {target.path}: {_ORPHANED}.",))
+    return ModelResult(path=name, updated=True, notes=(f"Removed {name}: {_ORPHANED}.",))
 
 
-def departures(config: Config, revision: str) -> Iterator[str]:
+def departed_models(config: Config, revision: str) -> Iterator[str]:
     """Warnings of the models that a revision may have had and that are not here. Git cannot tell if that is meant."""
     root = config.path.parent
     with suppress(InputError):  # each model reports a bad revision
@@ -95,11 +95,12 @@ def departures(config: Config, revision: str) -> Iterator[str]:
             gone.update(git_names(root, *changes, commit, "--", *patterns))
         for name in sorted(gone):
             if not (root / name).exists():
-                yield f"{quoted(revision)} has the model {spelt(root / name)}, which is gone and so was not judged."
+                shown = display_path(root / name)
+                yield f"{quoted(revision)} has the model {shown}, which is gone and so was not judged."
         for entry in git_names(root, "ls-files", "-z", "--stage"):
             name = entry.partition("\t")[2]
             if entry.startswith("160000") and not (root / name / ".git").exists() and _may_hold_models(config, name):
-                yield f"The submodule {spelt(root / name)} is not checked out, so no model in it was judged."
+                yield f"The submodule {display_path(root / name)} is not checked out, so no model in it was judged."
 
 
 def _may_hold_models(config: Config, folder: str) -> bool:

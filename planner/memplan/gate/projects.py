@@ -1,4 +1,4 @@
-"""The targets that a project's configuration names."""
+"""The entries that a project's configuration names."""
 
 import glob
 import os
@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from memplan.errors import InputError, located, quoted
-from memplan.formats.config import FILE_NAME, PLANNING_KEYS, PYPROJECT, Config, has_own_part, read_config
-from memplan.formats.source import Bindings
-from memplan.gate.target import Target, parse_tolerance
+from memplan.gate.config import FILE_NAME, PLANNING_KEYS, PYPROJECT, Config, has_own_part, read_config
+from memplan.gate.entries import ModelEntry, parse_tolerance
+from memplan.model.source import Bindings
+from memplan.util.errors import InputError, located, quoted
 
 
-def find_config(given: str | None) -> Config | None:
+def find_config(given: str | os.PathLike[str] | None) -> Config | None:
     """The file given, or else the nearest from here up to the root of the repository."""
     if given is not None:
         if (config := read_config(Path(given))) is None:
@@ -61,21 +61,21 @@ def relative_path(path: str | Path, start: str | Path) -> str:
         raise InputError(f"{path}: a project can name only files on its own drive") from None
 
 
-def targets_of(config: Config) -> list[Target]:
+def entries_of(config: Config) -> list[ModelEntry]:
     with located(str(config.path)):
         parse_tolerance(config.defaults.get("tolerance", 0))  # even if every model has its own
-    targets: list[Target] = []
+    entries: list[ModelEntry] = []
     for index, model in enumerate(config.models):
         with located(f"{config.path}: models[{index}]"):
-            targets += _targets(config, model)
-    uses = Counter(os.path.realpath(target.baseline) for target in targets if target.baseline)
+            entries += _entries(config, model)
+    uses = Counter(os.path.realpath(entry.baseline) for entry in entries if entry.baseline)
     clash = "another entry has the same baseline; give each a name or a baseline of its own, or exclude the file"
-    return [replace(t, problem=clash) if t.baseline and uses[os.path.realpath(t.baseline)] > 1 else t for t in targets]
+    return [replace(t, problem=clash) if t.baseline and uses[os.path.realpath(t.baseline)] > 1 else t for t in entries]
 
 
-def _targets(config: Config, model: Mapping[str, Any]) -> Iterator[Target]:
+def _entries(config: Config, model: Mapping[str, Any]) -> Iterator[ModelEntry]:
     root = config.path.parent
-    common = Target(
+    common = ModelEntry(
         path="",
         variant=model.get("name"),
         bindings=Bindings(model.get("dims", {}), model.get("shapes", {}), model.get("sizes", {})),
@@ -93,7 +93,7 @@ def _targets(config: Config, model: Mapping[str, Any]) -> Iterator[Target]:
             yield replace(common, path=pattern, problem=f"{config.path}: no file matches {quoted(pattern)}")
     for file in files:
         baseline = model.get("baseline") or _baseline(config, file, common.variant)
-        yield replace(common, path=spelt(root / file), baseline=_shortened(root / baseline))
+        yield replace(common, path=display_path(root / file), baseline=_normalise(root / baseline))
 
 
 def _matches(config: Config, pattern: str) -> list[str]:
@@ -118,16 +118,16 @@ def _from_root(path: Path, root: Path) -> str:
     name = relative_path(path, root)
     if os.path.realpath((root / name).parent) == os.path.realpath(path.parent):
         return name
-    return relative_path(_shortened(path), os.path.realpath(root))
+    return relative_path(_normalise(path), os.path.realpath(root))
 
 
-def _shortened(path: Path) -> Path:
+def _normalise(path: Path) -> Path:
     """Without needless steps. `..` after a link does not lead back to where the link lies."""
     short = Path(os.path.normpath(path))
     folder = os.path.realpath(path.parent)
     return short if os.path.realpath(short.parent) == folder else Path(folder, path.name)
 
 
-def spelt(path: Path) -> str:
-    name = _shortened(path).as_posix()
+def display_path(path: Path) -> str:
+    name = _normalise(path).as_posix()
     return "./-" if name == "-" else name

@@ -8,14 +8,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from memplan.errors import InputError, OutputError
-from memplan.formats.baseline import is_baseline, load_baseline
-from memplan.formats.config import FILE_NAME, PYPROJECT, Config
-from memplan.formats.files import read_origin
-from memplan.gate.projects import nearest_config, targets_of
-from memplan.gate.target import Target
-
-_PADDLE_WEIGHTS = (".pdiparams", ".pdiparams.info")
+from memplan.formats.files import is_same_file, read_origin
+from memplan.formats.registry import all_formats
+from memplan.gate.baseline import is_baseline, load_baseline
+from memplan.gate.config import FILE_NAME, PYPROJECT, Config
+from memplan.gate.entries import ModelEntry
+from memplan.gate.projects import entries_of, nearest_config
+from memplan.util.errors import InputError, OutputError
 
 
 def refuse_output(
@@ -27,12 +26,10 @@ def refuse_output(
     if config is None and not os.path.isfile(path):  # noqa: PTH113 (this one never raises)
         return
     configs = _configs_near([path, *map(Path, inputs)], config)
-    for other, target in _configured(configs):
-        _refuse_model(path, other, target)
-        if target.baseline and is_same_file(path, target.baseline):
-            raise OutputError(
-                f"{path}: this is the baseline of {target.label}; only `memplan check --update` writes it"
-            )
+    for other, entry in _configured_entries(configs):
+        _refuse_model(path, other, entry)
+        if entry.baseline and is_same_file(path, entry.baseline):
+            raise OutputError(f"{path}: this is the baseline of {entry.label}; only `memplan check --update` writes it")
     if path.name in (FILE_NAME, PYPROJECT) or any(is_same_file(path, other.path) for other in configs):
         raise OutputError(f"{path}: this is a configuration; name another file")
     if _holds_a_baseline(path) and not (is_plan and _stays_a_baseline(path, inputs[0])):
@@ -56,29 +53,21 @@ def _stays_a_baseline(path: Path, model: str | Path) -> bool:
         return False
 
 
-def guard_baselines(targets: Sequence[Target], config: Config | None) -> list[Target]:
-    """Before an update: a target gets a problem if its baseline is a configured model, or another model's baseline."""
-    baselines = [target.baseline for target in targets if target.baseline]
-    known = [target for _, target in _configured([config] if config else _configs_near(baselines, None))]
-    models = {os.path.realpath(target.path) for target in known}
-    owners = {os.path.realpath(target.baseline): target for target in known if target.baseline}
+def guard_baselines(entries: Sequence[ModelEntry], config: Config | None) -> list[ModelEntry]:
+    """Before an update: an entry gets a problem if its baseline is a configured model, or another model's baseline."""
+    baselines = [entry.baseline for entry in entries if entry.baseline]
+    known = [entry for _, entry in _configured_entries([config] if config else _configs_near(baselines, None))]
+    models = {os.path.realpath(entry.path) for entry in known}
+    owners = {os.path.realpath(entry.baseline): entry for entry in known if entry.baseline}
     guarded = []
-    for target in targets:
-        place, problem = os.path.realpath(target.baseline) if target.baseline else "", None
+    for entry in entries:
+        place, problem = os.path.realpath(entry.baseline) if entry.baseline else "", None
         if place in models:
-            problem = f"its baseline {target.baseline} is a configured model; name another file, or exclude that one"
-        elif place in owners and not is_same_file(owners[place].path, target.path):
-            problem = f"{target.baseline} is the baseline of {owners[place].label}; name another file"
-        guarded.append(replace(target, problem=target.problem or problem))
+            problem = f"its baseline {entry.baseline} is a configured model; name another file, or exclude that one"
+        elif place in owners and not is_same_file(owners[place].path, entry.path):
+            problem = f"{entry.baseline} is the baseline of {owners[place].label}; name another file"
+        guarded.append(replace(entry, problem=entry.problem or problem))
     return guarded
-
-
-def is_same_file(one: str | Path, other: str | Path) -> bool:
-    """Neither has to exist."""
-    try:
-        return Path(one).samefile(other)
-    except OSError:
-        return os.path.realpath(one) == os.path.realpath(other)
 
 
 def _refuse_inputs(path: Path, inputs: Iterable[str | Path]) -> None:
@@ -89,11 +78,11 @@ def _refuse_inputs(path: Path, inputs: Iterable[str | Path]) -> None:
             raise OutputError(f"{path}: the model keeps weights in this file; name another")
 
 
-def _refuse_model(path: Path, config: Config, target: Target) -> None:
-    if is_same_file(path, target.path):
+def _refuse_model(path: Path, config: Config, entry: ModelEntry) -> None:
+    if is_same_file(path, entry.path):
         raise OutputError(f"{path}: {config.path} lists this file as a model; name another, or exclude it there")
-    if _holds_weights(path, Path(target.path)):
-        raise OutputError(f"{path}: {target.path} keeps weights in this file; name another")
+    if _holds_weights(path, Path(entry.path)):
+        raise OutputError(f"{path}: {entry.path} keeps weights in this file; name another")
 
 
 def _is_standard_input(path: Path) -> bool:
@@ -107,16 +96,7 @@ def _is_standard_input(path: Path) -> bool:
 def _holds_weights(path: Path, model: Path) -> bool:
     if not (os.path.isfile(path) and os.path.isfile(model)):  # noqa: PTH113
         return False
-    if any(is_same_file(path, model.with_suffix(suffix)) for suffix in _PADDLE_WEIGHTS):
-        return True
-    with suppress(InputError, ImportError):
-        # A model that does not so much as mention the file's name need not be parsed.
-        if model.suffix.lower() == ".onnx" and os.fsencode(path.name) in (data := read_origin(model).data):
-            from memplan.formats.onnx.document import parse_model  # late: onnx is optional
-            from memplan.formats.onnx.writing import external_files
-
-            return any(is_same_file(path, model.parent / name) for name in external_files(parse_model(data)))
-    return False
+    return any(known.keeps_weights_in(model, path) for known in all_formats())
 
 
 def _configs_near(files: Sequence[Path], given: Config | None) -> list[Config]:
@@ -128,7 +108,7 @@ def _configs_near(files: Sequence[Path], given: Config | None) -> list[Config]:
     return list(configs.values())
 
 
-def _configured(configs: Iterable[Config]) -> Iterator[tuple[Config, Target]]:
+def _configured_entries(configs: Iterable[Config]) -> Iterator[tuple[Config, ModelEntry]]:
     for config in configs:
         with suppress(InputError):
-            yield from ((config, target) for target in targets_of(config))
+            yield from ((config, entry) for entry in entries_of(config))

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from memplan.errors import InputError, located, quoted
 from memplan.formats.files import read_origin
 from memplan.model.graph import Origin
+from memplan.util.errors import InputError, located, quoted
 
 # A hook sets these for the repository's root, and git is run here in other folders too.
 _SET_BY_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
@@ -30,7 +30,7 @@ class _Tree(NamedTuple):
 
     def read(self, *arguments: str) -> bytes:
         if (answer := self.git(*arguments)).returncode:
-            raise InputError(f"git cannot read it: {_complaint(answer)}")
+            raise InputError(f"git cannot read it: {_git_error(answer)}")
         return answer.stdout
 
     def name(self, path: Path) -> str:
@@ -121,8 +121,8 @@ def _follow(path: Path, trees: list[_Tree]) -> tuple[Path, _Tree | None] | None:
         elif mode == _LINK or (tree is None and here.is_symlink()):
             if (links := links + 1) > _MOST_LINKS:
                 raise InputError("its symbolic links form a loop")
-            target = here.parent / (os.fsdecode(tree.read("cat-file", "blob", name)) if tree else here.readlink())
-            here, rest = Path(target.anchor), [*target.parts[1:], *rest]
+            entry = here.parent / (os.fsdecode(tree.read("cat-file", "blob", name)) if tree else here.readlink())
+            here, rest = Path(entry.anchor), [*entry.parts[1:], *rest]
         elif not rest and mode != _FOLDER:
             return here, tree
     return None
@@ -165,7 +165,7 @@ def _submodule(parent: _Tree, root: Path, commit: str) -> _Tree:
 
 def _git_dir(root: Path) -> Path:
     if (found := git(root, "rev-parse", "--absolute-git-dir")).returncode:
-        raise InputError(f"git cannot open {root}: {_complaint(found)}")
+        raise InputError(f"git cannot open {root}: {_git_error(found)}")
     return Path(os.fsdecode(found.stdout.removesuffix(b"\n")))
 
 
@@ -176,9 +176,9 @@ def commit_of(revision: str, folder: Path) -> str:
     if not found.returncode:
         return found.stdout.decode().strip()
     if found.stderr:
-        raise InputError(f"git cannot look up {quoted(revision)}: {_complaint(found)}")
+        raise InputError(f"git cannot look up {quoted(revision)}: {_git_error(found)}")
     raise InputError(f"git has no revision {quoted(revision)}; in CI, fetch it and name it as origin/NAME")
 
 
-def _complaint(process: subprocess.CompletedProcess[bytes]) -> str:
+def _git_error(process: subprocess.CompletedProcess[bytes]) -> str:
     return " ".join(process.stderr.decode(errors="replace").split())

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence, Sized
 
-from memplan.errors import InputError, quoted, suggestion
-from memplan.limits import MAX_RANK
-from memplan.units import MAX_BYTES
+from memplan.util.errors import InputError, quoted, suggestion
+from memplan.util.limits import MAX_RANK
+from memplan.util.units import MAX_BYTES
 
 _BY_BITS = {
     4: "int4 uint4 float4_e2m1fn",

@@ -5,10 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memplan.bulk import quick_constructor
+from memplan.util.bulk import quick_constructor
 
-EXECUTIONS = ("sequential", "dataflow", "pipelined")
-MODES = ("offsets", "blocks")
 REGISTER_TYPES = ("dense", "selected_rows", "other")
 DEFAULT_MEMORY = "default"
 
@@ -91,9 +89,10 @@ class Origin:
     name: str  # for messages
     path: Path | None
     data: bytes = field(repr=False)
+    format_id: str | None = None  # known once it has been read
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True, kw_only=True)
 class Graph:
     """Tasks and the registers that they pass to each other. `memplan.load` makes one."""
 

@@ -6,9 +6,9 @@ from itertools import chain
 
 import numpy as np
 
-from memplan.bulk import Ints
 from memplan.model.graph import Graph
-from memplan.ragged import Ragged
+from memplan.util.bulk import Ints
+from memplan.util.ragged import Ragged
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Numbering:
         return np.concatenate([part.items for part in parts]), np.concatenate([part.owners for part in parts])
 
 
-def numbered(graph: Graph) -> Numbering:
+def number_graph(graph: Graph) -> Numbering:
     row = {register.id: index for index, register in enumerate(graph.registers)}
     position = {task.id: index for index, task in enumerate(graph.tasks)}
     return Numbering(

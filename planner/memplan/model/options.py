@@ -3,21 +3,24 @@
 import math
 import os
 from collections.abc import Collection, Iterable, Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from memplan.errors import InputError, listed, quoted
-from memplan.limits import MAX_AMOUNT
-from memplan.units import MAX_BYTES, parse_size
+from memplan.model.registry import ALWAYS, MODES, all_options, all_passes
+from memplan.util.errors import InputError, listed, quoted, suggestion
+from memplan.util.limits import MAX_AMOUNT
+from memplan.util.units import MAX_BYTES, parse_size
 
 Size = int | str
 Capacity = Size | Mapping[str, Size] | None
 EACH_MEMORY = "*"
-PASSES = ("reorder", "overlap", "across_chains", "fuse", "recompute", "buffers")  # in the order that they are tried
-FLAGS = ("keep_inputs", "inplace", *PASSES)
+
+
+def _pass_flag(name: str) -> property:
+    return property(lambda options: name in options.passes)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,17 +31,75 @@ class Options:
     capacity: Mapping[str, int] = field(default_factory=dict)  # by memory
     effort: float = 1.0
     keep_inputs: bool = False
-    inplace: bool = True
-    reorder: bool = False
-    overlap: bool = False
-    across_chains: bool = False
-    fuse: bool = False
-    recompute: bool = False
-    buffers: bool = False
+    passes: tuple[str, ...] = field(default_factory=lambda: _default_passes({}, (ALWAYS,)))  # in the registry's order
+    target: str | None = None
+
+    # Programs read these of a plan, so they stay. A new pass needs none.
+    inplace, reorder, overlap, across_chains, fuse, recompute, buffers = map(
+        _pass_flag, ("inplace", "reorder", "overlap", "across_chains", "fuse", "recompute", "buffers")
+    )
+
+    def with_passes(self, names: Collection[str]) -> "Options":
+        return replace(self, passes=tuple(name for name in all_passes() if name in names))
+
+    def as_given(self) -> dict[str, Any]:
+        """By the names of `memplan.plan`'s keywords. What is off or absent by default is left out."""
+        flags = {
+            name: name in self.passes for name, p in all_passes().items() if name in self.passes or p.default == ALWAYS
+        }
+        given = {
+            "mode": self.mode,
+            "capacity": dict(self.capacity),
+            "effort": self.effort,
+            "keep_inputs": self.keep_inputs,
+        }
+        return given | flags | ({} if self.target is None else {"target": self.target})
 
 
-def passes_named(options: Mapping[str, object]) -> list[str]:
-    return [name for name in PASSES if flag_option(name, options.get(name))]
+def options_for(
+    given: Mapping[str, Any], own_mode: str | None, memories: Collection[str], defaults: Collection[str] = (ALWAYS,)
+) -> Options:
+    """`given` have been checked. A pass that they do not name is on if its default is among `defaults`."""
+    return Options(
+        mode=given.get("mode") or own_mode or MODES[0],
+        capacity=capacity_by_memory(given.get("capacity"), memories),
+        passes=_default_passes(given, defaults),
+        **{name: given[name] for name in ("effort", "keep_inputs", "target") if name in given},
+    )
+
+
+def _default_passes(given: Mapping[str, Any], defaults: Collection[str]) -> tuple[str, ...]:
+    return tuple(name for name, step in all_passes().items() if given.get(name, step.default in defaults))
+
+
+def passes_named(given: Mapping[str, Any]) -> list[str]:
+    return [name for name, step in all_passes().items() if given.get(name) and step.default != ALWAYS]
+
+
+def check_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of `memplan.plan`, each in its plain type. One that is None has not been given."""
+    known = [*all_options(), "capacity", "progress"]
+    if unknown := [name for name in given if name not in known]:
+        raise InputError(f"there is no option {listed(unknown)}{suggestion(unknown[0], known)}")
+    check_function("progress", given.get("progress"))
+    return {name: _check_option(name, value) for name, value in given.items() if value is not None}
+
+
+def _check_option(name: str, value: Any) -> Any:
+    match option.kind if (option := all_options().get(name)) else None:
+        case "flag":
+            return flag_option(name, value)
+        case "choice" if option:
+            return one_of(name, value, option.choices)
+        case "amount" if amount(name, value) > MAX_AMOUNT:  # a plan file records it, and its reader has this limit
+            raise InputError(f"{name} must be at most {MAX_AMOUNT:g}, not {quoted(value)}")
+        case "amount" | "seconds":
+            return amount(name, value)
+        case "count":
+            return whole_number(name, value, 1)
+        case "size":
+            return whole_number(name, size_option(name, value), 1)
+    return value
 
 
 def one_of(name: str, value: object, choices: Collection[str]) -> str:
@@ -62,13 +123,6 @@ def amount(name: str, value: object) -> float:
         raise InputError(f"{name} is too large") from None
 
 
-def effort_option(value: object) -> float:
-    """A plan file records it, so the limit is that of the file's reader."""
-    if (effort := amount("effort", value)) > MAX_AMOUNT:
-        raise InputError(f"effort must be at most {MAX_AMOUNT:g}, not {quoted(value)}")
-    return effort
-
-
 def flag_option(name: str, value: object, default: bool = False) -> bool:
     """Text is refused, since "false" would count as true."""
     if value is None:
@@ -76,11 +130,6 @@ def flag_option(name: str, value: object, default: bool = False) -> bool:
     if not isinstance(value, Real | np.bool_) or value not in (0, 1):
         raise InputError(f"{name} must be True or False, not {quoted(value)}")
     return bool(value)
-
-
-def flags_given(options: Mapping[str, object]) -> dict[str, bool]:
-    defaults = Options()
-    return {name: flag_option(name, options.get(name), getattr(defaults, name)) for name in FLAGS}
 
 
 def mapping_option(name: str, value: object) -> Mapping[Any, Any]:
@@ -118,10 +167,6 @@ def check_path(name: str, value: object) -> None:
 
 def size_option(name: str, value: object) -> int:
     return whole_number(name, parse_size(value) if isinstance(value, str) else value)
-
-
-def alignment_option(value: object) -> int:
-    return whole_number("align", size_option("align", value), 1)
 
 
 def capacity_by_memory(capacity: Capacity, memories: Collection[str]) -> dict[str, int]:

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Sequence
 
-from memplan.errors import InputError, quoted
+from memplan.util.errors import InputError, quoted
 
 
 def first_ready_order(names: Sequence[str], waits_for: Sequence[Sequence[int]]) -> list[int]:

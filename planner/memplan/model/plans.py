@@ -1,6 +1,5 @@
 """A plan: a graph, and where its registers lie."""
 
-import importlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,10 +7,13 @@ from typing import Any, NamedTuple
 
 from memplan.model.graph import Graph
 from memplan.model.options import Options
+from memplan.model.registry import imported_late
+from memplan.util.errors import counted, quoted
+from memplan.util.units import size_text
 
 NOT_SHARED = -1
 CTRL_REASONS = ("memory", "schedule")
-STATUSES = ("fits", "unknown", "infeasible")  # from best to worst
+STATUSES = ("fits", "unknown", "infeasible")
 
 
 class Placement(NamedTuple):
@@ -34,10 +36,57 @@ class Memory(NamedTuple):
     alignment: int  # what the arena's own address must be a multiple of
 
 
-def overshoots(memories: Mapping[str, Memory], capacity: Mapping[str, int]) -> dict[str, int]:
-    """The bytes by which memories pass their capacities. Fusion can leave a capacity with no memory at all."""
-    over = {name: memories[name].bytes - limit for name, limit in capacity.items() if name in memories}
-    return {name: size for name, size in over.items() if size > 0}
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assessment:
+    """What the runtime that will run a plan really needs for it."""
+
+    target: str | None = None
+    total_bytes: int = 0
+    original_total_bytes: int | None = None  # for the input as it stands, if the runtime can run that
+    planned_total_bytes: int | None = None  # for the input once memplan has planned and written it
+    extra_bytes: Mapping[str, int] = field(default_factory=dict)  # by memory: what it needs beyond the plan's arena
+    placed_by: str = "memplan"  # or "the runtime", or "the file"
+    obstacle: str | None = None  # why the runtime cannot follow the plan
+    can_run: bool = True  # false if it cannot run the model under any plan
+    not_counted: tuple[str, ...] = ()  # sentences on what is known to be missing
+    notes: tuple[str, ...] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)  # more keys for the JSON of `plan`
+
+    @property
+    def may_add_bytes(self) -> bool:
+        """False for the default runtime, which needs nothing above the highest register."""
+        return self.original_total_bytes is not None or bool(self.extra_bytes)
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """What every command says beside the plan's bytes: where the file as it stands would need another number."""
+        now, planned = self.original_total_bytes, self.planned_total_bytes
+        if now is None or planned is None or now == planned:
+            return self.notes if self.obstacle else ()
+        stands, once = size_text(now), size_text(planned)
+        if self.total_bytes == planned:
+            return (f"The file as it stands needs {stands}. It needs {once} only once `memplan plan -o` writes it.",)
+        return (f"The file is judged as it stands, and needs {stands}. A new plan from memplan would need {once}.",)
+
+
+class Verdict(NamedTuple):
+    """A plan against a capacity. Each mapping is by memory."""
+
+    needed_bytes: Mapping[str, int]
+    capacity: Mapping[str, int]
+    excess_bytes: Mapping[str, int]  # only of the memories that do not fit
+
+    @property
+    def fits(self) -> bool:
+        return not self.excess_bytes
+
+
+class Largest(NamedTuple):
+    """The answer of `fit` with `largest`."""
+
+    name: str
+    value: int | None  # None if not even 1 fits
+    next: str  # why one more is out: "infeasible", "unknown", or the error that it gives
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,8 +115,8 @@ class Region(NamedTuple):
     lower_bound_bytes: int
 
 
-class Rung(NamedTuple):
-    """One step of the ladder that `fit` climbs."""
+class LadderStep(NamedTuple):
+    """One row of the ladder of `fit`."""
 
     step: str
     arena_bytes: int
@@ -88,8 +137,10 @@ class Plan:
     options: Options = field(default_factory=Options)
     made_by: Mapping[str, str] = field(default_factory=dict)
     passes: tuple[Any, ...] = ()
-    ladder: tuple[Rung, ...] = ()
+    ladder: tuple[LadderStep, ...] = ()
+    runtime: Assessment = field(default_factory=Assessment, compare=False, repr=False)
     # Known when it is made, and not kept in the file:
+    largest: Largest | None = field(default=None, compare=False, repr=False)
     regions: tuple[Region, ...] = field(default=(), compare=False, repr=False)
     assumptions: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
@@ -98,12 +149,25 @@ class Plan:
         """Against the capacity, if one was given: "fits", "infeasible" or "unknown"."""
         return self.summary.status
 
+    @property
+    def needed_bytes(self) -> dict[str, int]:
+        """By memory: the arena, and what the runtime needs beyond it. This is what a capacity bounds."""
+        return {name: memory.bytes + self.runtime.extra_bytes.get(name, 0) for name, memory in self.memories.items()}
+
+    def __str__(self) -> str:
+        summary = self.summary
+        contents = f"{counted(len(self.graph.tasks), 'task')} and {counted(len(self.graph.registers), 'register')}"
+        floor = "which is optimal" if summary.optimal else f"with a floor of {size_text(summary.lower_bound_bytes)}"
+        lines = [f"A plan for {contents} in {size_text(summary.arena_bytes)}, {floor}."]
+        for name, size in self.needed_bytes.items():
+            limit = f" of {size_text(self.options.capacity[name])}" if name in self.options.capacity else ""
+            lines.append(f"Memory {quoted(name)} needs {size_text(size)}{limit}.")
+        return "\n".join([*lines, f"Its status is {quoted(self.status)}."] if self.options.capacity else lines)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Verify the plan, then write it in the format that the suffix names."""
-        from memplan.saving import save_plan  # late, since the formats are built on this module
-
-        save_plan(self, path)
+        imported_late("memplan.api.saving:save_plan")(self, path)  # the formats are built on this module
 
     def _repr_svg_(self) -> str:
         """A notebook shows the arena. The view is looked up only then, as the library does not depend on it."""
-        return str(importlib.import_module("memplan_viz.notebook").chart_svg(self))
+        return str(imported_late("memplan.api.reports:notebook_svg")(self))

@@ -1,17 +1,18 @@
 """Bare intervals in columns: a million rows are too many to turn into objects."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from memplan.bulk import Ints
-from memplan.errors import InputError
-from memplan.model.graph import Gap, Origin
+from memplan.model.graph import Gap, Graph, Origin, Register, Task
 from memplan.model.options import Options
 from memplan.model.plans import Memory, Region, Summary
-from memplan.units import MAX_BYTES
+from memplan.util.bulk import Ints
+from memplan.util.errors import InputError
+from memplan.util.units import MAX_BYTES
 
 UNSET = -1
 
@@ -44,3 +45,37 @@ class TablePlan:
     summary: Summary
     options: Options
     regions: tuple[Region, ...]
+
+    @property
+    def needed_bytes(self) -> dict[str, int]:
+        return {name: memory.bytes for name, memory in self.memories.items()}
+
+
+def graph_of_table(table: Table) -> Graph:
+    """The steps have effects, since a table does not show what ties them together: no pass may move or clone one."""
+    writes: dict[int, list[str]] = defaultdict(list)
+    reads: dict[int, list[str]] = defaultdict(list)
+    steps: set[int] = set()
+    registers = []
+    columns = (table.lower, table.upper, table.size, table.alignment, table.offset, table.hint)
+    for row, (name, *numbers) in enumerate(zip(map(str, table.ids), *(c.tolist() for c in columns), strict=True)):
+        lower, upper, size, alignment, offset, hint = numbers
+        gaps = table.gaps.get(row, ())
+        writes[lower].append(name)
+        if upper - 1 > lower:
+            reads[upper - 1].append(name)
+        steps.update(step for gap in gaps for step in (gap.lower, gap.upper) if step < upper)
+        register = Register(
+            id=name,
+            bytes=size,
+            alignment=alignment,
+            pinned_offset=None if offset == UNSET else offset,
+            hint=None if hint == UNSET else hint,
+            gaps=gaps,
+        )
+        registers.append(register)
+    tasks = (
+        Task(id=f"step {step}", reads=tuple(reads[step]), writes=tuple(writes[step]), order_in_graph=step, effects=True)
+        for step in sorted(steps.union(writes, reads))
+    )
+    return Graph(registers=tuple(registers), tasks=tuple(tasks), notes=table.notes, origin=table.origin)

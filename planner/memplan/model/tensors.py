@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from memplan.errors import InputError, listed, quoted
 from memplan.model.dtypes import BITS, canonical_dtype, tensor_bytes
 from memplan.model.options import flag_option, items_option, mapping_option
+from memplan.util.errors import InputError, listed, quoted
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -5,14 +5,14 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from memplan.errors import InputError, listed, located, quoted, suggestion
 from memplan.model.dtypes import element_size
 from memplan.model.exclusion import entangled_chains
 from memplan.model.graph import DEFAULT_MEMORY, Gap, Graph, Register, Task
 from memplan.model.order import first_ready_order
+from memplan.util.errors import InputError, listed, located, quoted, suggestion
 
 
-def validated(graph: Graph, *, ranked: bool = True) -> Graph:
+def validate_graph(graph: Graph, *, ranked: bool = True) -> Graph:
     """The graph with its tasks in rank order. Unless `ranked`, the ranks are assigned here."""
     if not graph.registers:
         raise InputError("there are no registers to plan")

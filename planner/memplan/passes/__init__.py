@@ -1,1 +1,1 @@
-"""Changes to a graph, and choices on it, that come before its lifetimes are taken."""
+"""All that lowers the peak. Each pass declares itself as `PASS`, and has a line in model/registry.py."""

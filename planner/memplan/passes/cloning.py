@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from memplan.lifetimes.storages import Storage, StorageMap
 from memplan.model.graph import Graph, Register, Task
 from memplan.model.provenance import CLONE_MARK, is_batch_norm
-from memplan.model.validation import validated
-from memplan.storage import Storage, Usage
+from memplan.model.validation import validate_graph
 
 Renaming = Mapping[str, str]  # from a register to the clone that stands in for it
 
@@ -15,10 +15,10 @@ Renaming = Mapping[str, str]  # from a register to the clone that stands in for 
 class Cloner:
     """Makes clones whose ids are new to one graph. Where a clone may run is for the caller to judge."""
 
-    def __init__(self, usage: Usage) -> None:
-        self.usage = usage
-        self.registers = {register.id: register for register in usage.graph.registers}
-        self._taken = {*self.registers, *(task.id for task in usage.graph.tasks)}
+    def __init__(self, storage_map: StorageMap) -> None:
+        self.storage_map = storage_map
+        self.registers = {register.id: register for register in storage_map.graph.registers}
+        self._taken = {*self.registers, *(task.id for task in storage_map.graph.tasks)}
         self._made: Counter[tuple[type, str]] = Counter()
 
     def may_clone(self, task: Task) -> bool:
@@ -51,8 +51,8 @@ class Cloner:
         clone = replace(
             task,
             id=self._fresh(Task, task.id),
-            reads=_renamed(reads, names),
-            writes=_renamed(writes, names),
+            reads=_rename(reads, names),
+            writes=_rename(writes, names),
             updates=(),
             statistics=(),
             clone_of=task.clone_of or task.id,
@@ -74,10 +74,10 @@ class Cloner:
             hint=None,
             gaps=(),
         )
-        return rewired_result(copy, names)
+        return rewire_result(copy, names)
 
     def _storage(self, name: str) -> Storage:
-        return self.usage.aliases[name].storage
+        return self.storage_map.aliases[name].storage
 
     def _only_orders(self, name: str) -> bool:
         return self.registers[name].guard or self.registers[name].ordering
@@ -99,27 +99,27 @@ def _is_vector(shape: tuple[int, ...]) -> bool:
     return sum(extent > 1 for extent in shape) <= 1
 
 
-def _renamed(names: Iterable[str], renaming: Renaming) -> tuple[str, ...]:
+def _rename(names: Iterable[str], renaming: Renaming) -> tuple[str, ...]:
     return tuple(renaming.get(name, name) for name in names)
 
 
-def rewired(task: Task, renaming: Renaming) -> Task:
-    """The task, reading clones. Each of its results needs `rewired_result` too."""
-    return replace(task, reads=_renamed(task.reads, renaming))
+def rewire_task(task: Task, renaming: Renaming) -> Task:
+    """The task, reading clones. Each of its results needs `rewire_result` too."""
+    return replace(task, reads=_rename(task.reads, renaming))
 
 
-def rewired_result(register: Register, renaming: Renaming) -> Register:
+def rewire_result(register: Register, renaming: Renaming) -> Register:
     return replace(
         register,
         view_of=None if register.view_of is None else renaming.get(register.view_of, register.view_of),
-        may_overwrite=_renamed(register.may_overwrite, renaming),
+        may_overwrite=_rename(register.may_overwrite, renaming),
         may_overlap=tuple(o._replace(register=renaming.get(o.register, o.register)) for o in register.may_overlap),
     )
 
 
 def with_tasks(graph: Graph, tasks: Iterable[Task], registers: Iterable[Register]) -> Graph:
     """The graph with these tasks, ranked as they come. Gaps go, since they are stated in the old ranks."""
-    return validated(
+    return validate_graph(
         replace(
             graph,
             tasks=tuple(

@@ -96,7 +96,7 @@ def _kernel_last(operands: Shapes, results: Shapes) -> int:
     return math.prod(results[0]) * math.prod(operands[1][:-1]) if len(operands) > 1 else 0
 
 
-def _tflite_transposed(operands: Shapes, _: Shapes) -> int:
+def _transposed_kernel_first(operands: Shapes, _: Shapes) -> int:
     tensors = [shape for shape in operands if len(shape) >= 3]  # the kernel, then the input
     return math.prod(tensors[0][:-1]) * math.prod(tensors[1]) if len(tensors) > 1 else 0
 
@@ -118,7 +118,7 @@ _GRADIENT = r"(grad|backward)"
 _RULES: Sequence[tuple[str, Rule]] = (
     (_PRODUCT, _product),
     (rf"({_PRODUCT}){_GRADIENT}", _product_gradients),
-    (r"transposeconv", _tflite_transposed),
+    (r"transposeconv", _transposed_kernel_first),
     (r"convolution", partial(_convolution, (_NARROW, _WIDE))),  # in torch it may be transposed
     (_CONVOLUTION, partial(_convolution, (_NARROW,))),
     (rf"{_TRANSPOSED}|{_CONVOLUTION}(datagrad|backpropinput)", partial(_convolution, (_WIDE,))),
@@ -126,16 +126,16 @@ _RULES: Sequence[tuple[str, Rule]] = (
     (rf"({_CONVOLUTION}|{_TRANSPOSED}){_GRADIENT}", _convolution_gradients),
     (r"scaleddotproduct(flash|efficient|cudnn)?attention(forcpu)?", _attention),
 )
-_TFLITE_RULES: Mapping[str, Rule] = {
+_RULES_BY_EXACT_NAME: Mapping[str, Rule] = {
     "DEPTHWISE_CONV_2D": _kernel_last,
     "CONV_3D": _kernel_last,
-    "CONV_3D_TRANSPOSE": _tflite_transposed,
+    "CONV_3D_TRANSPOSE": _transposed_kernel_first,
 }
 
 
 @cache
 def _rule(op: str) -> Rule | None:
-    if op in _TFLITE_RULES:
-        return _TFLITE_RULES[op]
+    if op in _RULES_BY_EXACT_NAME:
+        return _RULES_BY_EXACT_NAME[op]
     words = re.split(r"[.:]+", op.lower().replace("_", ""))
     return next((rule for pattern, rule in _RULES if any(re.fullmatch(pattern, word) for word in words)), None)

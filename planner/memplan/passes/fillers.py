@@ -12,14 +12,14 @@ from itertools import product
 
 import numpy as np
 
-from memplan.bulk import Ints, ints
-from memplan.errors import InputError, quoted
+from memplan.lifetimes.edges import runtime_edges
+from memplan.lifetimes.storages import Storage, StorageMap, map_storages
 from memplan.model.graph import Graph, Task
 from memplan.model.provenance import original_tasks
-from memplan.model.validation import validated
-from memplan.paths import has_detour, has_path, pair_array
-from memplan.solve.edges import runtime_edges
-from memplan.storage import Storage, Usage, analyse
+from memplan.model.validation import validate_graph
+from memplan.util.bulk import Ints, ints
+from memplan.util.errors import InputError, quoted
+from memplan.util.paths import has_detour, has_path, pair_array
 
 _MOST_CONFLICTS = 20_000_000  # pairs of a filler and another user of its bytes
 
@@ -33,8 +33,11 @@ def with_fillers_as_updaters(graph: Graph) -> Graph:
     views = {register.id: register.view_of for register in graph.registers if register.view_of is not None}
     if all(views[name] in task.reads for task in graph.tasks for name in task.writes if name in views):
         return graph
-    usage = analyse(graph, keep_inputs=False)
-    bases = {task.id: [_storage(usage, name).register.id for name in _filled(usage, task)] for task in graph.tasks}
+    storage_map = map_storages(graph)
+    bases = {
+        task.id: [_storage(storage_map, name).register.id for name in _filled(storage_map, task)]
+        for task in graph.tasks
+    }
     tasks = (replace(t, updates=(*t.updates, *dict.fromkeys(bases[t.id]))) if bases[t.id] else t for t in graph.tasks)
     return replace(graph, tasks=tuple(tasks)) if any(bases.values()) else graph
 
@@ -47,8 +50,8 @@ def with_updates_as_in(original: Graph, changed: Graph) -> Graph:
 
 def with_filler_waits(original: Graph, changed: Graph) -> Graph:
     """Adds to `after` what a filler and the other users of its bytes waited for in `original`, and no longer do."""
-    usage = analyse(changed, keep_inputs=False)
-    edges, pairs, count = runtime_edges(usage), _conflicts(usage), len(changed.tasks)
+    storage_map = map_storages(changed)
+    edges, pairs, count = runtime_edges(storage_map), _conflicts(storage_map), len(changed.tasks)
     lost = pairs[~has_path(edges, pairs)]
     if len(lost):
         lost = lost[_were_ordered(original, changed, lost)]
@@ -63,44 +66,44 @@ def with_filler_waits(original: Graph, changed: Graph) -> Graph:
     for source, target in waits[~has_detour(edges, waits)].tolist():
         added[target].append(changed.tasks[source].id)
     tasks = (replace(t, after=(*t.after, *added[at])) if at in added else t for at, t in enumerate(changed.tasks))
-    return validated(replace(changed, tasks=tuple(tasks)))
+    return validate_graph(replace(changed, tasks=tuple(tasks)))
 
 
-def _storage(usage: Usage, name: str) -> Storage:
-    return usage.aliases[name].storage
+def _storage(storage_map: StorageMap, name: str) -> Storage:
+    return storage_map.aliases[name].storage
 
 
-def _span(usage: Usage, name: str) -> tuple[int, int]:
-    start = usage.aliases[name].start
-    return start, start + usage.graph.registers[usage.numbers.row[name]].bytes
+def _span(storage_map: StorageMap, name: str) -> tuple[int, int]:
+    start = storage_map.aliases[name].start
+    return start, start + storage_map.graph.registers[storage_map.index.row[name]].bytes
 
 
-def _filled(usage: Usage, task: Task) -> Iterator[str]:
+def _filled(storage_map: StorageMap, task: Task) -> Iterator[str]:
     for name in task.writes:
-        view, storage = usage.graph.registers[usage.numbers.row[name]], _storage(usage, name)
+        view, storage = storage_map.graph.registers[storage_map.index.row[name]], _storage(storage_map, name)
         if view.view_of is None or not view.bytes or view.view_of in task.reads or storage.register.id in task.writes:
             continue
-        begin, end = _span(usage, name)
-        read = (_span(usage, operand) for operand in task.reads if _storage(usage, operand) is storage)
+        begin, end = _span(storage_map, name)
+        read = (_span(storage_map, operand) for operand in task.reads if _storage(storage_map, operand) is storage)
         is_read = any(lower <= begin and end <= upper for lower, upper in read)
-        if not is_read and all(_storage(usage, operand) is not storage for operand in task.updates):
+        if not is_read and all(_storage(storage_map, operand) is not storage for operand in task.updates):
             yield name
 
 
-def _conflicts(usage: Usage) -> Ints:
+def _conflicts(storage_map: StorageMap) -> Ints:
     """Distinct rows of an earlier and a later task: a filler, and one that uses its bytes and may run beside it.
 
     Past the last task, the later one is in the next iteration.
     """
-    graph, count = usage.graph, len(usage.graph.tasks)
+    graph, count = storage_map.graph, len(storage_map.graph.tasks)
     fills: dict[Storage, list[tuple[int, int, int]]] = defaultdict(list)
     for position, task in enumerate(graph.tasks):
-        for name in _filled(usage, task):
-            fills[_storage(usage, name)].append((position, *_span(usage, name)))
+        for name in _filled(storage_map, task):
+            fills[_storage(storage_map, name)].append((position, *_span(storage_map, name)))
     uses = {storage: list(own) for storage, own in fills.items()}
     for position, task in enumerate(graph.tasks):
         for name in task.reads:
-            uses.get(_storage(usage, name), []).append((position, *_span(usage, name)))
+            uses.get(_storage(storage_map, name), []).append((position, *_span(storage_map, name)))
     lane = ints([task.chain_id for task in graph.tasks]) if graph.execution == "sequential" else np.arange(count)
     found, total = [pair_array([])], 0
     for storage, own in fills.items():
@@ -118,8 +121,8 @@ def _conflicts(usage: Usage) -> Ints:
 
 def _were_ordered(original: Graph, changed: Graph, pairs: Ints) -> Ints:
     """The indices of those pairs of tasks of `changed` whose originals a path joined."""
-    usage = analyse(original, keep_inputs=False)
-    position = usage.numbers.position
+    storage_map = map_storages(original)
+    position = storage_map.index.position
     stands_for = [[position[name] for name in original_tasks(task, position)] for task in changed.tasks]
     stands_for += [[at + len(original.tasks) for at in originals] for originals in stands_for]
     asked = ints(
@@ -129,4 +132,4 @@ def _were_ordered(original: Graph, changed: Graph, pairs: Ints) -> Ints:
             for ends in product(stands_for[one], stands_for[other])
         ]
     )
-    return np.unique(asked[has_path(runtime_edges(usage), ints(asked[:, 1:])), 0])
+    return np.unique(asked[has_path(runtime_edges(storage_map), ints(asked[:, 1:])), 0])

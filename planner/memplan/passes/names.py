@@ -9,7 +9,7 @@ def unused_name(wanted: str, taken: Container[str]) -> str:
     return wanted
 
 
-class Names:
+class NameSource:
     """Hands out ids that are not yet taken."""
 
     def __init__(self, taken: Iterable[str]) -> None:

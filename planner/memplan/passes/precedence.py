@@ -7,34 +7,34 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from memplan.bulk import Ints
+from memplan.lifetimes.edges import runtime_edges
+from memplan.lifetimes.guards import without_ordering
+from memplan.lifetimes.storages import Storage, StorageMap, map_storages
 from memplan.model.exclusion import interleaved_chains
 from memplan.model.graph import Graph, Task
-from memplan.model.validation import validated
-from memplan.passes.guards import without_ordering
-from memplan.paths import Pair, pair_array
-from memplan.solve.edges import runtime_edges
-from memplan.storage import Storage, Usage, analyse
+from memplan.model.validation import validate_graph
+from memplan.util.bulk import Ints
+from memplan.util.paths import Pair, pair_array
 
 
-def precedence(graph: Graph, usage: Usage | None = None) -> Ints:
+def precedence_edges(graph: Graph, storage_map: StorageMap | None = None) -> Ints:
     """Distinct, sorted rows (earlier, later) of positions in `graph.tasks`. Every order that keeps them is valid.
 
     They are the graph's edges, less those of `ordering` registers, and what keeps effects, the turns of exclusive
     chains, pins and gaps as they are. `usage` saves time if `without_ordering(graph)` has been analysed already.
     """
-    usage = usage or analyse(without_ordering(graph), keep_inputs=False)
-    edges = runtime_edges(replace(usage, graph=replace(usage.graph, execution="dataflow")))
+    storage_map = storage_map or map_storages(without_ordering(graph))
+    edges = runtime_edges(replace(storage_map, graph=replace(storage_map.graph, execution="dataflow")))
     kept = list(pairwise(position for position, task in enumerate(graph.tasks) if task.effects))
     kept += _turns(graph)
-    kept += _pins_in_turn(usage)
+    kept += _pins_in_turn(storage_map)
     kept += _in_stretches(_split(len(graph.tasks), gap_bounds(graph)))
     pairs = np.concatenate([edges, pair_array(kept)])
     keys = np.unique(pairs[:, 0] * len(graph.tasks) + pairs[:, 1])
     return np.stack(np.divmod(keys, max(len(graph.tasks), 1)), axis=1)
 
 
-def in_order(graph: Graph, tasks: Sequence[Task]) -> Graph:
+def apply_order(graph: Graph, tasks: Sequence[Task]) -> Graph:
     """The validated graph that runs its `tasks` in this order, without `ordering` registers."""
     ranks = [task.order_in_graph for task in graph.tasks]
     ranked = tuple(
@@ -44,7 +44,7 @@ def in_order(graph: Graph, tasks: Sequence[Task]) -> Graph:
     registers = graph.registers
     if any(register.gaps for register in registers) and not _keeps_gaps(graph, tasks):
         registers = tuple(replace(register, gaps=()) for register in registers)
-    return validated(without_ordering(replace(graph, tasks=ranked, registers=registers)))
+    return validate_graph(without_ordering(replace(graph, tasks=ranked, registers=registers)))
 
 
 def gap_bounds(graph: Graph) -> list[int]:
@@ -77,10 +77,10 @@ def _in_stretches(stretches: Sequence[Sequence[int]]) -> Iterator[Pair]:
         yield from ((first, position) for position in rest)
 
 
-def _pins_in_turn(usage: Usage) -> Iterator[Pair]:
+def _pins_in_turn(storage_map: StorageMap) -> Iterator[Pair]:
     """Where registers are pinned on the same bytes, the users of each come before the writer of the next."""
     pinned: dict[str, list[tuple[int, Storage]]] = {}
-    for storage in usage.storages:
+    for storage in storage_map.storages:
         if storage.register.pinned_offset is not None and storage.size and storage.users:
             pinned.setdefault(storage.register.memory, []).append((storage.register.pinned_offset, storage))
     for pins in pinned.values():

@@ -3,8 +3,8 @@
 import numpy as np
 
 from memplan import _native
-from memplan.bulk import Ints
 from memplan.solve.problem import Intervals
+from memplan.util.bulk import Ints
 
 
 def sections(lower: Ints, upper: Ints) -> tuple[Ints, Ints]:

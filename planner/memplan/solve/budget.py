@@ -4,11 +4,10 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-
-from memplan.model.options import amount, check_function, effort_option, whole_number
+from typing import Any
 
 Progress = Callable[[int, int], None]  # the best height so far, and the floor
 
@@ -56,18 +55,10 @@ def _cores() -> int:
 
 
 @contextmanager
-def search_budget(
-    effort: float | None, threads: int | None, time_limit: float | None, progress: Progress | None = None
-) -> Iterator[Budget]:
-    """Inside, a first Ctrl-C ends the search in good order, and a second one raises as usual."""
-    check_function("progress", progress)
-    clock = Clock(None if time_limit is None else time.monotonic() + amount("time_limit", time_limit))
-    budget = Budget(
-        effort=1.0 if effort is None else effort_option(effort),
-        threads=_cores() if threads is None else min(whole_number("threads", threads, 1), 256),
-        clock=clock,
-        progress=progress,
-    )
+def budget_for(given: Mapping[str, Any]) -> Iterator[Budget]:
+    """From checked options. Inside, a first Ctrl-C ends the search in good order, and a second one raises as usual."""
+    clock = Clock(time.monotonic() + given["time_limit"] if "time_limit" in given else None)
+    budget = Budget(given.get("effort", 1.0), min(given.get("threads") or _cores(), 256), clock, given.get("progress"))
     ours = (
         threading.current_thread() is threading.main_thread()
         and signal.getsignal(signal.SIGINT) is signal.default_int_handler

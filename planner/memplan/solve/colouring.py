@@ -6,20 +6,112 @@ What effort is left goes into solving a few block sizes at a time again.
 """
 
 import random
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from memplan.bulk import Ints
-from memplan.solve.bounds import blocks_needed, sections
-from memplan.solve.budget import Budget
-from memplan.solve.colour_model import Assignment, ClassProblem, assign_classes
-from memplan.solve.greedy_colouring import Buffers, blocks_by_class, cheapest_pools, greedy_by_size
+from memplan import _native
+from memplan.solve import cpsat
+from memplan.solve.bounds import blocks_needed, depth, live_bytes, sections
+from memplan.solve.budget import Budget, Clock
 from memplan.solve.problem import Intervals, Solution
+from memplan.util.bulk import Ints, indices_by_label, ints
 
 _WORK = 5.0  # at effort 1, in CP-SAT's deterministic units
 _WORK_PER_CHOICE = 2e-5  # for building a model, which CP-SAT does not count
 _WORK_PER_BUFFER = 1e-5  # likewise, for the greedy passes around it
 _FIRST_CHOICES, _MOST_CHOICES = 600, 20_000
+_MOST_FOR_RETRIES = 20_000  # among more buffers, luck evens out
+_MOST_BANDS = 32
+_MOST_CELLS = 4_000_000  # bands times sections
+# The LP relaxation is nearly exact, so all that delays it or thins it out is off.
+_PARAMETERS = {
+    "linearization_level": 2,
+    "add_lp_constraints_lazily": False,
+    "cp_model_probing_level": 0,
+    "symmetry_level": 0,
+}
+
+
+class Buffers(NamedTuple):
+    first: Ints  # lifetimes are in sections
+    stop: Ints
+    size: Ints
+
+
+class Colouring(NamedTuple):
+    block: Ints  # for each buffer
+    sizes: Ints  # for each block
+
+    @property
+    def height(self) -> int:
+        return int(self.sizes.sum())
+
+    @property
+    def held_in(self) -> Ints:
+        """The size of each buffer's block."""
+        return self.sizes[self.block]
+
+
+def first_fit(buffers: Buffers, order: Ints) -> Colouring:
+    block = np.empty_like(order)
+    block[order] = _native.first_fit_colours(buffers.first[order], buffers.stop[order])
+    sizes = np.zeros(int(block.max()) + 1, dtype=np.int64)
+    np.maximum.at(sizes, block, buffers.size)
+    return Colouring(block, sizes)
+
+
+def greedy_by_size(buffers: Buffers, goal: int, given: Ints | None = None) -> Colouring:
+    """The best of a few ways to order equal sizes. Buffers with a `given` block, not -1, come first, by block."""
+    first, stop, size = buffers
+    blocks = np.zeros_like(size) if given is None else np.where(given < 0, len(size), given)
+    tried = []
+    for ties in (np.zeros_like(first), first, -stop, first - stop):
+        tried.append(first_fit(buffers, np.lexsort((ties, -size, blocks))))
+        if tried[-1].height <= goal or len(size) > _MOST_FOR_RETRIES:
+            break
+    return min(tried, key=lambda colouring: colouring.height)
+
+
+def blocks_by_class(buffers: Buffers, held_in: Ints) -> Ints:
+    """Blocks, from the largest down, for the buffers with a block size in `held_in`; -1 for those with 0.
+
+    In order of start, first fit needs no more colours than there are intervals live together.
+    """
+    block, used = np.full_like(held_in, -1), 0
+    for size, rows in indices_by_label(-held_in).items():
+        if size:
+            rows = rows[np.argsort(buffers.first[rows], kind="stable")]
+            block[rows] = used + _native.first_fit_colours(buffers.first[rows], buffers.stop[rows])
+            used = int(block[rows].max()) + 1
+    return block
+
+
+def cheapest_pools(buffers: Buffers, sizes: Ints) -> tuple[int, Ints]:
+    """Buffers of like size draw on one pool of equal blocks, and the sizes are parted where that costs least.
+
+    Greedy by size strews the larger of two like sizes over its blocks, and leaves no gap long enough for the other.
+    `sizes` are the distinct ones, falling. Returns the pools' bytes, and the size of each buffer's block.
+    """
+    first, stop, size = buffers
+    tops = _band_tops(sizes, min(_MOST_BANDS, _MOST_CELLS // int(stop.max())))
+    above = [live_bytes(first, stop, ints(size > top)) for top in (*tops, 0)]  # how many are live, by section
+    cheapest: list[tuple[int, list[int]]] = [(0, [])]  # for the bands so far: bytes, and each pool's block size
+    for end in range(1, len(tops) + 1):
+        options = (
+            (spent + top * int((above[end] - live).max()), [*pools, top])
+            for (spent, pools), top, live in zip(cheapest, tops, above, strict=False)
+        )
+        cheapest.append(min(options))
+    height, rising = cheapest[-1][0], ints(cheapest[-1][1][::-1])
+    return height, rising[np.searchsorted(rising, size)]
+
+
+def _band_tops(sizes: Ints, most: int) -> list[int]:
+    """The sizes, falling, at which a pool may start: the largest, and those after the steepest drops."""
+    steepest = np.argsort(sizes[1:] / sizes[:-1], kind="stable")[: max(most - 1, 0)]
+    return [int(sizes[0]), *sizes[np.sort(steepest) + 1].tolist()]
 
 
 def colour(intervals: Intervals, capacity: int | None, budget: Budget) -> Solution:
@@ -28,6 +120,81 @@ def colour(intervals: Intervals, capacity: int | None, budget: Budget) -> Soluti
     search.solve_neighbourhoods()
     best = search.best
     return Solution(best.block, np.zeros_like(best.block), best.height, search.floor)
+
+
+class ClassProblem(NamedTuple):
+    """The CP-SAT model. Classes are numbered from the largest down.
+
+    A variable for each buffer and block would make all equal blocks interchangeable, and the search would drown in
+    that symmetry. Here a buffer picks only a size class, and blocks are bought by class. Intervals can always be
+    coloured with as many colours as are live together, so it is enough that no class ever has more buffers live than
+    it has blocks.
+    """
+
+    lower: Ints
+    upper: Ints
+    smallest: Ints  # for each buffer, the last class that it fits
+    prices: Ints  # of one block of each class
+
+    def cost(self, classes: Ints) -> int:
+        members = (classes == number for number in range(len(self.prices)))
+        blocks = [depth(self.lower[rows], self.upper[rows]) for rows in members]
+        return sum(count * price for count, price in zip(blocks, self.prices.tolist(), strict=True))
+
+    @property
+    def choices(self) -> int:
+        return int(self.smallest.sum())
+
+
+class Assignment(NamedTuple):
+    classes: Ints
+    optimal: bool
+    work: float
+
+
+def assign_classes(problem: ClassProblem, start: Ints, work: float, clock: Clock) -> Assignment:
+    """The cheapest class for each buffer that `work` finds; never dearer than `start`."""
+    with cpsat.warn_on_failure():
+        return _solve_classes(problem, start, work, clock)
+    return Assignment(start, False, work)
+
+
+def _solve_classes(problem: ClassProblem, start: Ints, work: float, clock: Clock) -> Assignment:
+    unit = int(np.gcd.reduce(problem.prices))
+    prices = (problem.prices // unit).tolist()
+    if prices[0] * len(start) > cpsat.MAX_OBJECTIVE:
+        return Assignment(start, False, 0)
+    model = cpsat.new_model()
+    picks = [[model.new_bool_var("") for _ in range(last + 1)] for last in problem.smallest.tolist()]
+    for options in picks:
+        model.add_exactly_one(options)
+    blocks = [_blocks_of_class(model, problem, picks, number) for number in range(len(prices))]
+    cost = sum(price * count for price, count in zip(prices, blocks, strict=True))
+    model.add(cost <= problem.cost(start) // unit - 1)
+    model.minimize(cost)
+    answer = cpsat.solve(model, work, clock, **_PARAMETERS)
+    if answer.values is None:
+        return Assignment(start, answer.complete, answer.work)
+    found = ints([[answer.values[pick.index] for pick in options].index(1) for options in picks])
+    if problem.cost(found) >= problem.cost(start):
+        return Assignment(start, False, answer.work)
+    return Assignment(found, answer.complete, answer.work)
+
+
+def _blocks_of_class(model: Any, problem: ClassProblem, picks: list[list[Any]], number: int) -> Any:
+    """Stated as a flow of idle blocks, each buffer stands in two rows rather than in one for each section."""
+    rows = np.flatnonzero(problem.smallest >= number)
+    first, stop = sections(problem.lower[rows], problem.upper[rows])
+    most = depth(first, stop)
+    starting, ending = defaultdict(list), defaultdict(list)
+    for row, begins, ends in zip(rows.tolist(), first.tolist(), stop.tolist(), strict=True):
+        starting[begins].append(picks[row][number])
+        ending[ends].append(picks[row][number])
+    bought = idle = model.new_int_var(0, most, "")
+    for section in range(int(stop.max(initial=0))):
+        before, idle = idle, model.new_int_var(0, most, "")
+        model.add(idle == before + sum(ending[section]) - sum(starting[section]))
+    return bought
 
 
 class _Search:

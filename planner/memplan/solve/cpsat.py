@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 MAX_OBJECTIVE = 2**50
 
 
-class Answer(NamedTuple):
+class SolverResult(NamedTuple):
     values: list[int] | None  # by variable index
     complete: bool  # the values are optimal or, if there are none, none exist
     work: float  # in CP-SAT's deterministic units
 
 
 @contextmanager
-def dispensable() -> Iterator[None]:
+def warn_on_failure() -> Iterator[None]:
     """Around all work with OR-Tools. If it cannot be imported, or fails, the caller goes on with what it had."""
     try:
         yield
@@ -36,7 +36,7 @@ def new_model() -> "CpModel":
     return cp_model.CpModel()
 
 
-def solve(model: "CpModel", work: float, clock: Clock, **parameters: object) -> Answer:
+def solve(model: "CpModel", work: float, clock: Clock, **parameters: object) -> SolverResult:
     from ortools.sat.python import cp_model
 
     solver = cp_model.CpSolver()
@@ -57,4 +57,4 @@ def solve(model: "CpModel", work: float, clock: Clock, **parameters: object) -> 
     found = status in (cp_model.OPTIMAL, cp_model.FEASIBLE)
     # A stopped search has been known to report OPTIMAL.
     complete = status in (cp_model.OPTIMAL, cp_model.INFEASIBLE) and not clock.cut_short
-    return Answer(list(solver.response_proto.solution) if found else None, complete, solver.deterministic_time)
+    return SolverResult(list(solver.response_proto.solution) if found else None, complete, solver.deterministic_time)

@@ -8,25 +8,25 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from memplan.bulk import Ints, indices_by_label, ints, labels_of
+from memplan.lifetimes.edges import runtime_edges
+from memplan.lifetimes.storages import Storage, StorageMap
 from memplan.model.graph import Graph
 from memplan.model.plans import CtrlRegister
-from memplan.paths import Pair, has_detour, missing_waits, pair_array, two_iterations
-from memplan.ragged import Ragged, gathered, ragged
-from memplan.solve.edges import runtime_edges
-from memplan.storage import Storage, Usage
+from memplan.util.bulk import Ints, indices_by_label, ints, labels_of
+from memplan.util.paths import Pair, has_detour, missing_waits, pair_array, two_iterations
+from memplan.util.ragged import Ragged, group_by_owner, ragged
 
 _NOBODY = -1
 
 
-def ctrl_registers(usage: Usage, offsets: Mapping[Storage, int]) -> tuple[CtrlRegister, ...]:
-    graph, count = usage.graph, len(usage.graph.tasks)
+def ctrl_registers(storage_map: StorageMap, offsets: Mapping[Storage, int]) -> tuple[CtrlRegister, ...]:
+    graph, count = storage_map.graph, len(storage_map.graph.tasks)
     sequential = graph.execution == "sequential"
-    if sequential and not usage.merged_chains:
+    if sequential and not storage_map.merged_chains:
         return ()
-    sharers = [s for s in usage.storages if s.may_share and s.users]
+    sharers = [s for s in storage_map.storages if s.may_share and s.users]
     if sequential:  # a chain keeps its own tasks in turn
-        sharers = [s for s in sharers if s.region == usage.merged_chains[0]]
+        sharers = [s for s in sharers if s.region == storage_map.merged_chains[0]]
     users = ragged([storage.users for storage in sharers])
     first_user = users.items[users.starts]
     reuses = _reuses(graph, sharers, first_user, ints([offsets[storage] for storage in sharers]))
@@ -34,7 +34,7 @@ def ctrl_registers(usage: Usage, offsets: Mapping[Storage, int]) -> tuple[CtrlRe
         chain = labels_of(task.chain_id for task in graph.tasks)
         leaves_chain = np.array([bool(storage.outside_chains) for storage in sharers], dtype=np.bool_)
         reuses = reuses[leaves_chain[reuses[:, 0]] | (chain[first_user[reuses[:, 0]]] != chain[reuses[:, 1]])]
-    edges, waits = runtime_edges(usage), pair_array([])
+    edges, waits = runtime_edges(storage_map), pair_array([])
     runs = ints([task.runs for task in graph.tasks] * 2)
     rates = np.maximum(runs[first_user[reuses[:, 0]]], runs[reuses[:, 1]])
     for rate, group in reversed(indices_by_label(rates).items()):
@@ -57,7 +57,7 @@ def _in_both_iterations(waits: Ints, count: int) -> Ints:
 def _needed_waits(graph: Graph, users: Ragged, reuses: Ints, edges: Ints) -> Ints:
     count = len(graph.tasks)
     reuse, user = missing_waits(edges, users, reuses).T
-    waiters = gathered(user, reuses[reuse, 1], count)
+    waiters = group_by_owner(user, reuses[reuse, 1], count)
     waits = np.column_stack([waiters.owners, waiters.items])[waiters.owners != waiters.items]
     added = _in_both_iterations(waits, count) if graph.execution == "pipelined" else waits
     return ints(waits[~has_detour(np.concatenate([edges, added]), waits)])

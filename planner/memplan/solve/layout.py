@@ -6,23 +6,23 @@ from functools import partial
 
 import numpy as np
 
-from memplan.bulk import Ints, indices_by_label, ints
 from memplan.model.plans import NOT_SHARED
 from memplan.model.table import UNSET
-from memplan.solve.admission import admit, admits_blocks
 from memplan.solve.bounds import peak_bytes, rank_floor
 from memplan.solve.budget import Budget, Progress
 from memplan.solve.colouring import colour
 from memplan.solve.packing import pack_offsets
 from memplan.solve.pinned import colour_around_pins, pack_around, taken_ranges
+from memplan.solve.preconditions import allows_blocks, check_placeable
 from memplan.solve.problem import PRIVATE, Intervals, MemoryProblem, Solution
 from memplan.solve.stacking import runs_of_bytes, stack_blocks
+from memplan.util.bulk import Ints, indices_by_label, ints
 
 Solver = Callable[[Intervals, int | None, Budget], Solution]
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class MemoryLayout:
     offsets: Ints
     block: Ints  # numbered from 0 by address, or NOT_SHARED
     height: int
@@ -30,19 +30,21 @@ class Layout:
     group_floors: Mapping[int, int]
 
 
-def lay_out(problem: MemoryProblem, mode: str, capacity: int | None, budget: Budget) -> Layout:
-    admit(problem, mode)
+def lay_out(problem: MemoryProblem, mode: str, capacity: int | None, budget: Budget) -> MemoryLayout:
+    check_placeable(problem, mode)
     offsets, block = np.maximum(problem.intervals.pin, 0), np.full(len(problem.intervals), NOT_SHARED)
     rows = np.flatnonzero(problem.intervals.size)
     highest_pin = int((offsets + problem.intervals.size)[problem.intervals.pin != UNSET].max(initial=0))
     if not len(rows):
-        return Layout(offsets, block, highest_pin, highest_pin, {})
+        return MemoryLayout(offsets, block, highest_pin, highest_pin, {})
     solid = replace(problem, intervals=problem.intervals.take(rows), group=problem.group[rows])
     found = (_in_offsets if mode == "offsets" else _in_blocks)(solid, capacity, budget)
     offsets[rows] = found.offsets
     shared = solid.group != PRIVATE
     block[rows[shared]] = runs_of_bytes(found.offsets[shared], found.block[shared])
-    return Layout(offsets, block, max(found.height, highest_pin), max(found.floor, highest_pin), found.group_floors)
+    return MemoryLayout(
+        offsets, block, max(found.height, highest_pin), max(found.floor, highest_pin), found.group_floors
+    )
 
 
 def _groups(problem: MemoryProblem) -> tuple[dict[int, Ints], Ints]:
@@ -50,16 +52,16 @@ def _groups(problem: MemoryProblem) -> tuple[dict[int, Ints], Ints]:
     return groups, groups.pop(PRIVATE, ints([]))
 
 
-def _layout(problem: MemoryProblem, offsets: Ints, block: Ints, floors: Mapping[int, int]) -> Layout:
+def _layout(problem: MemoryProblem, offsets: Ints, block: Ints, floors: Mapping[int, int]) -> MemoryLayout:
     size = problem.intervals.size
     shared = sum(floors.values()) if problem.groups_add_up else max(floors.values(), default=0)
     floor = shared + int(size[problem.group == PRIVATE].sum())
-    return Layout(offsets, block, int((offsets + size).max()), floor, floors)
+    return MemoryLayout(offsets, block, int((offsets + size).max()), floor, floors)
 
 
-def _in_blocks(problem: MemoryProblem, capacity: int | None, budget: Budget) -> Layout:
+def _in_blocks(problem: MemoryProblem, capacity: int | None, budget: Budget) -> MemoryLayout:
     whole = replace(problem, intervals=problem.intervals.without_gaps())
-    layout = _stacked(whole, _colour, capacity, budget)
+    layout = _stack_groups(whole, _colour, capacity, budget)
     if problem.hulls_are_exact:
         return layout
     floors = {group: peak_bytes(problem.intervals.take(rows)) for group, rows in _groups(problem)[0].items()}
@@ -70,13 +72,13 @@ def _colour(intervals: Intervals, capacity: int | None, budget: Budget) -> Solut
     return (colour_around_pins if intervals.has_pins else colour)(intervals, capacity, budget)
 
 
-def _in_offsets(problem: MemoryProblem, capacity: int | None, budget: Budget) -> Layout:
+def _in_offsets(problem: MemoryProblem, capacity: int | None, budget: Budget) -> MemoryLayout:
     groups, private = _groups(problem)
     if problem.intervals.has_pins and groups:
         layout = _around_pins(problem, capacity, budget)
     else:
         solver = pack_offsets if len(groups) == 1 and not len(private) else _pack_region
-        layout = _stacked(problem, solver, capacity, budget)
+        layout = _stack_groups(problem, solver, capacity, budget)
     if layout.height > max(layout.floor, capacity or 0) and not budget.clock.cut_short:
         layout = _no_larger_than_blocks(problem, layout, capacity, budget)
     return replace(layout, block=runs_of_bytes(layout.offsets, problem.group))
@@ -88,17 +90,19 @@ def _pack_region(intervals: Intervals, capacity: int | None, budget: Budget) -> 
     return solution._replace(floor=peak_bytes(intervals)) if intervals.needs_padding else solution
 
 
-def _no_larger_than_blocks(problem: MemoryProblem, layout: Layout, capacity: int | None, budget: Budget) -> Layout:
+def _no_larger_than_blocks(
+    problem: MemoryProblem, layout: MemoryLayout, capacity: int | None, budget: Budget
+) -> MemoryLayout:
     groups, private = _groups(problem)
     intervals = problem.intervals
     floor = int(intervals.size[private].sum()) + sum(rank_floor(intervals.take(rows)) for rows in groups.values())
-    if floor >= layout.height or not admits_blocks(problem):
+    if floor >= layout.height or not allows_blocks(problem):
         return layout
     rival = _in_blocks(problem, capacity, budget.aside(budget.effort))
     return replace(layout, offsets=rival.offsets, height=rival.height) if rival.height < layout.height else layout
 
 
-def _stacked(problem: MemoryProblem, solver: Solver, capacity: int | None, budget: Budget) -> Layout:
+def _stack_groups(problem: MemoryProblem, solver: Solver, capacity: int | None, budget: Budget) -> MemoryLayout:
     """Solve all groups quickly, then spend the effort on those above their floor, until the whole fits."""
     groups, _ = _groups(problem)
     parts = {group: problem.intervals.take(rows) for group, rows in groups.items()}
@@ -106,15 +110,17 @@ def _stacked(problem: MemoryProblem, solver: Solver, capacity: int | None, budge
     if len(parts) == 1:
         [(group, part)] = parts.items()
         room = None if capacity is None else capacity - private
-        layout = _assembled(problem, {group: solver(part, room, _shifted(budget, private, private))}, budget)
+        layout = _assemble_layout(
+            problem, {group: solver(part, room, _shift_progress(budget, private, private))}, budget
+        )
         if room is None or layout.height <= room + private or layout.floor > room + private:
             return layout
         if not problem.intervals.needs_padding and not problem.intervals.has_pins:
             return layout
         # The search stopped at a height that fitted until padding came on top.
-        return _assembled(problem, {group: solver(part, None, _shifted(budget, private, private))}, budget)
+        return _assemble_layout(problem, {group: solver(part, None, _shift_progress(budget, private, private))}, budget)
     solutions = {group: _first_try(solver, part, budget) for group, part in parts.items()}
-    layout = _assembled(problem, solutions, budget)
+    layout = _assemble_layout(problem, solutions, budget)
     gaps = {group: solution.height - solution.floor for group, solution in solutions.items()}
     height, floor, whole_gap = layout.height, layout.floor, sum(gaps.values())
     for group in sorted((group for group in gaps if gaps[group]), key=gaps.__getitem__, reverse=True):
@@ -122,10 +128,10 @@ def _stacked(problem: MemoryProblem, solver: Solver, capacity: int | None, budge
             break
         old = solutions[group]
         room = None if capacity is None else capacity - height + old.height
-        share = _shifted(budget.share(gaps[group] / whole_gap), height - old.height, floor - old.floor)
+        share = _shift_progress(budget.share(gaps[group] / whole_gap), height - old.height, floor - old.floor)
         solutions[group] = solver(parts[group], room, share)
         height += solutions[group].height - old.height
-    return layout if not whole_gap else _assembled(problem, solutions, budget)
+    return layout if not whole_gap else _assemble_layout(problem, solutions, budget)
 
 
 def _first_try(solver: Solver, intervals: Intervals, budget: Budget) -> Solution:
@@ -135,7 +141,7 @@ def _first_try(solver: Solver, intervals: Intervals, budget: Budget) -> Solution
     return Solution(ints([0]), ints([0]), size, size)
 
 
-def _shifted(budget: Budget, height: int, floor: int) -> Budget:
+def _shift_progress(budget: Budget, height: int, floor: int) -> Budget:
     """Progress on one group, reported as the whole memory's."""
     return replace(budget, progress=partial(_report, budget.progress, height, floor)) if budget.progress else budget
 
@@ -144,7 +150,7 @@ def _report(progress: Progress, other_height: int, other_floor: int, height: int
     progress(other_height + height, other_floor + floor)
 
 
-def _assembled(problem: MemoryProblem, solutions: Mapping[int, Solution], budget: Budget) -> Layout:
+def _assemble_layout(problem: MemoryProblem, solutions: Mapping[int, Solution], budget: Budget) -> MemoryLayout:
     groups, private = _groups(problem)
     block, within = np.empty_like(problem.group), np.zeros_like(problem.group)
     count = 0
@@ -157,7 +163,7 @@ def _assembled(problem: MemoryProblem, solutions: Mapping[int, Solution], budget
     return _layout(problem, offsets, block, {group: solution.floor for group, solution in solutions.items()})
 
 
-def _around_pins(problem: MemoryProblem, capacity: int | None, budget: Budget) -> Layout:
+def _around_pins(problem: MemoryProblem, capacity: int | None, budget: Budget) -> MemoryLayout:
     """Groups take turns, each keeping off the bytes of those before it and the pins of those after it."""
     groups, private = _groups(problem)
     intervals = problem.intervals

@@ -13,12 +13,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from memplan.bulk import ints
 from memplan.model.graph import Gap
-from memplan.solve.problem import Allowance, Intervals
+from memplan.solve.problem import AllowedOverlap, Intervals
+from memplan.util.bulk import ints
 
 
-def with_overlaps(intervals: Intervals, allowances: Sequence[Allowance], unit: int) -> Intervals:
+def with_overlaps(intervals: Intervals, allowances: Sequence[AllowedOverlap], unit: int) -> Intervals:
     """Offsets and distances are multiples of `unit`. A task has at most one result with allowances."""
     by_step = _by_step(intervals, allowances)
     if not by_step:
@@ -42,7 +42,7 @@ def with_overlaps(intervals: Intervals, allowances: Sequence[Allowance], unit: i
     )
 
 
-def _by_step(intervals: Intervals, allowances: Sequence[Allowance]) -> dict[tuple[int, int], list[Allowance]]:
+def _by_step(intervals: Intervals, allowances: Sequence[AllowedOverlap]) -> dict[tuple[int, int], list[AllowedOverlap]]:
     """By step and result. A pair that also meets in another exclusive chain's turn has to lie apart."""
     pairs = ints([allowance[:2] for allowance in allowances]).reshape(-1, 2)
     first, stop = np.max(intervals.lower[pairs], axis=1), np.min(intervals.upper[pairs], axis=1)
@@ -53,7 +53,9 @@ def _by_step(intervals: Intervals, allowances: Sequence[Allowance]) -> dict[tupl
     return by_step
 
 
-def _gaps(intervals: Intervals, group: Sequence[Allowance], moments: range, unit: int) -> Iterator[tuple[int, Gap]]:
+def _gaps(
+    intervals: Intervals, group: Sequence[AllowedOverlap], moments: range, unit: int
+) -> Iterator[tuple[int, Gap]]:
     """Sources leave one by one, the one with the shortest distance first, while the foot grows."""
     now = moments.start
     for index, (result, source, distance) in enumerate(sorted(group, key=lambda allowance: allowance.distance)):

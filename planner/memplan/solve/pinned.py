@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from memplan import _native
-from memplan.bulk import Ints, indices_by_label, ints
 from memplan.model.table import UNSET
 from memplan.solve.bounds import rank_floor, sections
 from memplan.solve.budget import Budget
 from memplan.solve.colouring import colour
 from memplan.solve.packing import pack_offsets
 from memplan.solve.problem import Intervals, Solution, plain_intervals
+from memplan.util.bulk import Ints, indices_by_label, ints
 
 
 def pack_around(intervals: Intervals, fixed: Intervals, capacity: int | None, budget: Budget) -> Solution:
@@ -44,7 +44,7 @@ def colour_around_pins(intervals: Intervals, capacity: int | None, budget: Budge
         size = int(intervals.size[members].max())
         height += size
         suitable = (block[free] == UNSET) & (intervals.size[free] <= size) & (pin % intervals.alignment[free] == 0)
-        block[_joined(intervals, members, free[suitable])] = number
+        block[_join_ranges(intervals, members, free[suitable])] = number
     rest = np.flatnonzero(block == UNSET)
     if len(rest):
         unpinned = replace(intervals.take(rest), pin=np.full(len(rest), UNSET))
@@ -54,7 +54,7 @@ def colour_around_pins(intervals: Intervals, capacity: int | None, budget: Budge
     return Solution(block, np.zeros_like(block), height, rank_floor(intervals))
 
 
-def _joined(intervals: Intervals, members: Ints, candidates: Ints) -> Ints:
+def _join_ranges(intervals: Intervals, members: Ints, candidates: Ints) -> Ints:
     """The members never meet, so with the candidates that fit between them they are first fit's first colour."""
     rows = np.append(members, candidates)
     colours = _native.first_fit_colours(*sections(intervals.lower[rows], intervals.upper[rows]))

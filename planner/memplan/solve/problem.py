@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.bulk import Ints, ints
 from memplan.model.graph import Gap
 from memplan.model.table import UNSET
+from memplan.util.bulk import Ints, ints
 
 PRIVATE = -1  # the group of buffers that may not share
 
@@ -24,7 +24,7 @@ class Rectangles(NamedTuple):
     end: Ints
 
 
-class Allowance(NamedTuple):
+class AllowedOverlap(NamedTuple):
     """Two rows. Unless the source lies wholly below the result, it starts at least `distance` above its start."""
 
     result: int
@@ -41,7 +41,7 @@ class Intervals:
     pin: Ints  # or UNSET
     hint: Ints  # or UNSET
     gaps: Mapping[int, Sequence[Gap]] = field(default_factory=dict)  # sorted
-    allowances: Sequence[Allowance] = ()  # what the gaps stand for, if that is all and the clock runs forward
+    allowances: Sequence[AllowedOverlap] = ()  # what the gaps stand for, if that is all and the clock runs forward
 
     def __len__(self) -> int:
         return len(self.size)
@@ -52,11 +52,11 @@ class Intervals:
         lower, upper, size, alignment, pin, hint = (column[rows] for column in self._columns)
         return Intervals(lower, upper, size, alignment, pin, hint, gaps, self._allowances_among(rows))
 
-    def _allowances_among(self, rows: Ints) -> list[Allowance]:
+    def _allowances_among(self, rows: Ints) -> list[AllowedOverlap]:
         if not self.allowances:
             return []
         new = {row: index for index, row in enumerate(rows.tolist())}
-        return [Allowance(new[a], new[b], distance) for a, b, distance in self.allowances if a in new and b in new]
+        return [AllowedOverlap(new[a], new[b], distance) for a, b, distance in self.allowances if a in new and b in new]
 
     def joined(self, other: "Intervals") -> "Intervals":
         """These buffers, then the other's as whole rectangles."""

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from memplan.bulk import Ints, indices_by_label, ints
 from memplan.model.table import UNSET
 from memplan.solve.bounds import peak
 from memplan.solve.budget import Budget
 from memplan.solve.layout import lay_out
 from memplan.solve.problem import PRIVATE, MemoryProblem
+from memplan.util.bulk import Ints, indices_by_label, ints
 
 _TRIALS = 200
 
@@ -29,7 +29,7 @@ def proof_of_excess(problem: MemoryProblem, mode: str, capacity: int, budget: Bu
     suspects = np.flatnonzero(intervals.size)
     suspects = suspects[np.argsort(intervals.size[suspects], kind="stable")]
     trial = budget.aside(budget.effort / _TRIALS)
-    return _shrunk(suspects, partial(_cannot_fit, problem, mode, capacity, trial), trial)[::-1]
+    return _shrink_proof(suspects, partial(_cannot_fit, problem, mode, capacity, trial), trial)[::-1]
 
 
 def _never_sharing(problem: MemoryProblem) -> tuple[Ints, Ints]:
@@ -56,7 +56,7 @@ def _cannot_fit(problem: MemoryProblem, mode: str, capacity: int, budget: Budget
     return lay_out(part, mode, capacity, budget).floor > capacity
 
 
-def _shrunk(rows: Ints, still_proves: Callable[[Ints], bool], budget: Budget) -> Ints:
+def _shrink_proof(rows: Ints, still_proves: Callable[[Ints], bool], budget: Budget) -> Ints:
     """Drop ever shorter runs of rows while the rest is still a proof."""
     run, trials = max(len(rows) // 2, 1), min(_TRIALS, 2_000_000 // len(rows))
     while run:

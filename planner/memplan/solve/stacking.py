@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from memplan.bulk import Ints, ints
 from memplan.model.table import UNSET
 from memplan.solve.budget import Budget
 from memplan.solve.packing import pack_offsets
 from memplan.solve.problem import Intervals, plain_intervals
-from memplan.units import round_up
+from memplan.util.bulk import Ints, ints
+from memplan.util.units import round_up
 
 _EFFORT = 0.02  # only padding is at stake
 

@@ -8,40 +8,58 @@ edges or path queries: it imports only the model and helpers for arrays.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memplan.bulk import paused_gc
-from memplan.errors import InternalError
 from memplan.model.faults import Fault
+from memplan.model.graph import DEFAULT_MEMORY
 from memplan.model.plans import Plan
+from memplan.model.source import Source, StoredPlan
+from memplan.model.table import Table
+from memplan.util.bulk import paused_gc
+from memplan.util.errors import InternalError, located
 from memplan.verifier.clobbers import find_clobbers
-from memplan.verifier.program import read_program
 from memplan.verifier.rewrites import check_rewrite
 from memplan.verifier.structure import structure_faults
-from memplan.verifier.table import check_table
+from memplan.verifier.table import check_table, table_height
+from memplan.verifier.uses import read_uses
 from memplan.verifier.waits import deadlocks, wait_edges
 
-__all__ = ["Verdict", "check_plan", "check_rewrite", "check_table", "find_deadlocks", "insist_safe"]
+__all__ = ["check_rewrite", "check_table"]  # beside what is defined here
 
 
-class Verdict(NamedTuple):
+class Verification(NamedTuple):
     faults: list[Fault]
     assumptions: list[str]  # promises that the plan relies on, and that nothing in it can show
     memory_bytes: dict[str, int]
 
 
-def check_plan(plan: Plan) -> Verdict:
+def check_plan(plan: Plan) -> Verification:
     with paused_gc():
-        program = read_program(plan)
+        program = read_uses(plan)
         edges = wait_edges(program)
         clobbers, assumptions = find_clobbers(program, edges)
         faults = [*clobbers, *deadlocks(program, edges), *structure_faults(program)]
-    return Verdict(faults, assumptions, {name: memory.bytes for name, memory in plan.memories.items()})
+    return Verification(faults, assumptions, {name: memory.bytes for name, memory in plan.memories.items()})
+
+
+def check_stored(stored: StoredPlan) -> Verification:
+    faults, assumptions, memory_bytes = check_plan(stored.plan)
+    return Verification([*faults, *stored.faults], [*assumptions, *stored.assumptions], memory_bytes)
+
+
+def check_source(source: Source) -> Verification:
+    """The placement that a file holds, whoever made it."""
+    if not isinstance(table := source.content, Table):
+        return check_stored(source.stored_plan())
+    with located(source.name):
+        height = table_height(table)
+    assumptions = [note[0].lower() + note[1:].removesuffix(".") for note in table.notes]
+    return Verification(check_table(table, table.offset, height), assumptions, {DEFAULT_MEMORY: height})
 
 
 def find_deadlocks(plan: Plan) -> list[Fault]:
-    program = read_program(plan)
+    program = read_uses(plan)
     return list(deadlocks(program, wait_edges(program)))
 
 
-def insist_safe(faults: Sequence[Fault]) -> None:
+def require_safe(faults: Sequence[Fault]) -> None:
     if faults:
         raise InternalError(f"memplan made an unsafe plan and has discarded it; please report this: {faults[0]}")

@@ -6,35 +6,35 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.bulk import Ints, indices_by_label, ints, labels_of
-from memplan.errors import listed, quoted
 from memplan.model.faults import Fault
-from memplan.ragged import Ragged
-from memplan.verifier.crowds import landings_to_check
+from memplan.util.bulk import Ints, indices_by_label, ints, labels_of
+from memplan.util.errors import listed, quoted
+from memplan.util.ragged import Ragged
+from memplan.verifier.exclusive_chains import overwrites_to_check
 from memplan.verifier.overlaps import kernel_assumptions, overlap_problem
-from memplan.verifier.program import GIVEN, Program
 from memplan.verifier.reachability import edge_array, unawaited_users
-from memplan.verifier.values import Groups, Value, all_values, are_rivals, groups_of, user_lists
+from memplan.verifier.uses import GIVEN, MemoryUses
+from memplan.verifier.values import Groups, StoredValue, all_values, are_exclusive, groups_of, user_lists
 
 
-class _Landing(NamedTuple):
-    old: Value
-    new: Value
+class _Overwrite(NamedTuple):
+    old: StoredValue
+    new: StoredValue
 
 
 class _Columns(NamedTuple):
     """Of all values, since nearly all landings can be judged together."""
 
-    values: Sequence[Value]
+    values: Sequence[StoredValue]
     born: Ints
     row: Ints
     users: Ragged
 
-    def landing(self, pair: Ints) -> _Landing:
-        return _Landing(self.values[pair[0]], self.values[pair[1]])
+    def landing(self, pair: Ints) -> _Overwrite:
+        return _Overwrite(self.values[pair[0]], self.values[pair[1]])
 
 
-def find_clobbers(program: Program, edges: Ints) -> tuple[list[Fault], list[str]]:
+def find_clobbers(program: MemoryUses, edges: Ints) -> tuple[list[Fault], list[str]]:
     """The faults, and what had to be assumed."""
     values, groups = all_values(program), groups_of(program)
     users = user_lists(program).take(ints([value.users for value in values]))
@@ -42,11 +42,11 @@ def find_clobbers(program: Program, edges: Ints) -> tuple[list[Fault], list[str]
     faults: list[Fault] = []
     excused: set[tuple[int, ...]] = set()
     overlapping: set[int] = set()  # tasks
-    pairs = _distinct_landings(program, columns, groups, excused)
+    pairs = _distinct_overwrites(program, columns, groups, excused)
     must_wait = users.lengths[pairs[:, 0]] > 0
-    for index in _special(program, columns, pairs):
+    for index in _special_overwrites(program, columns, pairs):
         old, new = landing = columns.landing(pairs[index])
-        if are_rivals(groups, old.confined_to, new.confined_to):
+        if are_exclusive(groups, old.confined_to, new.confined_to):
             excused.add(tuple(sorted(value.confined_to for value in landing if value.confined_to is not None)))
             must_wait[index] = False
         elif reason := _never_free(program, landing):
@@ -60,31 +60,31 @@ def find_clobbers(program: Program, edges: Ints) -> tuple[list[Fault], list[str]
     return faults, _assumptions(program, excused) + kernel_assumptions(program, overlapping)
 
 
-def _distinct_landings(program: Program, columns: _Columns, groups: Groups, excused: set[tuple[int, ...]]) -> Ints:
+def _distinct_overwrites(program: MemoryUses, columns: _Columns, groups: Groups, excused: set[tuple[int, ...]]) -> Ints:
     """Pairs of an old and a new value."""
     values, born, row, _ = columns
     count, by_birth = len(program.plan.graph.tasks), np.argsort(born, kind="stable")
     memory = labels_of(register.memory for register in program.plan.graph.registers)[row[by_birth]]
     in_memories = (by_birth[places].tolist() for places in indices_by_label(memory).values())
-    pairs = edge_array(chain.from_iterable(landings_to_check(values, own, groups, excused) for own in in_memories))
+    pairs = edge_array(chain.from_iterable(overwrites_to_check(values, own, groups, excused) for own in in_memories))
     pairs = pairs[np.sort(np.unique(pairs[:, 0] << 32 | pairs[:, 1], return_index=True)[1])]
     old, new = pairs.T
     seen_before = (born[old] >= count) | ((born[old] == GIVEN) & (born[new] >= count))
     return ints(pairs[(row[old] != row[new]) & ~seen_before])
 
 
-def _special(program: Program, columns: _Columns, pairs: Ints) -> Ints:
+def _special_overwrites(program: MemoryUses, columns: _Columns, pairs: Ints) -> Ints:
     """The landings that may be excused, or that no wait could make safe."""
     confined = np.array([value.confined_to is not None for value in columns.values], dtype=np.bool_)
     on_result = np.isin(columns.row[pairs[:, 0]], ints(list(program.results)))
     return np.flatnonzero(confined[pairs].all(axis=1) | (columns.born[pairs] == GIVEN).any(axis=1) | on_result)
 
 
-def _name(program: Program, value: Value) -> str:
+def _name(program: MemoryUses, value: StoredValue) -> str:
     return program.plan.graph.registers[value.row].id
 
 
-def _never_free(program: Program, landing: _Landing) -> str | None:
+def _never_free(program: MemoryUses, landing: _Overwrite) -> str | None:
     old, new = landing
     for value in landing:
         if value.row in program.private:
@@ -96,7 +96,7 @@ def _never_free(program: Program, landing: _Landing) -> str | None:
     return None
 
 
-def _unordered(program: Program, columns: _Columns, pairs: Ints, edges: Ints) -> Iterator[tuple[_Landing, int]]:
+def _unordered(program: MemoryUses, columns: _Columns, pairs: Ints, edges: Ints) -> Iterator[tuple[_Overwrite, int]]:
     """Each landing with a user of the old value that its writer does not wait for."""
     runs, users = ints([task.runs for task in program.plan.graph.tasks] * 2), columns.users
     old, writer = pairs[:, 0], columns.born[pairs[:, 1]]
@@ -109,7 +109,7 @@ def _unordered(program: Program, columns: _Columns, pairs: Ints, edges: Ints) ->
                 yield landing, user
 
 
-def _why_unsafe(program: Program, landing: _Landing, user: int) -> str | None:
+def _why_unsafe(program: MemoryUses, landing: _Overwrite, user: int) -> str | None:
     old, new = landing
     who = f"task {quoted(program.task_name(user))}"
     if user == new.born:
@@ -119,7 +119,7 @@ def _why_unsafe(program: Program, landing: _Landing, user: int) -> str | None:
     return f"{who} still needs that" if user > new.born else f"nothing makes it wait for {who}"
 
 
-def _declared_in_place(program: Program, landing: _Landing) -> bool:
+def _declared_in_place(program: MemoryUses, landing: _Overwrite) -> bool:
     """Whether the claim itself is sound is checked with the plan's structure."""
     source = program.plan.placements[_name(program, landing.new)].overwrites
     return (
@@ -129,7 +129,7 @@ def _declared_in_place(program: Program, landing: _Landing) -> bool:
     )
 
 
-def _clobber(program: Program, landing: _Landing, reason: str, needing: Sequence[int]) -> Fault:
+def _clobber(program: MemoryUses, landing: _Overwrite, reason: str, needing: Sequence[int]) -> Fault:
     old, new = landing
     lost, written = _name(program, old), _name(program, new)
     memory = program.register(lost).memory
@@ -148,7 +148,7 @@ def _clobber(program: Program, landing: _Landing, reason: str, needing: Sequence
     )
 
 
-def _assumptions(program: Program, excused: set[tuple[int, ...]]) -> list[str]:
+def _assumptions(program: MemoryUses, excused: set[tuple[int, ...]]) -> list[str]:
     assumed = [
         f"chains {chains[0]} and {chains[1]} never run at once"
         if len(chains) == 2

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
-from memplan.errors import listed, quoted
-from memplan.verifier.program import Program
+from memplan.util.errors import listed, quoted
+from memplan.verifier.uses import MemoryUses
 
 _UNDECLARED = "the same task uses both"
 
 
-def overlap_problem(program: Program, position: int, result: str, root: str) -> str | None:
+def overlap_problem(program: MemoryUses, position: int, result: str, root: str) -> str | None:
     """Why the task may not write `result` over bytes of `root`, which it also uses."""
     task, placements = program.plan.graph.tasks[position], program.plan.placements
     claims = [claim for claim in program.register(result).may_overlap if program.root_name(claim.register) == root]
@@ -26,7 +26,7 @@ def overlap_problem(program: Program, position: int, result: str, root: str) -> 
     return f"it starts {where} {quoted(source)}, and may_overlap asks for {max(distances):,} B below"
 
 
-def kernel_assumptions(program: Program, overlapping: Collection[int]) -> list[str]:
+def kernel_assumptions(program: MemoryUses, overlapping: Collection[int]) -> list[str]:
     """No plan can show in which order a kernel reads and writes."""
     if not overlapping:
         return []

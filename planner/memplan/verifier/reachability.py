@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memplan import _native
-from memplan.bulk import Ints, ints
-from memplan.ragged import Ragged
+from memplan.util.bulk import Ints, ints
+from memplan.util.ragged import Ragged
 
 Edge = tuple[int, int]
 

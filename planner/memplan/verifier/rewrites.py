@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.bulk import Ints, ints, paused_gc
-from memplan.errors import listed, quoted
 from memplan.model.faults import Fault
 from memplan.model.graph import Graph, Register, Task
 from memplan.model.plans import Plan, Summary
 from memplan.model.provenance import is_batch_norm, original_id, original_tasks
-from memplan.verifier.program import read_program
+from memplan.util.bulk import Ints, ints, paused_gc
+from memplan.util.errors import listed, quoted
 from memplan.verifier.reachability import leads_to
+from memplan.verifier.uses import read_uses
 from memplan.verifier.waits import wait_edges
 
 _INTERFACE = attrgetter("inputs", "outputs", "execution", "exclusive_chains")
@@ -36,7 +36,7 @@ class _Access(NamedTuple):
     register: str
 
 
-class _Side:
+class _GraphVersion:
     """The graph before a pass, or the one after it."""
 
     def __init__(self, graph: Graph) -> None:
@@ -65,7 +65,7 @@ class _Side:
     def edges(self) -> Ints:
         """Those of the graph alone. Ctrl registers come and go with the placement, so none is counted on."""
         nothing = Summary(arena_bytes=0, shared_bytes=0, lower_bound_bytes=0, unshared_bytes=0)
-        return wait_edges(read_program(Plan(graph=self.graph, placements={}, memories={}, summary=nothing)))
+        return wait_edges(read_uses(Plan(graph=self.graph, placements={}, memories={}, summary=nothing)))
 
     def root(self, name: str) -> str:
         return self.views[name][0] if name in self.views else name
@@ -99,7 +99,7 @@ class _Side:
 
 def check_rewrite(before: Graph, after: Graph) -> list[Fault]:
     with paused_gc():
-        old, new = _Side(before), _Side(after)
+        old, new = _GraphVersion(before), _GraphVersion(after)
         runs = [original_tasks(task, old.tasks) for task in after.tasks]
         if problems := [*_register_problems(old, new), *_task_problems(old, new, runs)]:
             return problems
@@ -111,7 +111,7 @@ def _fault(problem: str, tasks: Sequence[str] = (), registers: Sequence[str] = (
     return Fault("rewrite", f"after a pass, {problem}", tuple(registers), tuple(tasks))
 
 
-def _register_problems(old: _Side, new: _Side) -> Iterator[Fault]:
+def _register_problems(old: _GraphVersion, new: _GraphVersion) -> Iterator[Fault]:
     if _INTERFACE(old.graph) != _INTERFACE(new.graph):
         yield _fault("the graph has other inputs, outputs or promises of the runtime")
     for name, register in new.registers.items():
@@ -125,7 +125,7 @@ def _register_problems(old: _Side, new: _Side) -> Iterator[Fault]:
             yield _fault(f"nothing writes {quoted(name)}, the copy of {quoted(original.id)}", registers=[name])
 
 
-def _task_problems(old: _Side, new: _Side, runs: Sequence[Sequence[str]]) -> Iterator[Fault]:
+def _task_problems(old: _GraphVersion, new: _GraphVersion, runs: Sequence[Sequence[str]]) -> Iterator[Fault]:
     count = Counter(name for originals in runs for name in originals)
     if strangers := count.keys() ^ old.tasks.keys():
         yield _fault(f"tasks are missing, or stand for none: {listed(sorted(strangers))}", sorted(strangers))
@@ -141,7 +141,7 @@ def _task_problems(old: _Side, new: _Side, runs: Sequence[Sequence[str]]) -> Ite
         yield _fault("the tasks with effects are not the same ones in the same order")
 
 
-def _run_problem(old: _Side, task: Task, original: Task) -> str | None:
+def _run_problem(old: _GraphVersion, task: Task, original: Task) -> str | None:
     if _KERNEL(task) != _KERNEL(original):
         return f"does not run as {quoted(original.id)} did"
     is_clone = task.id != original.id
@@ -157,7 +157,7 @@ def _run_problem(old: _Side, task: Task, original: Task) -> str | None:
     return None
 
 
-def _carrying_data(side: _Side, names: Sequence[str]) -> list[str]:
+def _carrying_data(side: _GraphVersion, names: Sequence[str]) -> list[str]:
     return [name for name in names if name not in side.registers or not _only_orders(side.registers[name])]
 
 
@@ -165,7 +165,7 @@ def _only_orders(register: Register) -> bool:
     return register.guard or register.ordering
 
 
-def _statistics(old: _Side, task: Task) -> set[str]:
+def _statistics(old: _GraphVersion, task: Task) -> set[str]:
     """The roots that the task updates, and that its results do not depend on."""
     if task.statistics:
         return set(map(old.root, task.statistics)) - {old.root(n) for n in task.updates if n not in task.statistics}
@@ -173,7 +173,7 @@ def _statistics(old: _Side, task: Task) -> set[str]:
     return unread if is_batch_norm(task) else set()
 
 
-def _fusion_problem(old: _Side, fusion: Task) -> str | None:
+def _fusion_problem(old: _GraphVersion, fusion: Task) -> str | None:
     made: set[str] = set()
     for member in (old.tasks[name] for name in fusion.members):
         if member.effects or member.updates or old.fills(member) or member.runs != fusion.runs:
@@ -190,10 +190,10 @@ def _fusion_problem(old: _Side, fusion: Task) -> str | None:
     return None
 
 
-def _accesses(old: _Side, new: _Side, runs: Sequence[Sequence[str]]) -> list[_Access]:
+def _accesses(old: _GraphVersion, new: _GraphVersion, runs: Sequence[Sequence[str]]) -> list[_Access]:
     """Of the storages that have several versions, in the new order. A value inside a fusion keeps its old name."""
     watched = {name for name in old.registers if old.root(name) in old.changes}
-    watched |= {name for name in new.registers.keys() - old.registers.keys() if _was(old, name) in watched}
+    watched |= {name for name in new.registers.keys() - old.registers.keys() if _original_operand(old, name) in watched}
     found = []
     for position, (task, originals) in enumerate(zip(new.graph.tasks, runs, strict=True)) if watched else ():
         for original in originals:
@@ -205,28 +205,28 @@ def _accesses(old: _Side, new: _Side, runs: Sequence[Sequence[str]]) -> list[_Ac
     return found
 
 
-def _was(old: _Side, name: str) -> str:
+def _original_operand(old: _GraphVersion, name: str) -> str:
     return original_id(name, old.registers)
 
 
-def _as_fused(old: _Side, fusion: Task, name: str) -> str:
+def _as_fused(old: _GraphVersion, fusion: Task, name: str) -> str:
     """The operand of the fusion through which a member gets `name`, or else the root that the fusion computes."""
     while name not in fusion.reads and name in old.views:
         name = old.registers[name].view_of or ""
     return name
 
 
-def _is_operand(new: _Side, access: _Access) -> bool:
+def _is_operand(new: _GraphVersion, access: _Access) -> bool:
     task = new.graph.tasks[access.position]
     return access.register in task.reads or access.register in task.updates or access.register in new.fills(task)
 
 
-def _version_problems(old: _Side, new: _Side, accesses: Sequence[_Access]) -> Iterator[Fault]:
+def _version_problems(old: _GraphVersion, new: _GraphVersion, accesses: Sequence[_Access]) -> Iterator[Fault]:
     """A version is the number of changes so far. Each change checks the count too, which holds them in order."""
     before = {root: ints([old.position[name] for name in tasks]) for root, tasks in old.changes.items()}
     after = {root: ints([new.position[name] for name in tasks]) for root, tasks in new.changes.items()}
     for access in accesses:
-        root = old.root(_was(old, access.register))
+        root = old.root(_original_operand(old, access.register))
         wanted = int(before[root].searchsorted(old.position[access.original]))
         changes = after.get(new.root(access.register)) if _is_operand(new, access) else None
         if (found := 0 if changes is None else int(changes.searchsorted(access.position))) != wanted:
@@ -241,7 +241,7 @@ def _version_problems(old: _Side, new: _Side, accesses: Sequence[_Access]) -> It
             yield _fault(f"the output {quoted(name)} lies in a copy that lacks later changes", registers=[name])
 
 
-def _lost_waits(old: _Side, new: _Side, runs: Sequence[Sequence[str]]) -> Iterator[Fault]:
+def _lost_waits(old: _GraphVersion, new: _GraphVersion, runs: Sequence[Sequence[str]]) -> Iterator[Fault]:
     """Every run must still follow a run of each task that its original named in `after`."""
     doubts = []
     for position, (task, originals) in enumerate(zip(new.graph.tasks, runs, strict=True)):
@@ -257,7 +257,7 @@ def _lost_waits(old: _Side, new: _Side, runs: Sequence[Sequence[str]]) -> Iterat
         yield _fault(f"task {quoted(task_id)} no longer waits for {quoted(name)}", [name, task_id])
 
 
-def _races(old: _Side, new: _Side, accesses: Sequence[_Access]) -> Iterator[Fault]:
+def _races(old: _GraphVersion, new: _GraphVersion, accesses: Sequence[_Access]) -> Iterator[Fault]:
     """A fill and another use of its bytes, which the old edges put in order and the new ones do not."""
     filled = {new.root(name) for task in new.graph.tasks for name in new.fills(task)} if accesses else set()
     uses = [use for use in accesses if filled and _is_operand(new, use) and new.root(use.register) in filled]
@@ -274,7 +274,7 @@ def _races(old: _Side, new: _Side, accesses: Sequence[_Access]) -> Iterator[Faul
         yield _fault(f"{problem}, though one of them fills bytes of {quoted(root)} that the other uses", tasks, [root])
 
 
-def _conflicts(new: _Side, uses: Sequence[_Access]) -> Ints:
+def _conflicts(new: _GraphVersion, uses: Sequence[_Access]) -> Ints:
     """Rows of two indices in `uses` and a lag: the first must be done when the second starts, `lag` iterations on."""
     graph, by_root = new.graph, defaultdict(list)
     for index, use in enumerate(uses):

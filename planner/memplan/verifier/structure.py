@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
-from memplan.errors import quoted
 from memplan.model.dtypes import BITS, element_size
 from memplan.model.faults import Fault
 from memplan.model.graph import Register
 from memplan.model.plans import NOT_SHARED, Placement
-from memplan.verifier.program import GIVEN, Program, padded
+from memplan.util.errors import quoted
+from memplan.verifier.uses import GIVEN, MemoryUses, padded
 
 
-def structure_faults(program: Program) -> Iterator[Fault]:
+def structure_faults(program: MemoryUses) -> Iterator[Fault]:
     registers, bases = program.plan.graph.registers, dict(program.placed)
     for row, (register, root) in enumerate(zip(registers, program.root.tolist(), strict=True)):
         if root in bases:
@@ -28,7 +28,7 @@ def structure_faults(program: Program) -> Iterator[Fault]:
     yield from _block_faults(program)
 
 
-def _register_problems(program: Program, row: int, root: Register, offset: int) -> Iterator[tuple[str, str]]:
+def _register_problems(program: MemoryUses, row: int, root: Register, offset: int) -> Iterator[tuple[str, str]]:
     plan, register = program.plan, program.plan.graph.registers[row]
     address = offset + program.start.get(row, 0)
     for unit in {
@@ -60,7 +60,7 @@ def _register_problems(program: Program, row: int, root: Register, offset: int) 
         )
 
 
-def _inplace_faults(program: Program) -> Iterator[Fault]:
+def _inplace_faults(program: MemoryUses) -> Iterator[Fault]:
     operands = cache(partial(_operands_by_root, program))
     for name, placement in program.plan.placements.items():
         source = placement.overwrites
@@ -69,7 +69,7 @@ def _inplace_faults(program: Program) -> Iterator[Fault]:
             yield Fault("inplace", f"{quoted(name)} overwrites {quoted(source)}, but {problem}", (source, name), tasks)
 
 
-def _operands_by_root(program: Program, position: int) -> dict[str, list[str]]:
+def _operands_by_root(program: MemoryUses, position: int) -> dict[str, list[str]]:
     task, found = program.plan.graph.tasks[position], defaultdict(list)
     for name in task.reads + task.updates:
         found[program.root_name(name)].append(name)
@@ -77,7 +77,7 @@ def _operands_by_root(program: Program, position: int) -> dict[str, list[str]]:
 
 
 def _inplace_problem(
-    program: Program, name: str, source: str, placement: Placement, operands: Callable[[int], dict[str, list[str]]]
+    program: MemoryUses, name: str, source: str, placement: Placement, operands: Callable[[int], dict[str, list[str]]]
 ) -> str | None:
     plan, result, writer = program.plan, program.register(name), program.writer_of(name)
     if writer == GIVEN or source not in result.may_overwrite:
@@ -113,7 +113,7 @@ class _Block:
     end: int
 
 
-def _block_faults(program: Program) -> Iterator[Fault]:
+def _block_faults(program: MemoryUses) -> Iterator[Fault]:
     """A runtime may allocate each block by itself, so the ids must describe the same layout as the offsets."""
     registers, whole_blocks = program.plan.graph.registers, program.plan.options.mode == "blocks"
     blocks: dict[int | str, _Block] = {}

@@ -5,13 +5,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from memplan import _native
-from memplan.bulk import Ints, ints
-from memplan.errors import quoted
 from memplan.model.faults import Fault
 from memplan.model.graph import DEFAULT_MEMORY
 from memplan.model.table import UNSET, Table
+from memplan.util.bulk import Ints, ints
+from memplan.util.errors import InputError, listed, quoted
+from memplan.util.units import MAX_BYTES
 
 MAX_FAULTS = 1000  # of each kind
+
+
+def table_height(table: Table) -> int:
+    if len(missing := np.flatnonzero(table.offset == UNSET)):
+        raise InputError(f"there is no offset to verify for {listed(table.ids[row] for row in missing.tolist())}")
+    for row in np.flatnonzero(table.offset > MAX_BYTES - table.size)[:1].tolist():
+        raise InputError(f"{quoted(table.ids[row])} ends past the limit of 2^62 bytes")
+    return int((table.offset + table.size).max())
 
 
 def check_table(table: Table, offsets: Ints, height: int) -> list[Fault]:

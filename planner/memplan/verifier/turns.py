@@ -5,15 +5,15 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from memplan.bulk import Ints
-from memplan.errors import listed, quoted
 from memplan.model.faults import Fault
-from memplan.verifier.program import Program
+from memplan.util.bulk import Ints
+from memplan.util.errors import listed, quoted
+from memplan.verifier.uses import MemoryUses
 
 Followers = Mapping[int, Sequence[tuple[int, int]]]  # by task: those that wait for it, and how many runs later
 
 
-def stuck_faults(program: Program, edges: Ints) -> Iterator[Fault]:
+def stuck_faults(program: MemoryUses, edges: Ints) -> Iterator[Fault]:
     """`edges` are those of `wait_edges`."""
     graph, count = program.plan.graph, len(program.plan.graph.tasks)
     runs = [task.runs if graph.execution == "pipelined" else 1 for task in graph.tasks]
@@ -53,7 +53,7 @@ def _stuck_between_rates(followers: Followers, runs: Sequence[int]) -> tuple[int
     )
 
 
-def _stuck_chains(program: Program, followers: Followers, runs: Sequence[int], repeats: bool) -> list[int]:
+def _stuck_chains(program: MemoryUses, followers: Followers, runs: Sequence[int], repeats: bool) -> list[int]:
     """Exclusive chains that wait for each other in a cycle."""
     graph = program.plan.graph
     members = _turn_members(program, repeats)
@@ -73,7 +73,7 @@ def _stuck_chains(program: Program, followers: Followers, runs: Sequence[int], r
     return []
 
 
-def _ranks_give_turns(program: Program) -> bool:
+def _ranks_give_turns(program: MemoryUses) -> bool:
     first: dict[int, int] = {}
     last: dict[int, int] = {}
     for position, task in enumerate(program.plan.graph.tasks):
@@ -86,7 +86,7 @@ def _ranks_give_turns(program: Program) -> bool:
     return True
 
 
-def _late_holds(program: Program) -> Iterator[tuple[int, int, int]]:
+def _late_holds(program: MemoryUses) -> Iterator[tuple[int, int, int]]:
     """A user, a writer, and the number of runs after which the writer needs the copy back, where that is above 1."""
     registers, base_of = program.plan.graph.registers, dict(program.views)
     for row, user in zip(*(column.tolist() for column in program.numbers.uses()), strict=True):
@@ -101,7 +101,7 @@ def _late_holds(program: Program) -> Iterator[tuple[int, int, int]]:
             yield position[source], position[target], lag
 
 
-def _turn_members(program: Program, repeats: bool) -> dict[int, set[int]]:
+def _turn_members(program: MemoryUses, repeats: bool) -> dict[int, set[int]]:
     """The tasks that must finish before a chain's turn ends. Those of a task that repeats include its users."""
     graph = program.plan.graph
     rivals: dict[int, set[int]] = defaultdict(set)

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.ragged import Ragged
-from memplan.verifier.program import GIVEN, Program
+from memplan.util.ragged import Ragged
 from memplan.verifier.reachability import Edge
+from memplan.verifier.uses import GIVEN, MemoryUses
 
 Groups = dict[int, set[int]]  # for each exclusive chain, the groups that list it
 
 
-class Value(NamedTuple):
+class StoredValue(NamedTuple):
     born: int  # its writer; past the last task, it is in the second iteration
     row: int  # of its register
     begin: int
@@ -23,13 +23,13 @@ class Value(NamedTuple):
     confined_to: int | None = None  # an exclusive chain within whose run it lives and dies
 
 
-def user_lists(program: Program) -> Ragged:
+def user_lists(program: MemoryUses) -> Ragged:
     """Those of each register, and then each task by itself."""
     tasks = np.arange(len(program.plan.graph.tasks))
     return program.touching.joined(Ragged(tasks, np.ones_like(tasks)))
 
 
-def groups_of(program: Program) -> Groups:
+def groups_of(program: MemoryUses) -> Groups:
     groups = defaultdict(set)
     for number, chains in enumerate(program.plan.graph.exclusive_chains):
         for chain in chains:
@@ -37,12 +37,12 @@ def groups_of(program: Program) -> Groups:
     return dict(groups)
 
 
-def are_rivals(groups: Groups, one: int | None, other: int | None) -> bool:
+def are_exclusive(groups: Groups, one: int | None, other: int | None) -> bool:
     """Whether two chains never run at the same time."""
     return one != other and one in groups and other in groups and not groups[one].isdisjoint(groups[other])
 
 
-def all_values(program: Program) -> list[Value]:
+def all_values(program: MemoryUses) -> list[StoredValue]:
     """Over two iterations if they overlap."""
     graph, groups, writers = program.plan.graph, groups_of(program), program.writer.tolist()
     steps_of_chain = defaultdict(list)
@@ -51,22 +51,22 @@ def all_values(program: Program) -> list[Value]:
     values = []
     for row, spot in program.placed:
         born = GIVEN if row in program.private else writers[row]
-        value = Value(born, row, spot.offset, spot.offset + program.extents[row], row)
+        value = StoredValue(born, row, spot.offset, spot.offset + program.extents[row], row)
         if born != GIVEN and (groups or graph.registers[row].gaps) and row not in program.results:
-            pieces = _refined(program, value, groups, steps_of_chain[graph.tasks[born].chain_id])
+            pieces = _refine_value(program, value, groups, steps_of_chain[graph.tasks[born].chain_id])
             values += [piece for piece in pieces if piece.begin < piece.end]
         elif value.begin < value.end:
             values.append(value)
     if graph.execution == "pipelined":
-        values += [Value(value.born + len(graph.tasks), *value[1:]) for value in values if value.born != GIVEN]
+        values += [StoredValue(value.born + len(graph.tasks), *value[1:]) for value in values if value.born != GIVEN]
     return values
 
 
-def _refined(program: Program, value: Value, groups: Groups, steps: list[int]) -> list[Value]:
+def _refine_value(program: MemoryUses, value: StoredValue, groups: Groups, steps: list[int]) -> list[StoredValue]:
     graph = program.plan.graph
     writer = graph.tasks[value.born]
     outside = {graph.tasks[user].chain_id for user in program.touching.at(value.row)} - {writer.chain_id}
-    covered = writer.runs > 1 and not any(are_rivals(groups, writer.chain_id, chain) for chain in outside)
+    covered = writer.runs > 1 and not any(are_exclusive(groups, writer.chain_id, chain) for chain in outside)
     if writer.chain_id in groups and (covered or not outside):
         value = value._replace(confined_to=writer.chain_id)
     if graph.registers[value.row].gaps and graph.execution == "sequential" and not outside:
@@ -74,7 +74,7 @@ def _refined(program: Program, value: Value, groups: Groups, steps: list[int]) -
     return [value]
 
 
-def _between_gaps(program: Program, value: Value, steps: list[int]) -> Iterator[Value]:
+def _between_gaps(program: MemoryUses, value: StoredValue, steps: list[int]) -> Iterator[StoredValue]:
     """One value for each stretch of the chain over which the same bytes are in use."""
     tasks, registers = program.plan.graph.tasks, program.plan.graph.registers
 
@@ -92,7 +92,7 @@ def _between_gaps(program: Program, value: Value, steps: list[int]) -> Iterator[
             now = until
 
 
-def landings(values: Sequence[Value], numbers: Sequence[int]) -> Iterator[Edge]:
+def direct_overwrites(values: Sequence[StoredValue], numbers: Sequence[int]) -> Iterator[Edge]:
     """Each value with those that it directly replaces. If all such pairs are ordered, all others are too.
 
     `numbers` picks values of one memory, in order of birth. A pair has the numbers of the old and the new one.

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from memplan.bulk import Ints, ints
-from memplan.errors import quoted
 from memplan.model.faults import Fault
-from memplan.verifier.program import GIVEN, Program
+from memplan.util.bulk import Ints, ints
+from memplan.util.errors import quoted
 from memplan.verifier.reachability import Edge, edge_array
 from memplan.verifier.turns import stuck_faults
+from memplan.verifier.uses import GIVEN, MemoryUses
 
 Waits = dict[int, list[Edge]]  # by lag
 
 
-def wait_edges(program: Program) -> Ints:
+def wait_edges(program: MemoryUses) -> Ints:
     """Over two iterations if they overlap. A value is at risk only until the next one, so two are enough."""
     graph, after, position = program.plan.graph, program.numbers.after, program.numbers.position
     waits: Waits = defaultdict(list)
@@ -40,7 +40,7 @@ def wait_edges(program: Program) -> Ints:
     return np.concatenate([same, lagged, same + len(graph.tasks)])
 
 
-def _data_waits(program: Program) -> Ints:
+def _data_waits(program: MemoryUses) -> Ints:
     """A register is made by its writer or, if it is a view that has none, by whoever made its base."""
     made_by, to_views = program.writer.tolist(), []
     for view, base in program.views:
@@ -53,7 +53,7 @@ def _data_waits(program: Program) -> Ints:
     return ints(waits[waits[:, 0] != GIVEN])
 
 
-def _holds(program: Program) -> Ints:
+def _holds(program: MemoryUses) -> Ints:
     """The users of a single copy keep the earliest writer of it, or of a base of it, from running again."""
     single = np.array([register.register_num == 1 for register in program.plan.graph.registers], dtype=np.bool_)
     held_back = np.where(single & single[program.root], program.writer, GIVEN)
@@ -64,7 +64,7 @@ def _holds(program: Program) -> Ints:
     return ints(np.column_stack([user, held_back[used]])[held_back[used] != GIVEN])
 
 
-def _add_update_waits(program: Program, waits: Waits) -> None:
+def _add_update_waits(program: MemoryUses, waits: Waits) -> None:
     updaters, updates = defaultdict(list), program.numbers.updates
     for root, index in zip(program.root[updates.items].tolist(), updates.owners.tolist(), strict=True):
         updaters[root].append(index)
@@ -75,7 +75,7 @@ def _add_update_waits(program: Program, waits: Waits) -> None:
             waits[0 if after < len(changes) else 1].append((user, changes[after % len(changes)]))
 
 
-def deadlocks(program: Program, edges: Ints) -> Iterator[Fault]:
+def deadlocks(program: MemoryUses, edges: Ints) -> Iterator[Fault]:
     """The graph's own edges run forward, so only a ctrl register can close a cycle."""
     position = program.numbers.position
     for source, target, lag, _ in program.plan.ctrl_registers:

@@ -9,7 +9,7 @@ from memplan.formats.oneflow.regsts import BODY_ALIGNMENT
 from memplan.formats.proto.schema import Node
 from memplan.model.graph import Register
 from memplan.model.plans import NOT_SHARED, Plan
-from memplan.units import round_up
+from memplan.util.units import round_up
 
 _MEM_CASE = ("device_type", "device_id", "pinned_device_type", "pinned_device_id")
 
@@ -36,8 +36,8 @@ class Blocks:
             return old_id
         model = self.old[old_id]
         mem_case = model.child("mem_case")
-        block = _copied(model, "machine_id", "enable_reuse_mem", "chunk_id", "thrd_id_hint")
-        block["mem_case"] = _copied(mem_case, *_MEM_CASE)
+        block = _copy_fields(model, "machine_id", "enable_reuse_mem", "chunk_id", "thrd_id_hint")
+        block["mem_case"] = _copy_fields(mem_case, *_MEM_CASE)
         return self.add({**block, "job_id": model.values("job_id"), "mem_size": size})
 
     def add(self, block: dict[str, Any]) -> int:
@@ -66,7 +66,7 @@ class Blocks:
             chunk.set("mem_size", chunk_sizes[chunk.get("chunk_id")])
 
 
-def _copied(node: Node, *names: str) -> dict[str, Any]:
+def _copy_fields(node: Node, *names: str) -> dict[str, Any]:
     return {name: node.get(name) for name in names if node.has(name)}
 
 
@@ -94,9 +94,9 @@ def write_copies(register: Register, regst: Regst, shares: bool, blocks: Blocks)
     if shares:
         return
     old_id = node.get("mem_block_id")
-    block = _copied(blocks.old[old_id], "machine_id", "thrd_id_hint")
+    block = _copy_fields(blocks.old[old_id], "machine_id", "thrd_id_hint")
     block |= {"job_id": blocks.old[old_id].values("job_id"), "enable_reuse_mem": False}
-    block["mem_case"] = _copied(blocks.old[old_id].child("mem_case"), *_MEM_CASE)
+    block["mem_case"] = _copy_fields(blocks.old[old_id].child("mem_case"), *_MEM_CASE)
     node.set("mem_block_id", blocks.add(block | {"mem_size": round_up(register.bytes, BODY_ALIGNMENT) * copies}))
     node.set("mem_block_offset", 0)
     blocks.dropped.add(old_id)

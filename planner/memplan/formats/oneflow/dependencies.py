@@ -6,10 +6,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 from memplan.formats.oneflow.document import PlanDocument
+from memplan.lifetimes.guards import without_guards
+from memplan.lifetimes.index import index_of
+from memplan.lifetimes.storages import map_storages, pairs_around_updates
 from memplan.model.graph import Graph, Task
-from memplan.passes.guards import without_guards
-from memplan.paths import Pair, has_path, pair_array
-from memplan.storage import analyse, around_updates
+from memplan.util.paths import Pair, has_path, pair_array
 
 _BATCH_NORMS = ("normalization", "normalization_add_relu")  # their operands are mutable only in training
 
@@ -24,14 +25,14 @@ def with_dependencies(plan: PlanDocument, graph: Graph) -> Graph:
     pinned: set[str] = set()
     if any(mutable.values()):
         claimed = without_guards(_with_updates(graph, mutable))
-        usage = analyse(claimed, keep_inputs=False)
+        storage_map = map_storages(claimed)
         loose = {name for name, _, ordered in _update_orders(claimed) if not ordered}
-        loose |= {usage.aliases[r.id].storage.register.id for r in claimed.registers if r.register_num > 1}
-        for storage in usage.storages:
+        loose |= {storage_map.aliases[r.id].storage.register.id for r in claimed.registers if r.register_num > 1}
+        for storage in storage_map.storages:
             if storage.updaters and storage.register.id in loose:
                 pinned.update(graph.tasks[user].id for user in storage.users)
         for task_id, names in mutable.items():
-            mutable[task_id] = {name for name in names if usage.aliases[name].storage.register.id not in loose}
+            mutable[task_id] = {name for name in names if storage_map.aliases[name].storage.register.id not in loose}
     graph = _with_updates(graph, mutable)
     ordering = set(_ordering_regsts(plan, graph, {task.chain_id for task in graph.tasks if task.id in pinned}))
     return replace(
@@ -43,10 +44,11 @@ def with_dependencies(plan: PlanDocument, graph: Graph) -> Graph:
 
 def regst_edges(graph: Graph) -> list[Pair]:
     """The edges that OneFlow's actors honour, between positions in `graph.tasks`."""
-    writers = {name: position for position, task in enumerate(graph.tasks) for name in task.writes}
-    return [
-        (writers[name], position) for position, task in enumerate(graph.tasks) for name in task.reads + task.updates
-    ]
+    index = index_of(graph)
+    uses = (
+        zip(index.writer[use.items].tolist(), use.owners.tolist(), strict=True) for use in (index.reads, index.updates)
+    )
+    return [pair for pairs in uses for pair in pairs]
 
 
 def ordered_updates(plan: PlanDocument, graph: Graph) -> list[Pair]:
@@ -56,8 +58,8 @@ def ordered_updates(plan: PlanDocument, graph: Graph) -> list[Pair]:
 
 
 def _update_orders(graph: Graph) -> Iterator[tuple[str, Pair, bool]]:
-    storages = analyse(graph, keep_inputs=False).storages
-    wanted = [(storage.register.id, pair) for storage in storages for pair in around_updates(storage)]
+    storages = map_storages(graph).storages
+    wanted = [(storage.register.id, pair) for storage in storages for pair in pairs_around_updates(storage)]
     ordered = has_path(pair_array(regst_edges(graph)), pair_array([pair for _, pair in wanted]))
     return ((name, pair, found) for (name, pair), found in zip(wanted, ordered.tolist(), strict=True))
 
@@ -78,11 +80,11 @@ def _mutable_operands(plan: PlanDocument, task: Task) -> set[str]:
 
 
 def _with_updates(graph: Graph, mutable: dict[str, set[str]]) -> Graph:
-    tasks = (_updating(task, mutable[task.id]) if mutable[task.id] else task for task in graph.tasks)
+    tasks = (_mark_updates(task, mutable[task.id]) if mutable[task.id] else task for task in graph.tasks)
     return replace(graph, tasks=tuple(tasks))
 
 
-def _updating(task: Task, names: set[str]) -> Task:
+def _mark_updates(task: Task, names: set[str]) -> Task:
     updates = (*task.updates, *(name for name in task.reads if name in names))
     reads = tuple(name for name in task.reads if name not in names)
     return replace(task, reads=reads, updates=updates, statistics=updates if task.op in _BATCH_NORMS else ())

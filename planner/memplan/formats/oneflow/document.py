@@ -3,11 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from memplan.errors import InputError
-from memplan.formats.oneflow import schema
+from memplan.formats.files import text_start
+from memplan.formats.oneflow import BINARY, schema
 from memplan.formats.proto.binary import BinaryDocument
 from memplan.formats.proto.schema import Document, Node
 from memplan.formats.proto.text import TextDocument
+from memplan.model.graph import Origin
+from memplan.util.errors import InputError
 
 _LEGACY_FIELD = re.compile(r"\b(?:enable_mem_sharing|mem_shared_id|normal_regst_desc)\s*[:{]")
 _MODERN_FIELD = re.compile(r"\b(?:enable_reuse_mem|mem_block_id|data_regst_desc)\s*[:{]")
@@ -54,15 +56,15 @@ class PlanDocument:
         return blocks
 
 
-def parse_plan(data: bytes, text_start: str | None) -> PlanDocument:
-    """`text_start` is how a text Plan begins, and None for a binary one."""
+def parse_plan(origin: Origin) -> PlanDocument:
     document: Document
-    if text_start is None:
+    data = origin.data
+    if origin.format_id == BINARY.id:
         probe = BinaryDocument(data, schema.LAYOUT_PROBE, "Plan")
         legacy = probe.root.child("task").has("task_set_info")
         document = BinaryDocument(data, schema.LEGACY if legacy else schema.MODERN, "Plan")
     else:
-        legacy = not _MODERN_FIELD.search(text_start) and bool(_LEGACY_FIELD.search(text_start))
+        legacy = not _MODERN_FIELD.search(start := text_start(data)) and bool(_LEGACY_FIELD.search(start))
         document = TextDocument(data, schema.LEGACY if legacy else schema.MODERN, "Plan")
     tasks = _tasks(document.root)
     if not legacy and not document.root.has("block_chunk_list"):

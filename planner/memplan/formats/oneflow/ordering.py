@@ -3,12 +3,12 @@
 from collections import defaultdict
 from itertools import compress, pairwise
 
-from memplan.errors import OutputError
 from memplan.formats.oneflow.dependencies import lanes, ordered_updates, regst_edges
 from memplan.formats.oneflow.document import PlanDocument
 from memplan.model.graph import Graph
 from memplan.model.plans import CtrlRegister, Plan
-from memplan.paths import Pair, has_path, pair_array
+from memplan.util.errors import OutputError
+from memplan.util.paths import Pair, has_path, pair_array
 
 
 def write_ranks(graph: Graph, target: PlanDocument, given: Graph) -> None:

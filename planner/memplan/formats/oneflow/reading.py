@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from memplan.errors import InputError
 from memplan.formats.oneflow.dependencies import with_dependencies
 from memplan.formats.oneflow.document import PlanDocument
 from memplan.formats.oneflow.regsts import BODY_ALIGNMENT, LEGACY_ALIGNMENT, read_registers
 from memplan.formats.oneflow.roles import with_roles
 from memplan.formats.oneflow.tasks import read_tasks
 from memplan.model.graph import Graph, Register, Task
-from memplan.model.validation import validated
+from memplan.model.validation import validate_graph
+from memplan.util.errors import InputError
 
 
 def read_graph(plan: PlanDocument) -> Graph:
@@ -29,7 +29,7 @@ def read_graph(plan: PlanDocument) -> Graph:
         registers=tuple(registers.values()),
         tasks=tuple(tasks.values()),
     )
-    graph = validated(graph)
+    graph = validate_graph(graph)
     return graph if plan.legacy else with_roles(plan, with_dependencies(plan, graph))
 
 

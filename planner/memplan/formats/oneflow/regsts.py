@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from memplan.errors import InputError
 from memplan.formats.oneflow import schema
 from memplan.formats.oneflow.document import PlanDocument, Regst
 from memplan.formats.oneflow.tasks import NO_CHAIN, device_of, operator_named, stated_chain
 from memplan.formats.proto.schema import Node
 from memplan.model.dtypes import tensor_bytes
 from memplan.model.graph import Register, Task
-from memplan.units import round_up
+from memplan.util.errors import InputError
+from memplan.util.units import round_up
 
 BODY_ALIGNMENT = 512
 HEADER_ALIGNMENT = 64

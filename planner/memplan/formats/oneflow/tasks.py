@@ -4,14 +4,14 @@ import math
 from collections import defaultdict
 from itertools import pairwise
 
-from memplan.errors import InputError, quoted
 from memplan.formats.oneflow.document import PlanDocument, required
 from memplan.formats.operators import UNKNOWN, Operator, operator_table
 from memplan.formats.proto.schema import Node
-from memplan.limits import MAX_RANK
 from memplan.model.graph import Task
 from memplan.model.order import first_ready_order
-from memplan.units import MAX_BYTES
+from memplan.util.errors import InputError, quoted
+from memplan.util.limits import MAX_RANK
+from memplan.util.units import MAX_BYTES
 
 NO_CHAIN = -1
 

@@ -1,20 +1,37 @@
 """Our plan, written into the OneFlow Plan that it was made from."""
 
-from memplan.errors import OutputError, quoted
+from dataclasses import replace
+from pathlib import Path
+
+from memplan.formats import original_of
 from memplan.formats.oneflow.blocks import Blocks, write_copies, write_shared
 from memplan.formats.oneflow.ctrl_regsts import write_ctrl_regsts
-from memplan.formats.oneflow.document import PlanDocument
+from memplan.formats.oneflow.document import PlanDocument, parse_plan
 from memplan.formats.oneflow.ordering import all_waits, write_ranks
 from memplan.formats.oneflow.reading import read_graph
 from memplan.formats.oneflow.regsts import BODY_ALIGNMENT, LEGACY_ALIGNMENT
+from memplan.formats.oneflow.stored import read_source
+from memplan.lifetimes.guards import without_guards, without_ordering
 from memplan.model.graph import Graph, Register
 from memplan.model.plans import NOT_SHARED, Plan
-from memplan.passes.guards import without_guards, without_ordering
+from memplan.model.source import Bindings
+from memplan.util.errors import OutputError, located, quoted
+from memplan.verifier import check_source
 
 _IN_PLACE = "inplace_consumed_regst_desc_id"
 
 
-def write_back(plan: Plan, target: PlanDocument) -> bytes:
+def write_back(plan: Plan, path: Path) -> bytes:
+    origin = original_of(plan)
+    with located(origin.name):
+        data = _edit_plan(plan, parse_plan(origin))
+    # Regsts that may not share stay where they were, so a fault among them is still there.
+    if faults := check_source(read_source(replace(origin, name=str(path), data=data), Bindings())).faults:
+        raise OutputError(f"the Plan would be unsafe, so it was not written: {faults[0]}")
+    return data
+
+
+def _edit_plan(plan: Plan, target: PlanDocument) -> bytes:
     given = without_guards(read_graph(target))
     _check_expressible(plan, target)
     _check_same_work(plan.graph, given)

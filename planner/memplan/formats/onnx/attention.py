@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from memplan.formats.onnx.blocks import Rule, Step
+from memplan.formats.onnx.blocks import OnnxNode, Rule
 from memplan.formats.onnx.sequences import number
-from memplan.formats.onnx.values import Operands, Value, operand_at
+from memplan.formats.onnx.values import OnnxValue, Operands, operand_at
 
 
 def _plus(one: int | None, other: int | None) -> int | None:
     return None if one is None or other is None else one + other
 
 
-def _attention(step: Step, operands: Operands) -> list[Value] | None:
+def _attention(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     """The weights hold the projections of queries, keys and values side by side. One cache holds keys and values."""
     is_quantized = step.op.endswith("QAttention")
     tokens, weights = operand_at(operands, 0).shape, operand_at(operands, 1).extents
@@ -24,13 +24,13 @@ def _attention(step: Step, operands: Operands) -> list[Value] | None:
         return None
     position = 8 if is_quantized else 4
     past = operand_at(operands, position).shape if any(operands[position : position + 1]) else (0,) * 5
-    output = Value(element, (*tokens[:2], width))
+    output = OnnxValue(element, (*tokens[:2], width))
     if past is None or len(past) != 5 or step.attribute("past_present_share_buffer", 0):
         return [output]
-    return [output, Value(element, (2, tokens[0], heads, _plus(past[3], tokens[1]), width // heads))]
+    return [output, OnnxValue(element, (2, tokens[0], heads, _plus(past[3], tokens[1]), width // heads))]
 
 
-def _multi_head(step: Step, operands: Operands) -> list[Value] | None:
+def _multi_head(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     query, key, value = (operand_at(operands, position).shape or () for position in range(3))
     element, heads = operand_at(operands, 0).element, step.attribute("num_heads", 0)
     if len(query) != 3 or len(key) != len(value) or len(key) not in (3, 4) or heads < 1:
@@ -40,16 +40,16 @@ def _multi_head(step: Step, operands: Operands) -> list[Value] | None:
         return None
     if len(key) == 3:  # with four axes, they are split into heads already
         key_width, value_width = key_width // heads, value_width // heads
-    output = Value(element, (*query[:2], heads * value_width))
+    output = OnnxValue(element, (*query[:2], heads * value_width))
     past = operand_at(operands, 6).shape if any(operands[6:7]) else (0,) * 4
     if past is None or len(past) != 4 or any(operands[8:]):  # the last operands are for a cache of fixed length
         return [output]
     total = _plus(past[2], key[-2])
-    caches = [Value(element, (query[0], heads, total, width)) for width in (key_width, value_width)]
-    return [output, *caches, Value(shape=(query[0], heads, query[1], total))]  # only the file knows its type
+    caches = [OnnxValue(element, (query[0], heads, total, width)) for width in (key_width, value_width)]
+    return [output, *caches, OnnxValue(shape=(query[0], heads, query[1], total))]  # only the file knows its type
 
 
-def _group_query(step: Step, operands: Operands) -> list[Value] | None:
+def _group_query(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     """The new cache is as long as the old one or as the whole sequence, whichever is longer."""
     query, heads = operand_at(operands, 0), step.attribute("num_heads", 0)
     cache_heads = step.attribute("kv_num_heads", 0)
@@ -59,19 +59,19 @@ def _group_query(step: Step, operands: Operands) -> list[Value] | None:
     width = query.shape[2] // (heads if any(operands[1:2]) else heads + 2 * cache_heads)  # packed, without a key
     total = number(operand_at(operands, 6))
     total = None if total is None or total < 0 else total
-    empty = Value(query.element, (batch, cache_heads, 0, width))
+    empty = OnnxValue(query.element, (batch, cache_heads, 0, width))
     caches = [_cache(step, past or empty, total) for past in [*operands, *[None] * 5][3:5]]
-    scores = Value(query.element, (batch, heads, tokens, total))
-    return [Value(query.element, (batch, tokens, heads * width)), *caches, scores]
+    scores = OnnxValue(query.element, (batch, heads, tokens, total))
+    return [OnnxValue(query.element, (batch, tokens, heads * width)), *caches, scores]
 
 
-def _cache(step: Step, past: Value, total: int | None) -> Value:
+def _cache(step: OnnxNode, past: OnnxValue, total: int | None) -> OnnxValue:
     if past.shape is None or len(past.shape) != 4:
-        return Value(past.element)
+        return OnnxValue(past.element)
     if step.attribute("sliding_window_cache", 0):
-        return Value(past.element, past.shape)
+        return OnnxValue(past.element, past.shape)
     batch, heads, length, width = past.shape
-    present = Value(
+    present = OnnxValue(
         past.element, (batch, heads, None if length is None or total is None else max(length, total), width)
     )
     return replace(present, least=past.extents)

@@ -7,24 +7,24 @@ from typing import Any
 
 import onnx
 
-from memplan.errors import InputError, quoted
 from memplan.formats.onnx.document import domain_name, subgraphs, text
-from memplan.formats.onnx.values import Operands, Value
+from memplan.formats.onnx.values import OnnxValue, Operands
 from memplan.formats.operators import UNKNOWN, Operator, operator_table
 from memplan.model.order import first_ready_order
+from memplan.util.errors import InputError, quoted
 
 OPERATORS = operator_table("memplan.formats.onnx")
 _BODIES = {"If": ["then_branch", "else_branch"], "Loop": ["body"], "Scan": ["body"], "SequenceMap": ["body"]}
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class OnnxNode:
     node: onnx.NodeProto
     index: int  # in its graph
     op: str  # with its domain in front, unless that is the default one
     operands: tuple[str | None, ...]
     results: tuple[str | None, ...]
-    bodies: tuple["Block", ...]
+    bodies: tuple["OnnxBlock", ...]
 
     @property
     def needs(self) -> list[str]:
@@ -58,32 +58,32 @@ class Step:
         return default
 
 
-Rule = Callable[[Step, Operands], list[Value] | None]  # the results that it knows
+Rule = Callable[[OnnxNode, Operands], list[OnnxValue] | None]  # the results that it knows
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class OnnxBlock:
     graph: onnx.GraphProto
     name: str  # the attribute that holds it
     ids: Mapping[str, str]  # of the names that it defines
     inputs: tuple[str, ...]
     weights: Mapping[str, onnx.TensorProto | onnx.SparseTensorProto]
-    steps: tuple[Step, ...]
+    steps: tuple[OnnxNode, ...]
     outputs: tuple[str, ...]
     captures: tuple[str, ...]
 
-    def nested(self) -> Iterator["Block"]:
+    def nested(self) -> Iterator["OnnxBlock"]:
         yield self
         for step in self.steps:
             for body in step.bodies:
                 yield from body.nested()
 
 
-def main_block(graph: onnx.GraphProto) -> Block:
+def main_block(graph: onnx.GraphProto) -> OnnxBlock:
     return _block(graph, "", "", {}, set())
 
 
-def _block(graph: onnx.GraphProto, name: str, prefix: str, outer: Mapping[str, str], taken: set[str]) -> Block:
+def _block(graph: onnx.GraphProto, name: str, prefix: str, outer: Mapping[str, str], taken: set[str]) -> OnnxBlock:
     weights: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {text(t.name): t for t in graph.initializer}
     weights |= {text(sparse.values.name): sparse for sparse in graph.sparse_initializer}
     inputs = [text(entry.name) for entry in graph.input]
@@ -101,11 +101,11 @@ def _block(graph: onnx.GraphProto, name: str, prefix: str, outer: Mapping[str, s
             ids[defined] += "'"
         taken.add(ids[defined])
     scope = ChainMap(ids, outer) if outer else ids  # type: ignore[arg-type]
-    steps = _in_order([_step(node, index, prefix, scope, taken) for index, node in enumerate(graph.node)])
-    outputs = tuple(_resolved(entry.name, scope, f"the {name or 'graph'} returns") for entry in graph.output)
+    steps = _sort_nodes([_read_node(node, index, prefix, scope, taken) for index, node in enumerate(graph.node)])
+    outputs = tuple(_resolve_name(entry.name, scope, f"the {name or 'graph'} returns") for entry in graph.output)
     own = set(ids.values())
     used = dict.fromkeys([*(need for step in steps for need in step.needs), *outputs])
-    return Block(
+    return OnnxBlock(
         graph=graph,
         name=name,
         ids=ids,
@@ -117,30 +117,32 @@ def _block(graph: onnx.GraphProto, name: str, prefix: str, outer: Mapping[str, s
     )
 
 
-def _resolved(name: str, scope: Mapping[str, str], user: str) -> str:
+def _resolve_name(name: str, scope: Mapping[str, str], user: str) -> str:
     if name not in scope:
         raise InputError(f"{user} {quoted(name)}, which nothing defines")
     return scope[name]
 
 
-def _step(node: onnx.NodeProto, index: int, prefix: str, scope: Mapping[str, str], taken: set[str]) -> Step:
+def _read_node(node: onnx.NodeProto, index: int, prefix: str, scope: Mapping[str, str], taken: set[str]) -> OnnxNode:
     op = ".".join(filter(None, (domain_name(node.domain), text(node.op_type))))
     place = f"{prefix}{op}#{index}"
     graphs = dict(subgraphs(node))
     if sorted(graphs) != sorted(expected := _BODIES.get(op, [])):
         cause = f"must have the subgraphs {expected}" if expected else "has a subgraph that it runs in no known way"
         raise InputError(f"node {quoted(place)} {cause}")
-    return Step(
+    return OnnxNode(
         node=node,
         index=index,
         op=op,
-        operands=tuple(_resolved(name, scope, f"node {quoted(place)} reads") if name else None for name in node.input),
+        operands=tuple(
+            _resolve_name(name, scope, f"node {quoted(place)} reads") if name else None for name in node.input
+        ),
         results=tuple(scope[name] if name else None for name in node.output),
         bodies=tuple(_block(graphs[name], name, f"{place}/{name}/", scope, taken) for name in expected),
     )
 
 
-def _in_order(steps: list[Step]) -> tuple[Step, ...]:
+def _sort_nodes(steps: list[OnnxNode]) -> tuple[OnnxNode, ...]:
     """The file's order, unless a graph editor left a node before one that it needs."""
     writers = {result: step.index for step in steps for result in step.results}
     waits_for = [[writers[need] for need in step.needs if need in writers] for step in steps]

@@ -9,12 +9,12 @@ from dataclasses import replace
 from itertools import product, zip_longest
 
 from memplan.formats.onnx import contrib, ml
-from memplan.formats.onnx.blocks import Step
-from memplan.formats.onnx.folding import Contents
+from memplan.formats.onnx.blocks import OnnxNode
+from memplan.formats.onnx.folding import ConstantFolder
 from memplan.formats.onnx.selections import BOUNDS
 from memplan.formats.onnx.spans import span_of
-from memplan.formats.onnx.standard import Unfit, standard_results
-from memplan.formats.onnx.values import MAX_CASES, Operands, Value, broadcast_shape, either, operand_at
+from memplan.formats.onnx.standard import InvalidNode, standard_results
+from memplan.formats.onnx.values import MAX_CASES, OnnxValue, Operands, broadcast_shape, join_values, operand_at
 
 # Besides the elementwise operators and reductions.
 _MONOTONE = frozenset(
@@ -36,10 +36,12 @@ _SHAPED_AS_FIRST = (
 )
 
 
-def bounded(step: Step, operands: Operands, results: Sequence[Value], opsets: Mapping[str, int]) -> list[Value]:
+def bound_results(
+    step: OnnxNode, operands: Operands, results: Sequence[OnnxValue], opsets: Mapping[str, int]
+) -> list[OnnxValue]:
     results = list(results)
     if step.op in BOUNDS:
-        return _selected(step, operands, results)
+        return _bound_selection(step, operands, results)
     if any(operand and (operand.cases or operand.span) for operand in operands):
         results = _with_cases(step, operands, results, opsets)
     first, result = operand_at(operands, 0), results[0]
@@ -55,48 +57,50 @@ def bounded(step: Step, operands: Operands, results: Sequence[Value], opsets: Ma
     return results
 
 
-def _selected(step: Step, operands: Operands, results: list[Value]) -> list[Value]:
+def _bound_selection(step: OnnxNode, operands: Operands, results: list[OnnxValue]) -> list[OnnxValue]:
     whole = operand_at(operands, 0)
     bounds = [BOUNDS[step.op](step, operands, shape) for shape in whole.largest_shapes]
     for position, choices in enumerate(list(zip(*bounds, strict=False))[: len(results)]):
-        result, bound = results[position], either(choices)
+        result, bound = results[position], join_values(choices)
         if result.bytes is None:
             shapes = (result.shape or (), bound.shape or ())
             if step.op in ("Slice", "Split", "TopK") and len(shapes[0]) == len(shapes[1]):  # the standard may know more
                 shape = tuple(other if one is None else one for one, other in zip(*shapes, strict=True))
-                bound = _within(Value(bound.element, shape), bound.cases)
+                bound = _within(OnnxValue(bound.element, shape), bound.cases)
             results[position] = bound
     return results
 
 
-def _keeps_count(step: Step, operands: Operands) -> bool:
+def _keeps_count(step: OnnxNode, operands: Operands) -> bool:
     kind = step.operator.kind
     with_scalars = kind == "broadcast" and all(operand and operand.count == 1 for operand in operands[1:])
     return with_scalars or kind == "elementwise" or bool(step.operator.views) or step.op == "Transpose"
 
 
-def _with_cases(step: Step, operands: Operands, results: list[Value], opsets: Mapping[str, int]) -> list[Value]:
+def _with_cases(
+    step: OnnxNode, operands: Operands, results: list[OnnxValue], opsets: Mapping[str, int]
+) -> list[OnnxValue]:
     first = operand_at(operands, 0)
     if step.op in _SHAPED_AS_FIRST:
         return [_within(results[0], first.largest_shapes), *results[1:]]
     if step.op == "Reshape":
-        return [_reshaped(step, first, operand_at(operands, 1), results[0])]
+        return [_bound_reshape(step, first, operand_at(operands, 1), results[0])]
     if step.op == "Expand":
         return [_broadcast([first, _target(operand_at(operands, 1))], results[0])]
     if step.operator.kind == "broadcast":
         return [_broadcast([operand for operand in operands if operand], results[0])]
     largest = _at_largest(step, operands, opsets)
     if not largest:
-        return [_concatenated(step, operands, results[0])] if step.op == "Concat" else results
+        return [_bound_concat(step, operands, results[0])] if step.op == "Concat" else results
     if step.op == "ConstantOfShape":
         return [_within(replace(results[0], shape=_target(first).shape), largest[0][0].largest_shapes)]
     return [
-        _within(result, either([case[position] for case in largest]).largest_shapes)
+        _within(result, join_values([case[position] for case in largest]).largest_shapes)
         for position, result in enumerate(results)
     ]
 
 
-def _concatenated(step: Step, operands: Operands, result: Value) -> Value:
+def _bound_concat(step: OnnxNode, operands: Operands, result: OnnxValue) -> OnnxValue:
     """For operands with different bounds on an axis where they must agree."""
     rank, axis = len(result.shape or ()), step.attribute("axis", 0)
     parts = [operand.largest_shapes if operand else () for operand in operands]
@@ -108,7 +112,7 @@ def _concatenated(step: Step, operands: Operands, result: Value) -> Value:
     return _within(result, [most])
 
 
-def _within(result: Value, cases: Sequence[Sequence[int]]) -> Value:
+def _within(result: OnnxValue, cases: Sequence[Sequence[int]]) -> OnnxValue:
     """Extents that are known stay as they are."""
     shape = result.shape
     if shape is None or None not in shape or any(len(case) != len(shape) for case in cases):
@@ -117,16 +121,16 @@ def _within(result: Value, cases: Sequence[Sequence[int]]) -> Value:
     return replace(result, cases=tuple(tuple(max(extent, 0) for extent in case) for case in filled))
 
 
-def _target(shape: Value) -> Value:
+def _target(shape: OnnxValue) -> OnnxValue:
     """A tensor of the shape that this operand holds."""
     span = span_of(shape)
     if span is None or span[0].ndim != 1 or span[0].dtype.kind != "i":
-        return Value()
+        return OnnxValue()
     low, high = span[0].tolist(), span[1].tolist()
-    return Value(shape=tuple(a if a == b else None for a, b in zip(low, high, strict=True)), cases=(tuple(high),))
+    return OnnxValue(shape=tuple(a if a == b else None for a, b in zip(low, high, strict=True)), cases=(tuple(high),))
 
 
-def _broadcast(operands: Sequence[Value], result: Value) -> Value:
+def _broadcast(operands: Sequence[OnnxValue], result: OnnxValue) -> OnnxValue:
     shape = broadcast_shape([operand.shape or () for operand in operands])
     if shape is None or not all(operand.largest_shapes for operand in operands) or any((n or 0) < 0 for n in shape):
         return result
@@ -134,7 +138,7 @@ def _broadcast(operands: Sequence[Value], result: Value) -> Value:
     return _within(replace(result, shape=shape), [[max(axis) for axis in axes][::-1]])
 
 
-def _reshaped(step: Step, whole: Value, shape: Value, result: Value) -> Value:
+def _bound_reshape(step: OnnxNode, whole: OnnxValue, shape: OnnxValue, result: OnnxValue) -> OnnxValue:
     span, target = span_of(shape), _target(shape)
     if span is None or target.shape is None or whole.shape is None or not whole.largest_shapes:
         return result
@@ -159,7 +163,7 @@ def _reshaped(step: Step, whole: Value, shape: Value, result: Value) -> Value:
     return _within(replace(result, shape=tuple(extents)), [most])
 
 
-def _at_largest(step: Step, operands: Operands, opsets: Mapping[str, int]) -> list[list[Value]]:
+def _at_largest(step: OnnxNode, operands: Operands, opsets: Mapping[str, int]) -> list[list[OnnxValue]]:
     """The results for each choice among the operands' largest shapes; nothing if that would be no bound."""
     rule = contrib.RULES.get(step.op) or ml.RULES.get(step.op)  # all are monotone
     has_window = step.op.endswith(("Conv", "ConvInteger", "STFT"))
@@ -176,18 +180,18 @@ def _at_largest(step: Step, operands: Operands, opsets: Mapping[str, int]) -> li
     choices: list[Operands] = []
     for position, operand in enumerate(operands):
         if operand and operand.span and position == _EXTENTS_OPERAND.get(step.op):
-            choices.append([replace(operand, span=None, contents=Contents(operand.span[1]))])
+            choices.append([replace(operand, span=None, contents=ConstantFolder(operand.span[1]))])
         elif operand and operand.span and (step.op, position) == ("Range", 0):
-            choices.append([replace(operand, span=None, contents=Contents(operand.span[0]))])
+            choices.append([replace(operand, span=None, contents=ConstantFolder(operand.span[0]))])
         elif operand and operand.extents is None:
-            choices.append([Value(operand.element, case) for case in operand.cases])
+            choices.append([OnnxValue(operand.element, case) for case in operand.cases])
         else:
             choices.append([operand])
     if math.prod(map(len, choices)) > MAX_CASES:
         return []
     try:
         if rule:
-            return [[*(rule(step, choice) or ()), *[Value()] * len(step.results)] for choice in product(*choices)]
+            return [[*(rule(step, choice) or ()), *[OnnxValue()] * len(step.results)] for choice in product(*choices)]
         return [standard_results(step, choice, opsets) for choice in product(*choices)]
-    except Unfit:
+    except InvalidNode:
         return []

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import onnx
 
 from memplan.formats.onnx import attention
-from memplan.formats.onnx.blocks import Rule, Step
+from memplan.formats.onnx.blocks import OnnxNode, Rule
 from memplan.formats.onnx.standard import standard_results
-from memplan.formats.onnx.values import Operands, Shape, Value, broadcast_shape, operand_at
+from memplan.formats.onnx.values import OnnxValue, Operands, Shape, broadcast_shape, operand_at
 
 _Tensor = onnx.TensorProto
 _OPSETS = {"": 21}
@@ -47,7 +47,7 @@ _VARIANTS = {
 }
 
 
-def _by_standard(step: Step, op: str, operands: Operands) -> Shape | None:
+def _by_standard(step: OnnxNode, op: str, operands: Operands) -> Shape | None:
     node = onnx.NodeProto(op_type=op, attribute=step.node.attribute)
     return standard_results(replace(step, node=node, op=op, results=("result",)), operands, _OPSETS)[0].shape
 
@@ -56,90 +56,90 @@ def _channels_first(shape: Shape | None) -> Shape | None:
     return shape and (shape[0], *shape[1:][-1:], *shape[1:-1])
 
 
-def _variant(step: Step, operands: Operands) -> list[Value] | None:
+def _variant(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     variant = _VARIANTS[step.op.removeprefix("com.microsoft.")]
     taken = [operand for operand in operands[variant.operands] if operand]
     if len(taken) < max(len(range(variant.operands.stop or 0)[variant.operands]), 1):
         return None
     channels_last = variant.channels_last or step.attribute("channels_last", 0)
     if channels_last:
-        taken[0] = Value(taken[0].element, _channels_first(taken[0].shape))
+        taken[0] = OnnxValue(taken[0].element, _channels_first(taken[0].shape))
     shape = _by_standard(step, variant.op, taken)
     if channels_last and shape:
         shape = (shape[0], *shape[2:], *shape[1:2])
     is_dequantized = step.op.endswith("QGemm") and not any(operands[variant.typed_like :])
-    return [Value(_Tensor.FLOAT if is_dequantized else operand_at(operands, variant.typed_like).element, shape)]
+    return [OnnxValue(_Tensor.FLOAT if is_dequantized else operand_at(operands, variant.typed_like).element, shape)]
 
 
-def like_first(_: Step, operands: Operands) -> list[Value]:
+def like_first(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
     first = operand_at(operands, 0)
-    return [Value(first.element, first.shape)]
+    return [OnnxValue(first.element, first.shape)]
 
 
-def _quantize(step: Step, operands: Operands) -> list[Value]:
+def _quantize(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     element = operand_at(operands, 2).element if any(operands[2:]) else step.attribute("output_dtype", _Tensor.UINT8)
-    return [Value(element, operand_at(operands, 0).shape)]
+    return [OnnxValue(element, operand_at(operands, 0).shape)]
 
 
-def _typed_like_scale(_: Step, operands: Operands) -> list[Value]:
-    return [Value(operand_at(operands, 1).element, operand_at(operands, 0).shape)]
+def _typed_like_scale(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
+    return [OnnxValue(operand_at(operands, 1).element, operand_at(operands, 0).shape)]
 
 
-def _layer_normalization(step: Step, operands: Operands) -> list[Value]:
+def _layer_normalization(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     """The result has the scale's type."""
     first, axis = operand_at(operands, 0), step.attribute("axis", -1)
     shape = first.shape and (*first.shape[:axis], *[1] * len(first.shape[axis:]))
-    statistic = Value(step.attribute("stash_type", _Tensor.FLOAT), shape)
+    statistic = OnnxValue(step.attribute("stash_type", _Tensor.FLOAT), shape)
     return [*_typed_like_scale(step, operands), statistic, statistic]
 
 
-def _skip_normalization(step: Step, operands: Operands) -> list[Value]:
+def _skip_normalization(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     """The last result is the sum before it is normalized."""
     (like,) = like_first(step, operands)
-    statistic = Value(_Tensor.FLOAT, like.shape and (*like.shape[:-1], 1))
+    statistic = OnnxValue(_Tensor.FLOAT, like.shape and (*like.shape[:-1], 1))
     return [like, statistic, statistic, like]
 
 
-def _embedding(step: Step, operands: Operands) -> list[Value] | None:
+def _embedding(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     """The results are the normalized sum of the embeddings, the length of each mask, and the sum itself."""
     ids, words = operand_at(operands, 0).shape, operand_at(operands, 2)
     if not ids or not words.shape:
         return None
     element = operand_at(operands, 8).element if step.op.endswith("QEmbedLayerNormalization") else words.element
-    embedded = Value(element, (*ids, words.shape[-1]))
-    return [embedded, Value(_Tensor.INT32, ids[:1]), embedded]
+    embedded = OnnxValue(element, (*ids, words.shape[-1]))
+    return [embedded, OnnxValue(_Tensor.INT32, ids[:1]), embedded]
 
 
-def _quantized_broadcast(step: Step, operands: Operands) -> list[Value] | None:
+def _quantized_broadcast(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     positions = (1, 4, 0) if step.op.endswith("Where") else (0, 3)
     shapes = [shape for position in positions if (shape := operand_at(operands, position).shape) is not None]
     if len(shapes) < len(positions):
         return None
-    return [Value(operand_at(operands, positions[0]).element, broadcast_shape(shapes))]
+    return [OnnxValue(operand_at(operands, positions[0]).element, broadcast_shape(shapes))]
 
 
-def _transposed(step: Step, operands: Operands, side: str) -> Value:
+def _transposed(step: OnnxNode, operands: Operands, side: str) -> OnnxValue:
     shape = operand_at(operands, "AB".index(side)).shape
     if shape and len(shape) > 2 and step.attribute(f"transBatch{side}", 0):
         shape = (*shape[1:-1], shape[0], shape[-1])
     if shape and len(shape) > 1 and step.attribute(f"trans{side}", 0):
         shape = (*shape[:-2], shape[-1], shape[-2])
-    return Value(_Tensor.FLOAT, shape)
+    return OnnxValue(_Tensor.FLOAT, shape)
 
 
-def _matmul(step: Step, operands: Operands) -> list[Value]:
+def _matmul(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     shape = _by_standard(step, "MatMul", [_transposed(step, operands, side) for side in "AB"])
-    return [Value(operand_at(operands, 2 if step.op.endswith("IntegerToFloat") else 0).element, shape)]
+    return [OnnxValue(operand_at(operands, 2 if step.op.endswith("IntegerToFloat") else 0).element, shape)]
 
 
-def _packed_matmul(step: Step, operands: Operands) -> list[Value] | None:
+def _packed_matmul(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     first, columns = operand_at(operands, 0), step.attribute("N", -1)
     if not first.shape or columns < 0 or not step.attribute("transB", 1):
         return None
-    return [Value(first.element, (*first.shape[:-1], columns))]
+    return [OnnxValue(first.element, (*first.shape[:-1], columns))]
 
 
-def _quantized_gather(step: Step, operands: Operands) -> list[Value] | None:
+def _quantized_gather(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     """Bytes hold several narrower values each, along the last axis."""
     table, indices = operand_at(operands, 0), operand_at(operands, 1).shape
     axis, bits = step.attribute("gather_axis", 0), step.attribute("bits", 4)
@@ -147,43 +147,43 @@ def _quantized_gather(step: Step, operands: Operands) -> list[Value] | None:
         return None
     if table.element == _Tensor.UINT8:
         whole = (*whole[:-1], whole[-1] * 8 // bits)
-    return [Value(operand_at(operands, 2).element, (*whole[:axis], *indices, *whole[axis:][1:]))]
+    return [OnnxValue(operand_at(operands, 2).element, (*whole[:axis], *indices, *whole[axis:][1:]))]
 
 
-def _quantized_lstm(step: Step, operands: Operands) -> list[Value] | None:
+def _quantized_lstm(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     steps, weights, hidden = operand_at(operands, 0), operand_at(operands, 1).extents, step.attribute("hidden_size", -1)
     if steps.shape is None or len(steps.shape) != 3 or not weights or hidden < 0:
         return None
     state = (weights[0], steps.shape[1], hidden)
-    return [Value(steps.element, (steps.shape[0], *state)), *[Value(steps.element, state)] * 2]
+    return [OnnxValue(steps.element, (steps.shape[0], *state)), *[OnnxValue(steps.element, state)] * 2]
 
 
-def _to_blocks(step: Step, operands: Operands) -> list[Value] | None:
+def _to_blocks(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     """Channels are padded to whole blocks, so their number is only a bound unless every width of block agrees."""
     image = operand_at(operands, 0)
     shape = _channels_first(image.shape) if step.attribute("channels_last", 0) else image.shape
     if shape is None or len(shape) != 4 or shape[1] is None:
         return None
     padding = -shape[1] % _WIDEST_BLOCK
-    widest = Value(image.element, (shape[0], shape[1] + padding, *shape[2:]))
+    widest = OnnxValue(image.element, (shape[0], shape[1] + padding, *shape[2:]))
     if padding < _WIDEST_BLOCK // 2:
         return [widest]
-    return [Value(image.element, (shape[0], None, *shape[2:]), cases=widest.largest_shapes)]
+    return [OnnxValue(image.element, (shape[0], None, *shape[2:]), cases=widest.largest_shapes)]
 
 
-def _from_blocks(step: Step, operands: Operands) -> list[Value] | None:
+def _from_blocks(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     image, channels = operand_at(operands, 0), step.attribute("channels", -1)
     if not image.shape or channels < 0:
         return None
     rest = (*image.shape[2:], channels) if step.attribute("channels_last", 0) else (channels, *image.shape[2:])
-    return [Value(image.element, (image.shape[0], *rest))]
+    return [OnnxValue(image.element, (image.shape[0], *rest))]
 
 
-def _upsampled_blocks(step: Step, operands: Operands) -> list[Value] | None:
+def _upsampled_blocks(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     image, scales = operand_at(operands, 0), step.attribute("scales", [])
     if image.shape is None or len(image.shape) != len(scales) or min(scales, default=0) < 1:
         return None
-    return [Value(image.element, tuple(n and n * scale for n, scale in zip(image.shape, scales, strict=True)))]
+    return [OnnxValue(image.element, tuple(n and n * scale for n, scale in zip(image.shape, scales, strict=True)))]
 
 
 _SHAPE_KEEPING = (

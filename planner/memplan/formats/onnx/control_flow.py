@@ -5,44 +5,46 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
-from memplan.errors import InputError
-from memplan.formats.onnx.blocks import Step
-from memplan.formats.onnx.rules import known
+from memplan.formats.onnx.blocks import OnnxNode
+from memplan.formats.onnx.rules import known_constant
 from memplan.formats.onnx.sequences import number, sequence
-from memplan.formats.onnx.sizing import BodyRule, Sizer, Sizes
-from memplan.formats.onnx.values import Operands, Value, either
+from memplan.formats.onnx.sizing import BodyRule, OnnxSizer, Sizes
+from memplan.formats.onnx.values import OnnxValue, Operands, join_values
+from memplan.util.errors import InputError
 
 _UNLIMITED = 2**31 - 1  # exporters write the largest integer for a `while` loop
 
 
-def _present(step: Step, operands: Operands) -> list[Value]:
+def _present(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     if None in operands:
         raise InputError(f"{step.label} lacks an input")
     return [operand for operand in operands if operand]
 
 
-def _if(sizer: Sizer, step: Step, operands: Operands) -> list[Value]:
+def _if(sizer: OnnxSizer, step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     if len(_present(step, operands)) != 1 or len({len(body.outputs) for body in step.bodies}) != 1:
         raise InputError(f"{step.label} needs one condition, and branches with equally many outputs")
     condition = number(operands[0])
     branches = step.bodies if condition is None else [step.bodies[not condition]]
-    return [either(values) for values in zip(*(sizer.run(branch, ()) for branch in branches), strict=True)]
+    return [join_values(values) for values in zip(*(sizer.run(branch, ()) for branch in branches), strict=True)]
 
 
-def _stacked(step: Step, item: Value, times: int | None, *, exact: bool = True, axis: int = 0) -> Value:
+def _stack_results(
+    step: OnnxNode, item: OnnxValue, times: int | None, *, exact: bool = True, axis: int = 0
+) -> OnnxValue:
     """A value from each iteration, along a new axis. Unless `exact`, `times` is only the most."""
     why = item.why if item.bytes is None else f"the number of iterations of {step.label} depends on data"
     most = None if times is None or item.bytes is None else times * item.bytes
     if item.shape is None or not -len(item.shape) - 1 <= axis <= len(item.shape):
-        return Value(item.element, most_bytes=most, why=why)
+        return OnnxValue(item.element, most_bytes=most, why=why)
     axis %= len(item.shape) + 1
     shape = (*item.shape[:axis], times if exact else None, *item.shape[axis:])
     cases = () if times is None else tuple((*case[:axis], times, *case[axis:]) for case in item.largest_shapes)
-    value = Value(item.element, shape, cases=cases if None in shape else (), why=why)
+    value = OnnxValue(item.element, shape, cases=cases if None in shape else (), why=why)
     return value if value.bytes is not None else replace(value, most_bytes=most)
 
 
-def _loop(sizer: Sizer, step: Step, operands: Operands) -> list[Value]:
+def _loop(sizer: OnnxSizer, step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     (body,) = step.bodies
     limit, condition = [*operands, None, None][:2]
     state = _present(step, operands[2:])
@@ -58,40 +60,47 @@ def _loop(sizer: Sizer, step: Step, operands: Operands) -> list[Value]:
     # A bound may give way to a shape once the number of the iteration is known.
     complete = all(v.bytes is not None and (v.extents is not None or not v.is_tensor) for v in found.values.values())
     if not (steady and complete and (trips is not None or len(outputs) == len(state))):
-        followed = _followed(sizer, step, trips, condition, state, ends_early=bool(limit) and number(limit) is None)
+        followed = _follow_iterations(
+            sizer, step, trips, condition, state, ends_early=bool(limit) and number(limit) is None
+        )
         if followed is not None:
             return followed
     if not steady:
-        general = _widened(step, general, outputs)
+        general = _widen(step, general, outputs)
         (goes_on, *outputs), found = sizer.trial(body, _loop_inputs(None, condition, general))
-        while (wider := _widened(step, general, outputs)) != general:
+        while (wider := _widen(step, general, outputs)) != general:
             general = wider
             (goes_on, *outputs), found = sizer.trial(body, _loop_inputs(None, condition, general))
     sizer.accept(found)
     exact = bool((condition is None or number(condition)) and number(goes_on)) and number(limit) is not None
-    final = [either([found.values[name], output]) for name, output in zip(body.inputs[2:], outputs, strict=False)]
+    final = [join_values([found.values[name], output]) for name, output in zip(body.inputs[2:], outputs, strict=False)]
     final = [value.without_contents() for value in final]
-    return [*final, *(_stacked(step, item, trips, exact=exact) for item in outputs[len(state) :])]
+    return [*final, *(_stack_results(step, item, trips, exact=exact) for item in outputs[len(state) :])]
 
 
-def _loop_inputs(iteration: int | None, condition: Value | None, state: Sequence[Value]) -> list[Value]:
-    counter = Value(TensorProto.INT64, ()) if iteration is None else known(iteration)
-    running = known([True] if condition and condition.shape == (1,) else True, TensorProto.BOOL)
+def _loop_inputs(iteration: int | None, condition: OnnxValue | None, state: Sequence[OnnxValue]) -> list[OnnxValue]:
+    counter = OnnxValue(TensorProto.INT64, ()) if iteration is None else known_constant(iteration)
+    running = known_constant([True] if condition and condition.shape == (1,) else True, TensorProto.BOOL)
     return [counter, running, *state]
 
 
-def _widened(step: Step, state: Sequence[Value], outputs: Sequence[Value]) -> list[Value]:
+def _widen(step: OnnxNode, state: Sequence[OnnxValue], outputs: Sequence[OnnxValue]) -> list[OnnxValue]:
     """Forget whatever an iteration changes."""
     why = f"its shape changes from one iteration of {step.label} to the next"
     return [
-        before if before == after else replace(either([before, after]), cases=(), most_bytes=None, why=why)
+        before if before == after else replace(join_values([before, after]), cases=(), most_bytes=None, why=why)
         for before, after in zip(state, outputs, strict=False)
     ]
 
 
-def _followed(
-    sizer: Sizer, step: Step, trips: int | None, condition: Value | None, state: list[Value], ends_early: bool
-) -> list[Value] | None:
+def _follow_iterations(
+    sizer: OnnxSizer,
+    step: OnnxNode,
+    trips: int | None,
+    condition: OnnxValue | None,
+    state: list[OnnxValue],
+    ends_early: bool,
+) -> list[OnnxValue] | None:
     """Size a loop iteration by iteration. None if its end is not in sight."""
     runs: list[Sizes] = []
     states, scanned = [state], []
@@ -112,30 +121,33 @@ def _followed(
         return None
     for found in runs:
         sizer.accept(found)
-    widest = [either(history) for history in zip(*states, strict=True)]
+    widest = [join_values(history) for history in zip(*states, strict=True)]
     for name, value in zip(step.results, widest, strict=False):
         if name:  # the result holds the carried value between iterations
             sizer.sizes.record(name, value)
-    stacks = [_stacked(step, either(items), len(runs), exact=not ends_early) for items in zip(*scanned, strict=True)]
+    stacks = [
+        _stack_results(step, join_values(items), len(runs), exact=not ends_early)
+        for items in zip(*scanned, strict=True)
+    ]
     return [*(widest if ends_early else states[-1]), *stacks]
 
 
-def _never_changes(sizer: Sizer, step: Step, condition: Value | None, state: Sequence[Value]) -> bool:
+def _never_changes(sizer: OnnxSizer, step: OnnxNode, condition: OnnxValue | None, state: Sequence[OnnxValue]) -> bool:
     """Whether the condition is true whatever the iteration and the carried values are."""
-    unknown = [Value(value.element, is_tensor=value.is_tensor) for value in state]
+    unknown = [OnnxValue(value.element, is_tensor=value.is_tensor) for value in state]
     return bool(number(sizer.trial(step.bodies[0], _loop_inputs(None, condition, unknown))[0][0]))
 
 
-def _without_axis(value: Value, axis: int) -> tuple[int | None, Value]:
+def _without_axis(value: OnnxValue, axis: int) -> tuple[int | None, OnnxValue]:
     if value.shape is None or not -len(value.shape) <= axis < len(value.shape):
-        return None, Value(value.element, why="it is a slice of a tensor whose shape is not known")
+        return None, OnnxValue(value.element, why="it is a slice of a tensor whose shape is not known")
     cases = tuple(case[:axis] + case[axis:][1:] for case in value.cases)
     shape = value.shape[:axis] + value.shape[axis:][1:]
     most = max((case[axis] for case in value.largest_shapes), default=None)
-    return most, Value(value.element, shape, cases=cases if None in shape else (), why=value.why)
+    return most, OnnxValue(value.element, shape, cases=cases if None in shape else (), why=value.why)
 
 
-def _scan(sizer: Sizer, step: Step, operands: Operands) -> list[Value]:
+def _scan(sizer: OnnxSizer, step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     batched = sizer.opsets.get("", 0) < 9  # then the first operand holds lengths, and all have a batch axis
     values = _present(step, operands[batched:])
     carried = len(values) - step.attribute("num_scan_inputs", 0)
@@ -155,13 +167,13 @@ def _scan(sizer: Sizer, step: Step, operands: Operands) -> list[Value]:
             raise InputError(f"{step.label} changes the shape of its state, which ONNX forbids")
     axes = step.attribute("scan_output_axes", []) + [0] * len(outputs)
     stacks = (
-        _stacked(step, item, times, exact=exact, axis=a) for item, a in zip(outputs[carried:], axes, strict=False)
+        _stack_results(step, item, times, exact=exact, axis=a) for item, a in zip(outputs[carried:], axes, strict=False)
     )
     results = [*state, *stacks]
-    return [_stacked(step, result, batch) for result in results] if batched else results
+    return [_stack_results(step, result, batch) for result in results] if batched else results
 
 
-def _sequence_map(sizer: Sizer, step: Step, operands: Operands) -> list[Value]:
+def _sequence_map(sizer: OnnxSizer, step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     values = _present(step, operands)
     lengths = {None if value.items is None else len(value.items) for value in values if not value.is_tensor}
     if len(lengths) == 1 and (length := lengths.pop()) is not None:
@@ -169,7 +181,7 @@ def _sequence_map(sizer: Sizer, step: Step, operands: Operands) -> list[Value]:
         runs = [sizer.run(step.bodies[0], inputs) for inputs in calls]
         return [sequence([run[position] for run in runs]) for position in range(len(step.bodies[0].outputs))]
     why = f"the items that {step.label} maps are not known"
-    outputs = sizer.run(step.bodies[0], [value if value.is_tensor else Value(why=why) for value in values])
+    outputs = sizer.run(step.bodies[0], [value if value.is_tensor else OnnxValue(why=why) for value in values])
     return [replace(sequence(None), why=why) for _ in outputs]
 
 

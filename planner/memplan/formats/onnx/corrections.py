@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from memplan.formats.onnx.blocks import Step
-from memplan.formats.onnx.values import Operands, Shape, Value, broadcast_shape, operand_at
+from memplan.formats.onnx.blocks import OnnxNode
+from memplan.formats.onnx.values import OnnxValue, Operands, Shape, broadcast_shape, operand_at
 
 _TO_THE_END = (2**31 - 1, 2**63 - 1)
 
@@ -21,22 +21,22 @@ def _numbers(operands: Operands, position: int, default: Sequence[int] | None = 
     return None if array is None or array.dtype.kind not in "iuf" else list(array.ravel().tolist())
 
 
-def _is_padded_to_fit(step: Step) -> bool:
+def _is_padded_to_fit(step: OnnxNode) -> bool:
     return any(attribute.name == "auto_pad" and attribute.s.startswith(b"SAME") for attribute in step.node.attribute)
 
 
-def _dropout(_: Step, __: Operands, results: list[Value]) -> list[Value]:
+def _dropout(_: OnnxNode, __: Operands, results: list[OnnxValue]) -> list[OnnxValue]:
     """The mask has the input's shape. Before opset 10 it has its element type too."""
-    return [results[0], *(Value(mask.element or results[0].element, results[0].shape) for mask in results[1:])]
+    return [results[0], *(OnnxValue(mask.element or results[0].element, results[0].shape) for mask in results[1:])]
 
 
-def _batch_normalization(_: Step, operands: Operands, results: list[Value]) -> list[Value]:
+def _batch_normalization(_: OnnxNode, operands: Operands, results: list[OnnxValue]) -> list[OnnxValue]:
     """Each statistic is like the mean that came in."""
     mean = operand_at(operands, 3)
-    return [results[0], *(result if result.shape else Value(mean.element, mean.shape) for result in results[1:])]
+    return [results[0], *(result if result.shape else OnnxValue(mean.element, mean.shape) for result in results[1:])]
 
 
-def _pool(step: Step, operands: Operands, results: list[Value]) -> list[Value]:
+def _pool(step: OnnxNode, operands: Operands, results: list[OnnxValue]) -> list[OnnxValue]:
     """With ceil_mode, a window that would start in the padding is dropped. Only opset 22 says so."""
     image, found = operand_at(operands, 0).shape, results[0].shape
     if not step.attribute("ceil_mode", 0) or image is None or found is None or len(image) != len(found):
@@ -48,7 +48,7 @@ def _pool(step: Step, operands: Operands, results: list[Value]) -> list[Value]:
     return [replace(result, shape=tuple(shape)) for result in results]
 
 
-def _conv_transpose(step: Step, operands: Operands, results: list[Value]) -> list[Value]:
+def _conv_transpose(step: OnnxNode, operands: Operands, results: list[OnnxValue]) -> list[OnnxValue]:
     """The package drops axes when output_shape is below the input's, and adds output_padding to a SAME result."""
     image, found = operand_at(operands, 0).shape, results[0].shape
     if image is None or found is None:
@@ -63,7 +63,7 @@ def _conv_transpose(step: Step, operands: Operands, results: list[Value]) -> lis
     return [replace(results[0], shape=shape if len(shape) == len(image) else None)]
 
 
-def _resize(step: Step, operands: Operands, results: list[Value]) -> list[Value]:
+def _resize(step: OnnxNode, operands: Operands, results: list[OnnxValue]) -> list[OnnxValue]:
     """Runtimes scale in single precision, where 10 x 1.4 is 14. The package gets 13."""
     image, found = operand_at(operands, 0).shape, results[0].shape
     stated = [list(attribute.floats) for attribute in step.node.attribute if attribute.name == "scales"]
@@ -77,7 +77,7 @@ def _resize(step: Step, operands: Operands, results: list[Value]) -> list[Value]
     return [replace(results[0], shape=tuple(shape))]
 
 
-def _range(_: Step, operands: Operands, results: list[Value]) -> list[Value]:
+def _range(_: OnnxNode, operands: Operands, results: list[OnnxValue]) -> list[OnnxValue]:
     """Runtimes count the steps in double precision."""
     bounds = [number for position in range(3) for number in _numbers(operands, position) or ()]
     if len(bounds) != 3 or not isinstance(bounds[0], float):
@@ -86,7 +86,7 @@ def _range(_: Step, operands: Operands, results: list[Value]) -> list[Value]:
     return [replace(results[0], shape=(max(math.ceil(steps), 0) if abs(steps) < 2**62 else None,))]
 
 
-def _slice(step: Step, operands: Operands, results: list[Value]) -> list[Value]:
+def _slice(step: OnnxNode, operands: Operands, results: list[OnnxValue]) -> list[OnnxValue]:
     """Before opset 10 the package does not clamp. To onnxruntime the largest integer is the end in either direction."""
     whole = operand_at(operands, 0).shape
     starts = _numbers(operands, 1, step.attribute("starts", []))
@@ -109,7 +109,7 @@ def _slice(step: Step, operands: Operands, results: list[Value]) -> list[Value]:
     return [replace(results[0], shape=tuple(shape))]
 
 
-def _max_unpool(_: Step, operands: Operands, results: list[Value]) -> list[Value]:
+def _max_unpool(_: OnnxNode, operands: Operands, results: list[OnnxValue]) -> list[OnnxValue]:
     """The package does not read output_shape."""
     asked = _numbers(operands, 2)
     is_shape = asked and all(isinstance(extent, int) and extent >= 0 for extent in asked)
@@ -121,7 +121,7 @@ def _lettered_axes(term: str, rank: int) -> list[tuple[str, int]]:
     return [*zip(before, range(rank), strict=False), *zip(after[::-1], range(rank - 1, -1, -1), strict=False)]
 
 
-def _einsum(step: Step, operands: Operands, results: list[Value]) -> list[Value]:
+def _einsum(step: OnnxNode, operands: Operands, results: list[OnnxValue]) -> list[OnnxValue]:
     """Runtimes broadcast an axis of 1 against another with its letter. The package takes the first that it meets."""
     equation = b"".join(a.s for a in step.node.attribute if a.name == "equation").decode("latin-1").replace(" ", "")
     terms, arrow, output = equation.partition("->")
@@ -142,7 +142,7 @@ def _einsum(step: Step, operands: Operands, results: list[Value]) -> list[Value]
     return [replace(results[0], shape=tuple(shape))]
 
 
-CORRECTIONS: Mapping[str, Callable[[Step, Operands, list[Value]], list[Value]]] = {
+CORRECTIONS: Mapping[str, Callable[[OnnxNode, Operands, list[OnnxValue]], list[OnnxValue]]] = {
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _pool),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     "BatchNormalization": _batch_normalization,

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from memplan.errors import InputError, listed, quoted, suggestion
-from memplan.formats.onnx.blocks import Block, Step
-from memplan.formats.onnx.values import Operands, Value, value_of_type
-from memplan.formats.source import Bindings
+from memplan.formats.onnx.blocks import OnnxBlock, OnnxNode
+from memplan.formats.onnx.values import OnnxValue, Operands, value_of_type
+from memplan.model.source import Bindings
+from memplan.util.errors import InputError, listed, quoted, suggestion
 
 Dims = tuple[int | str | None, ...]
 _NO_NAMES = ("", "?", "*", "-1", "None", "null", "unk", "unknown", "dynamic")  # exporters' ways to say "unnamed"
@@ -15,8 +15,8 @@ _DATA_INPUT = "it is an input whose size depends on data"
 
 
 @dataclass(frozen=True)
-class Declared:
-    value: Value
+class DeclaredShape:
+    value: OnnxValue
     dims: Dims | None
 
     @property
@@ -24,18 +24,18 @@ class Declared:
         return {dim for dim in self.dims or () if isinstance(dim, str)}
 
 
-def _declared(proto: onnx.TypeProto) -> Declared:
+def _declared_shape(proto: onnx.TypeProto) -> DeclaredShape:
     value = value_of_type(proto)
     if value.shape is None:
-        return Declared(value, None)
+        return DeclaredShape(value, None)
     while proto.HasField("optional_type"):
         proto = proto.optional_type.elem_type
     names = (dim.dim_param for dim in proto.tensor_type.shape.dim)
     dims = zip(names, value.shape, strict=True)
-    return Declared(value, tuple(n if isinstance(n, str) and n not in _NO_NAMES else extent for n, extent in dims))
+    return DeclaredShape(value, tuple(n if isinstance(n, str) and n not in _NO_NAMES else extent for n, extent in dims))
 
 
-def _limited(found: Value, limits: list[int | None]) -> Value | None:
+def _limit_extent(found: OnnxValue, limits: list[int | None]) -> OnnxValue | None:
     """With the user's limits on its open axes. None if they add nothing, or leave an axis without a bound."""
     shape = found.shape if found.shape is not None else (None,) * len(limits)
     if len(shape) != len(limits) or all(n is not None or most is None for n, most in zip(shape, limits, strict=True)):
@@ -58,9 +58,9 @@ def _limited(found: Value, limits: list[int | None]) -> Value | None:
 
 
 class Declarations:
-    def __init__(self, main: Block, bindings: Bindings) -> None:
+    def __init__(self, main: OnnxBlock, bindings: Bindings) -> None:
         self.by_id = {
-            block.ids[entry.name]: _declared(entry.type)
+            block.ids[entry.name]: _declared_shape(entry.type)
             for block in main.nested()
             for entry in (*block.graph.value_info, *block.graph.output, *block.graph.input)
             if entry.name in block.ids
@@ -116,14 +116,14 @@ class Declarations:
         self.rebound |= any(len(extents) > 1 for extents in found.values())
         self.dims |= {dim: min(extents) for dim, extents in found.items() if len(extents) == 1}
 
-    def _bound(self, declared: Declared) -> Value:
+    def _bound(self, declared: DeclaredShape) -> OnnxValue:
         if declared.dims is None:
             return declared.value
         return replace(
             declared.value, shape=tuple(self.dims.get(d) if isinstance(d, str) else d for d in declared.dims)
         )
 
-    def input_values(self) -> dict[str, Value]:
+    def input_values(self) -> dict[str, OnnxValue]:
         values = {}
         for name, declared in self.inputs.items():
             value = self._bound(declared)
@@ -149,7 +149,9 @@ class Declarations:
             return False
         return declared.names <= self.input_names | self.dims.keys()
 
-    def completed(self, name: str, found: Value, step: Step, operands: Operands, *, has_rule: bool) -> Value:
+    def completed(
+        self, name: str, found: OnnxValue, step: OnnxNode, operands: Operands, *, has_rule: bool
+    ) -> OnnxValue:
         """A result without a size or a shape, with what its declaration can safely add."""
         declared = self.by_id.get(name)
         if declared is None:
@@ -169,7 +171,7 @@ class Declarations:
         # A cache may also take its length from an input, such as the attention mask.
         own = {dim: self.dims.get(dim) for dim in declared.names if found.least or dim not in self.input_names}
         limits = [own.get(dim) if isinstance(dim, str) else None for dim in declared.dims]
-        if (limited := _limited(found, limits)) is not None:
+        if (limited := _limit_extent(found, limits)) is not None:
             return limited
         if is_bounded:
             return found
@@ -179,7 +181,7 @@ class Declarations:
             return replace(found, why=f"{found.why}; the file's {stated.bytes} bytes may not hold for these inputs")
         return found
 
-    def _is_declared_as_its_past(self, name: str, step: Step, operands: Operands) -> bool:
+    def _is_declared_as_its_past(self, name: str, step: OnnxNode, operands: Operands) -> bool:
         """So a file says that a cache has a fixed length."""
         for position, result in step.operator.inplace:
             before, past = self.by_id.get(step.operands[position] or ""), operands[position]
@@ -187,7 +189,7 @@ class Declarations:
                 return before.dims == self.by_id[name].dims and self._bound(before).shape == past.shape
         return False
 
-    def _is_current(self, declared: Declared, step: Step, operands: Operands) -> bool:
+    def _is_current(self, declared: DeclaredShape, step: OnnxNode, operands: Operands) -> bool:
         """A declaration is believed if its operands' still hold, and it varies with every name that they vary with."""
         if self.rebound:
             return False

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import onnx
 from google.protobuf.message import DecodeError
 
-from memplan.errors import InputError, quoted
-from memplan.limits import MAX_FILE_BYTES, MAX_INLINED_NODES, MAX_NESTING
-from memplan.units import format_size
+from memplan.util.errors import InputError, quoted
+from memplan.util.limits import MAX_FILE_BYTES, MAX_INLINED_NODES, MAX_NESTING
+from memplan.util.units import format_size
 
 _Name = tuple[str, str, str]  # of an operator or a function: its domain, name and overload
 
@@ -31,7 +31,7 @@ def parse_model(data: bytes) -> onnx.ModelProto:
         raise InputError("the ONNX model has no graph; it may be cut off, or be another kind of protobuf file")
     if not model.opset_import and model.ir_version >= 3:
         raise InputError("the ONNX model names no opset; it may be cut off")
-    return _inlined(model) if model.functions else model
+    return _inline_functions(model) if model.functions else model
 
 
 def opset_versions(model: onnx.ModelProto) -> dict[str, int]:
@@ -91,7 +91,7 @@ def _expansion(calls: list[_Name], costs: dict[_Name, _Expansion], own_bytes: in
     return _Expansion(1 + sum(part.nodes for part in parts), own_bytes + sum(part.bytes for part in parts), 1 + depth)
 
 
-def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+def _inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
     from onnx.inliner import inline_local_functions
 
     _check_expansion(model)

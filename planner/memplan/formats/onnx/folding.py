@@ -25,22 +25,22 @@ Array = NDArray[Any]
 
 
 @dataclass(eq=False, repr=False)
-class Contents:
+class ConstantFolder:
     """An array, a stored tensor, or one result of a node whose operands all have contents."""
 
     array: Array | None = None
     source: onnx.TensorProto | onnx.NodeProto | None = None  # None once it has been tried
-    operands: Sequence["Contents | None"] = ()
+    operands: Sequence["ConstantFolder | None"] = ()
     position: int = 0
     opsets: Mapping[str, int] = field(default_factory=dict)
     element: int = 0
     extents: tuple[int, ...] | None = None
 
     @staticmethod
-    def stored(tensor: onnx.TensorProto) -> "Contents | None":
+    def stored(tensor: onnx.TensorProto) -> "ConstantFolder | None":
         if tensor.data_location == onnx.TensorProto.EXTERNAL or math.prod(tensor.dims) > MAX_ELEMENTS:
             return None
-        return Contents(source=tensor)
+        return ConstantFolder(source=tensor)
 
     def get(self) -> Array | None:
         pending = [self]

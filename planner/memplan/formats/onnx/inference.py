@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import onnx
 
-from memplan.errors import quoted
 from memplan.formats.onnx import contrib, folding
-from memplan.formats.onnx.blocks import Step
-from memplan.formats.onnx.bounds import bounded
+from memplan.formats.onnx.blocks import OnnxNode
+from memplan.formats.onnx.bounds import bound_results
 from memplan.formats.onnx.document import domain_name
 from memplan.formats.onnx.rules import RULES
 from memplan.formats.onnx.selections import BOUNDS
 from memplan.formats.onnx.spans import with_span
-from memplan.formats.onnx.standard import Unfit, standard_results
-from memplan.formats.onnx.values import Operands, Value
+from memplan.formats.onnx.standard import InvalidNode, standard_results
+from memplan.formats.onnx.values import OnnxValue, Operands
+from memplan.util.errors import quoted
 
 
-def schema_of(step: Step, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
+def schema_of(step: OnnxNode, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
     domain = domain_name(step.node.domain)
     try:
         return onnx.defs.get_schema(step.node.op_type, opsets[domain], domain)
@@ -25,11 +25,11 @@ def schema_of(step: Step, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | Non
         return None
 
 
-def has_rule(step: Step, opsets: Mapping[str, int]) -> bool:
+def has_rule(step: OnnxNode, opsets: Mapping[str, int]) -> bool:
     return bool(schema_of(step, opsets)) or step.op in contrib.RULES or step.op in BOUNDS
 
 
-def infer(step: Step, operands: Operands, opsets: Mapping[str, int]) -> list[Value]:
+def infer(step: OnnxNode, operands: Operands, opsets: Mapping[str, int]) -> list[OnnxValue]:
     """One value for each of the node's outputs. One without a size says why."""
     schema = schema_of(step, opsets)
     try:
@@ -39,17 +39,17 @@ def infer(step: Step, operands: Operands, opsets: Mapping[str, int]) -> list[Val
         results = rule(step, operands) if rule else None
         if results is None and schema:
             results = _with_contents(step, operands, standard_results(step, operands, opsets), opsets)
-    except Unfit as error:
-        return [Value(why=f"{step.label} cannot run on its operands: {error}")] * len(step.results)
-    results = [*(results or ()), *[Value()] * len(step.results)][: len(step.results)]
+    except InvalidNode as error:
+        return [OnnxValue(why=f"{step.label} cannot run on its operands: {error}")] * len(step.results)
+    results = [*(results or ()), *[OnnxValue()] * len(step.results)][: len(step.results)]
     if (schema or rule or step.op in BOUNDS) and any(result.bytes is None for result in results):
-        results = bounded(step, operands, results, opsets)
+        results = bound_results(step, operands, results, opsets)
     if results:
         results[0] = with_span(step, operands, results[0], opsets)
-    return [r if r.bytes is not None else replace(r, why=_why(step, operands, r, opsets)) for r in results]
+    return [r if r.bytes is not None else replace(r, why=_failure_reason(step, operands, r, opsets)) for r in results]
 
 
-def typed_alike(step: Step, opsets: Mapping[str, int]) -> list[set[str]]:
+def typed_alike(step: OnnxNode, opsets: Mapping[str, int]) -> list[set[str]]:
     """The groups of its operands and results that must have one element type."""
     schema = schema_of(step, opsets)
     groups: dict[str, set[str]] = {}
@@ -61,7 +61,7 @@ def typed_alike(step: Step, opsets: Mapping[str, int]) -> list[set[str]]:
     return list(groups.values())
 
 
-def unread_weight(step: Step, operands: Operands) -> str | None:
+def unread_weight(step: OnnxNode, operands: Operands) -> str | None:
     """An operand that could well be a shape, had the file not put it outside."""
     for name, operand in zip(step.operands, operands, strict=True):
         if operand and operand.is_weight and not operand.contents and len(operand.shape or ()) <= 1:
@@ -69,7 +69,7 @@ def unread_weight(step: Step, operands: Operands) -> str | None:
     return None
 
 
-def _why(step: Step, operands: Operands, result: Value, opsets: Mapping[str, int]) -> str:
+def _failure_reason(step: OnnxNode, operands: Operands, result: OnnxValue, opsets: Mapping[str, int]) -> str:
     if result.element == onnx.TensorProto.STRING:
         return "it holds strings"
     if not has_rule(step, opsets):
@@ -86,26 +86,28 @@ def _why(step: Step, operands: Operands, result: Value, opsets: Mapping[str, int
     return f"the result of {step.label} depends on data"
 
 
-def _check_arity(step: Step, schema: onnx.defs.OpSchema) -> None:
+def _check_arity(step: OnnxNode, schema: onnx.defs.OpSchema) -> None:
     if not schema.min_input <= len(step.operands) <= schema.max_input:
-        raise Unfit(f"it has {len(step.operands)} inputs")
+        raise InvalidNode(f"it has {len(step.operands)} inputs")
     if not schema.min_output <= len(step.results) <= schema.max_output:
-        raise Unfit(f"it has {len(step.results)} outputs")
+        raise InvalidNode(f"it has {len(step.results)} outputs")
     for position, name in enumerate(step.operands):
         formal = schema.inputs[min(position, len(schema.inputs) - 1)]
         if name is None and formal.option != onnx.defs.OpSchema.FormalParameterOption.Optional:
-            raise Unfit(f"its input {formal.name} is missing")
+            raise InvalidNode(f"its input {formal.name} is missing")
 
 
-def _with_contents(step: Step, operands: Operands, results: Sequence[Value], opsets: Mapping[str, int]) -> list[Value]:
+def _with_contents(
+    step: OnnxNode, operands: Operands, results: Sequence[OnnxValue], opsets: Mapping[str, int]
+) -> list[OnnxValue]:
     if step.op not in folding.FOLDABLE or any(operand and not operand.contents for operand in operands):
         return list(results)
     sources = [operand.contents if operand else None for operand in operands]
     folded = []
     for position, result in enumerate(results):
-        contents = folding.Contents(None, step.node, sources, position, opsets, result.element, result.extents)
+        contents = folding.ConstantFolder(None, step.node, sources, position, opsets, result.element, result.extents)
         if step.op in folding.SELECTIONS and (array := contents.get()) is not None:
-            result = Value(result.element, array.shape)
+            result = OnnxValue(result.element, array.shape)
         is_small = result.count is not None and result.count <= folding.MAX_ELEMENTS
         folded.append(replace(result, contents=contents) if is_small else result)
     return folded

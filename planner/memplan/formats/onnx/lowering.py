@@ -7,41 +7,41 @@ from typing import Any
 
 import onnx
 
-from memplan.errors import InputError, listed, quoted
 from memplan.formats.builder import GraphBuilder
-from memplan.formats.onnx.blocks import OPERATORS, Block, Step, main_block
-from memplan.formats.onnx.causes import causes_of
+from memplan.formats.onnx.blocks import OPERATORS, OnnxBlock, OnnxNode, main_block
+from memplan.formats.onnx.causes import find_root_causes
 from memplan.formats.onnx.control_flow import CONTROL_FLOW
 from memplan.formats.onnx.declarations import Declarations
 from memplan.formats.onnx.document import opset_versions, text
 from memplan.formats.onnx.selections import BOUNDS
 from memplan.formats.onnx.sequences import number
-from memplan.formats.onnx.sizing import Sizer, Sizes
+from memplan.formats.onnx.sizing import OnnxSizer, Sizes
 from memplan.formats.onnx.values import DTYPES
-from memplan.formats.source import Bindings
 from memplan.formats.unsized import refuse_unsized
 from memplan.model.dtypes import BITS
 from memplan.model.graph import Graph, Register
+from memplan.model.source import Bindings
 from memplan.model.tensors import TensorMeta
-from memplan.units import MAX_BYTES
+from memplan.util.errors import InputError, listed, quoted
+from memplan.util.units import MAX_BYTES
 
 
 def graph_of_model(model: onnx.ModelProto, bindings: Bindings) -> Graph:
     main = main_block(model.graph)
     declarations = Declarations(main, bindings)
-    sizer = Sizer(declarations, opset_versions(model), CONTROL_FLOW)
+    sizer = OnnxSizer(declarations, opset_versions(model), CONTROL_FLOW)
     sizer.run(main, list(declarations.input_values().values()))
     lowering = _Lowering(GraphBuilder(OPERATORS, replace(bindings, sizes={})), sizer.sizes)
     lowering.declare(main.inputs)
     lowering.add_block(main, in_body=False)
     lowering.declare(main.outputs)
     if lowering.unsized:
-        refuse_unsized(causes_of(lowering.unsized, main, sizer))
+        refuse_unsized(find_root_causes(lowering.unsized, main, sizer))
     notes = (*lowering.notes(), *_size_notes(main, sizer))
     return lowering.builder.finish(main.inputs, main.outputs, name=text(model.graph.name) or None, notes=notes)
 
 
-def _size_notes(main: Block, sizer: Sizer) -> Iterator[str]:
+def _size_notes(main: OnnxBlock, sizer: OnnxSizer) -> Iterator[str]:
     """Says where a size is a bound, and where it rests on the length that a cache is said to have."""
     values, bindings = sizer.sizes.values, sizer.declarations.bindings
     bounded, caches = [], []
@@ -102,7 +102,7 @@ class _Lowering:
                 id=name, bytes=value.bytes or 0, type=kind, external=external, **keys
             )
 
-    def add_block(self, block: Block, in_body: bool) -> None:
+    def add_block(self, block: OnnxBlock, in_body: bool) -> None:
         self.constants.update(block.weights)
         for step in block.steps:
             keys: dict[str, Any] = {"layer": layer_of(step.node), "attrs": None if in_body else {"node": step.index}}
@@ -114,7 +114,7 @@ class _Lowering:
             else:
                 self._add_operator(step, keys, in_body)
 
-    def _add_operator(self, step: Step, keys: dict[str, Any], in_body: bool) -> None:
+    def _add_operator(self, step: OnnxNode, keys: dict[str, Any], in_body: bool) -> None:
         self.declare((*step.operands, *step.results))
         operator = step.operator
         if step.op not in OPERATORS:
@@ -126,7 +126,7 @@ class _Lowering:
         self.builder.operate(step.op, step.operands, step.results, operator=operator, **keys)
         self._order_last_task(is_barrier=in_body)
 
-    def _add_control_flow(self, step: Step, keys: dict[str, Any]) -> None:
+    def _add_control_flow(self, step: OnnxNode, keys: dict[str, Any]) -> None:
         """The node's task makes room for the results, and each body ends by copying into them.
 
         Between iterations, carried values lie in the results. A loop's end reads all that the next iteration needs.

@@ -5,50 +5,50 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
-from memplan.formats.onnx.blocks import Rule, Step
-from memplan.formats.onnx.values import Operands, Value, operand_at
+from memplan.formats.onnx.blocks import OnnxNode, Rule
+from memplan.formats.onnx.values import OnnxValue, Operands, operand_at
 
 
-def _length(step: Step, *names: str) -> int:
+def _length(step: OnnxNode, *names: str) -> int:
     """Of the lists under these names, of which a node has one."""
     return sum(len(a.ints) + len(a.floats) + len(a.strings) for a in step.node.attribute if a.name in names)
 
 
-def _table(operands: Operands, columns: int) -> Value:
+def _table(operands: Operands, columns: int) -> OnnxValue:
     """A row for each sample. A vector is a single sample."""
     samples = operand_at(operands, 0).shape
     if samples is None or columns < 0:
-        return Value(TensorProto.FLOAT)
-    return Value(TensorProto.FLOAT, (samples[0] if len(samples) > 1 else 1, columns))
+        return OnnxValue(TensorProto.FLOAT)
+    return OnnxValue(TensorProto.FLOAT, (samples[0] if len(samples) > 1 else 1, columns))
 
 
-def _strings(like: Value, choices: list[bytes]) -> Value:
+def _strings(like: OnnxValue, choices: list[bytes]) -> OnnxValue:
     """Each element may be the longest of the choices."""
-    value = Value(TensorProto.STRING, like.shape)
+    value = OnnxValue(TensorProto.STRING, like.shape)
     return value if like.count is None else replace(value, most_bytes=like.count * max(map(len, choices), default=0))
 
 
-def _classified(step: Step, scores: Value) -> list[Value]:
-    labels = Value(TensorProto.INT64, scores.shape and scores.shape[:1])
+def _classified(step: OnnxNode, scores: OnnxValue) -> list[OnnxValue]:
+    labels = OnnxValue(TensorProto.INT64, scores.shape and scores.shape[:1])
     names = [name for a in step.node.attribute if a.name == "classlabels_strings" for name in a.strings]
     return [_strings(labels, names) if names else labels, scores]
 
 
-def _classes(step: Step) -> int:
+def _classes(step: OnnxNode) -> int:
     return _length(step, "classlabels_strings", "classlabels_ints", "classlabels_int64s")
 
 
-def _tree_classifier(step: Step, operands: Operands) -> list[Value]:
+def _tree_classifier(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     return _classified(step, _table(operands, _classes(step)))
 
 
-def _linear_classifier(step: Step, operands: Operands) -> list[Value]:
+def _linear_classifier(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     """One line that parts two classes gives a score for each."""
     lines = _length(step, "intercepts")
     return _classified(step, _table(operands, _classes(step) if lines < 2 else lines))
 
 
-def _svm_classifier(step: Step, operands: Operands) -> list[Value]:
+def _svm_classifier(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     """Without probabilities, support vectors give a score for each pair of classes."""
     columns = _classes(step)
     if sum(step.attribute("vectors_per_class", [])) > 0 and not _length(step, "prob_a"):
@@ -56,24 +56,24 @@ def _svm_classifier(step: Step, operands: Operands) -> list[Value]:
     return _classified(step, _table(operands, columns))
 
 
-def _as_floats(_: Step, operands: Operands) -> list[Value]:
-    return [Value(TensorProto.FLOAT, operand_at(operands, 0).shape)]
+def _as_floats(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
+    return [OnnxValue(TensorProto.FLOAT, operand_at(operands, 0).shape)]
 
 
-def _imputer(_: Step, operands: Operands) -> list[Value]:
+def _imputer(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
     first = operand_at(operands, 0)
-    return [Value(first.element, first.shape)]
+    return [OnnxValue(first.element, first.shape)]
 
 
-def _extracted_features(_: Step, operands: Operands) -> list[Value]:
+def _extracted_features(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
     whole, picked = operand_at(operands, 0), operand_at(operands, 1).count
-    result = Value(whole.element, (*(whole.shape[:-1] or (1,)), picked) if whole.shape else None)
+    result = OnnxValue(whole.element, (*(whole.shape[:-1] or (1,)), picked) if whole.shape else None)
     if whole.element == TensorProto.STRING and whole.contents and (names := whole.contents.get()) is not None:
         return [_strings(result, [name.encode() if isinstance(name, str) else name for name in names.flat])]
     return [result]
 
 
-def _encoded_as_strings(step: Step, operands: Operands) -> list[Value] | None:
+def _encoded_as_strings(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     """The package sizes a mapping to numbers."""
     first = operand_at(operands, 0)
     lists = ("values_strings",) if first.element == TensorProto.STRING else _STRING_LISTS
@@ -83,19 +83,19 @@ def _encoded_as_strings(step: Step, operands: Operands) -> list[Value] | None:
     return [_strings(first, [*names, *defaults, b"_Unused"])] if names else None
 
 
-def _dict_vectorizer(step: Step, _: Operands) -> list[Value]:
+def _dict_vectorizer(step: OnnxNode, _: Operands) -> list[OnnxValue]:
     """Its element type is that of the map's values, which the result's declaration repeats."""
-    return [Value(shape=(1, _length(step, "string_vocabulary", "int64_vocabulary")))]
+    return [OnnxValue(shape=(1, _length(step, "string_vocabulary", "int64_vocabulary")))]
 
 
-def _zip_map(step: Step, operands: Operands) -> list[Value]:
+def _zip_map(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     """A map for each row, counted as its keys and its float values."""
     shapes = operand_at(operands, 0).largest_shapes
     if not shapes or not all(shapes):
-        return [Value(is_tensor=False)]
+        return [OnnxValue(is_tensor=False)]
     keys = sum(sum(map(len, labels.strings)) + 8 * len(labels.ints) for labels in step.node.attribute)
     most = max((shape[0] if len(shape) > 1 else 1) * (keys + 4 * shape[-1]) for shape in shapes)
-    return [Value(is_tensor=False, most_bytes=most)]
+    return [OnnxValue(is_tensor=False, most_bytes=most)]
 
 
 _STRING_LISTS = ("values_strings", "cats_strings", "classes_strings")

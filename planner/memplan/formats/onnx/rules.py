@@ -7,14 +7,14 @@ import numpy as np
 import onnx
 
 from memplan.formats.onnx import contrib, ml, sequences
-from memplan.formats.onnx.blocks import Rule, Step
-from memplan.formats.onnx.folding import Contents
-from memplan.formats.onnx.values import Operands, Value, operand_at, value_of_weight
+from memplan.formats.onnx.blocks import OnnxNode, Rule
+from memplan.formats.onnx.folding import ConstantFolder
+from memplan.formats.onnx.values import OnnxValue, Operands, operand_at, value_of_weight
 
 _Tensor = onnx.TensorProto
 
 
-def _constant(step: Step, _: Operands) -> list[Value] | None:
+def _constant(step: OnnxNode, _: Operands) -> list[OnnxValue] | None:
     for attribute in step.node.attribute:
         match attribute.name:
             case "value":
@@ -39,32 +39,32 @@ def _constant(step: Step, _: Operands) -> list[Value] | None:
     return None
 
 
-def known(array: object, element: int = _Tensor.INT64) -> Value:
+def known_constant(array: object, element: int = _Tensor.INT64) -> OnnxValue:
     contents = np.asarray(array, onnx.helper.tensor_dtype_to_np_dtype(element))
-    return Value(element, contents.shape, contents=Contents(contents))
+    return OnnxValue(element, contents.shape, contents=ConstantFolder(contents))
 
 
-def _shape(step: Step, operands: Operands) -> list[Value] | None:
+def _shape(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     if not operands or not operands[0] or operands[0].shape is None:
         return None
     axes = slice(step.attribute("start", 0), step.attribute("end", None))
     extents = operands[0].shape[axes]
     if None not in extents:
-        return [known(extents)]
+        return [known_constant(extents)]
     most = [max(axis) for axis in zip(*operands[0].cases, strict=True)][axes]
     least = [extent or 0 for extent in extents]
     span = (np.array(least, np.int64), np.array(most, np.int64)) if most else None
-    return [Value(_Tensor.INT64, (len(extents),), span=span)]
+    return [OnnxValue(_Tensor.INT64, (len(extents),), span=span)]
 
 
-def _size(_: Step, operands: Operands) -> list[Value]:
+def _size(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
     whole = operand_at(operands, 0)
     most = max(map(math.prod, whole.largest_shapes), default=2**63)
     if most >= 2**63:
-        return [Value(_Tensor.INT64, ())]
+        return [OnnxValue(_Tensor.INT64, ())]
     if whole.count is not None:
-        return [known(most)]
-    return [Value(_Tensor.INT64, (), span=(np.array(0, np.int64), np.array(most, np.int64)))]
+        return [known_constant(most)]
+    return [OnnxValue(_Tensor.INT64, (), span=(np.array(0, np.int64), np.array(most, np.int64)))]
 
 
 # In place of the package's rule, unless they return None.

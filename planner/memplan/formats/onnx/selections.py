@@ -6,26 +6,26 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
-from memplan.formats.onnx.blocks import Step
+from memplan.formats.onnx.blocks import OnnxNode
 from memplan.formats.onnx.spans import span_of
-from memplan.formats.onnx.values import Operands, Value, operand_at
+from memplan.formats.onnx.values import OnnxValue, Operands, operand_at
 
 Extents = tuple[int, ...]
 
 
-def _along(whole: Value, largest: Extents, limits: Mapping[int, int]) -> Value:
+def _along(whole: OnnxValue, largest: Extents, limits: Mapping[int, int]) -> OnnxValue:
     """The whole, with each of these axes open and no longer than its limit."""
     limits = {axis % len(largest): limit for axis, limit in limits.items()}
     shape = tuple(None if axis in limits else extent for axis, extent in enumerate(whole.shape or ()))
     case = tuple(min(most, limits.get(axis, most)) for axis, most in enumerate(largest))
-    return Value(whole.element, shape, cases=(case,))
+    return OnnxValue(whole.element, shape, cases=(case,))
 
 
-def _vector(element: int, most: int) -> Value:
-    return Value(element, (None,), cases=((most,),))
+def _vector(element: int, most: int) -> OnnxValue:
+    return OnnxValue(element, (None,), cases=((most,),))
 
 
-def _ranges(operand: Value) -> list[tuple[int, int]] | None:
+def _ranges(operand: OnnxValue) -> list[tuple[int, int]] | None:
     """The least and the greatest value of each element."""
     span = span_of(operand)
     if span is None or span[0].dtype.kind not in "iu":
@@ -33,7 +33,7 @@ def _ranges(operand: Value) -> list[tuple[int, int]] | None:
     return list(zip(span[0].ravel().tolist(), span[1].ravel().tolist(), strict=True))
 
 
-def _greatest(operand: Value, default: int) -> int:
+def _greatest(operand: OnnxValue, default: int) -> int:
     return max((max(high, 0) for _, high in _ranges(operand) or ()), default=default)
 
 
@@ -41,13 +41,13 @@ def _has_axes(largest: Extents, axes: Sequence[int]) -> bool:
     return all(-len(largest) <= axis < len(largest) for axis in axes)
 
 
-def _non_zero(_: Step, __: Operands, largest: Extents) -> list[Value]:
+def _non_zero(_: OnnxNode, __: Operands, largest: Extents) -> list[OnnxValue]:
     """onnxruntime gives a scalar one row, as it does a vector."""
     rows = max(len(largest), 1)
-    return [Value(TensorProto.INT64, (rows, None), cases=((rows, math.prod(largest)),))]
+    return [OnnxValue(TensorProto.INT64, (rows, None), cases=((rows, math.prod(largest)),))]
 
 
-def _compress(step: Step, operands: Operands, largest: Extents) -> list[Value]:
+def _compress(step: OnnxNode, operands: Operands, largest: Extents) -> list[OnnxValue]:
     whole, axis, count = operand_at(operands, 0), step.attribute("axis", None), math.prod(largest)
     flags = max(map(math.prod, operand_at(operands, 1).largest_shapes), default=max((count, *largest)))
     if axis is None:
@@ -55,7 +55,7 @@ def _compress(step: Step, operands: Operands, largest: Extents) -> list[Value]:
     return [_along(whole, largest, {axis: flags})] if _has_axes(largest, [axis]) else []
 
 
-def _unique(step: Step, operands: Operands, largest: Extents) -> list[Value]:
+def _unique(step: OnnxNode, operands: Operands, largest: Extents) -> list[OnnxValue]:
     """The inverse indices are as many as the items, however many of those differ."""
     whole, axis = operand_at(operands, 0), step.attribute("axis", None)
     if axis is None:
@@ -67,11 +67,11 @@ def _unique(step: Step, operands: Operands, largest: Extents) -> list[Value]:
     else:
         return []
     each = _vector(TensorProto.INT64, most)
-    inverse = each if items is None else Value(TensorProto.INT64, (items,))
+    inverse = each if items is None else OnnxValue(TensorProto.INT64, (items,))
     return [values, each, inverse, each] if step.op == "Unique" else [values, inverse, each]
 
 
-def _non_max_suppression(_: Step, operands: Operands, __: Extents) -> list[Value]:
+def _non_max_suppression(_: OnnxNode, operands: Operands, __: Extents) -> list[OnnxValue]:
     """Each class of each image keeps up to its limit of boxes. Without a limit, it keeps none."""
     scores = operand_at(operands, 1).largest_shapes
     if not scores or any(len(shape) != 3 for shape in scores):
@@ -80,10 +80,10 @@ def _non_max_suppression(_: Step, operands: Operands, __: Extents) -> list[Value
     most = max(
         images * classes * min(boxes, _greatest(limit, boxes) if limit else 0) for images, classes, boxes in scores
     )
-    return [Value(TensorProto.INT64, (None, 3), cases=((most, 3),))]
+    return [OnnxValue(TensorProto.INT64, (None, 3), cases=((most, 3),))]
 
 
-def _top_k(step: Step, operands: Operands, largest: Extents) -> list[Value]:
+def _top_k(step: OnnxNode, operands: Operands, largest: Extents) -> list[OnnxValue]:
     axis = step.attribute("axis", -1)
     if not _has_axes(largest, [axis]):
         return []
@@ -91,14 +91,14 @@ def _top_k(step: Step, operands: Operands, largest: Extents) -> list[Value]:
     return [values, replace(values, element=TensorProto.INT64)]
 
 
-def _split(step: Step, operands: Operands, largest: Extents) -> list[Value]:
+def _split(step: OnnxNode, operands: Operands, largest: Extents) -> list[OnnxValue]:
     axis = step.attribute("axis", 0)
     if not _has_axes(largest, [axis]):
         return []
     return [_along(operand_at(operands, 0), largest, {axis: largest[axis]})] * len(step.results)
 
 
-def _slice(step: Step, operands: Operands, largest: Extents) -> list[Value]:
+def _slice(step: OnnxNode, operands: Operands, largest: Extents) -> list[OnnxValue]:
     whole, count = operand_at(operands, 0), operand_at(operands, 1).count
     axes = _ranges(operand_at(operands, 3)) if any(operands[3:4]) else None
     if count is not None and count <= len(largest) and not any(operands[3:4]):
@@ -123,7 +123,7 @@ def _longest_window(extent: int, start: tuple[int, int], end: tuple[int, int]) -
 
 
 # Each is given a largest shape of the first operand, and cannot shrink when that grows.
-BOUNDS: Mapping[str, Callable[[Step, Operands, Extents], list[Value]]] = {
+BOUNDS: Mapping[str, Callable[[OnnxNode, Operands, Extents], list[OnnxValue]]] = {
     "Compress": _compress,
     "NonMaxSuppression": _non_max_suppression,
     "NonZero": _non_zero,

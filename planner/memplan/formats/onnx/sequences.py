@@ -6,67 +6,71 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
-from memplan.formats.onnx.blocks import Rule, Step
-from memplan.formats.onnx.folding import Contents
-from memplan.formats.onnx.values import Operands, Value, either
+from memplan.formats.onnx.blocks import OnnxNode, Rule
+from memplan.formats.onnx.folding import ConstantFolder
+from memplan.formats.onnx.values import OnnxValue, Operands, join_values
 
 MAX_ITEMS = 1 << 16
 
 
-def sequence(items: Sequence[Value | None] | None) -> Value:
-    return Value(is_tensor=False, items=None if items is None else tuple(item or Value() for item in items))
+def sequence(items: Sequence[OnnxValue | None] | None) -> OnnxValue:
+    return OnnxValue(is_tensor=False, items=None if items is None else tuple(item or OnnxValue() for item in items))
 
 
-def number(value: Value | None) -> int | None:
+def number(value: OnnxValue | None) -> int | None:
     """The one integer or truth value that a tensor holds, if that is known."""
     array = value.contents.get() if value and value.contents and value.count == 1 else None
     return int(array.item()) if array is not None and array.dtype.kind in "biu" else None
 
 
-def _operand(operands: Operands, position: int) -> Value | None:
+def _operand(operands: Operands, position: int) -> OnnxValue | None:
     return operands[position] if position < len(operands) else None
 
 
-def _items(operands: Operands) -> list[Value] | None:
+def _items(operands: Operands) -> list[OnnxValue] | None:
     first = _operand(operands, 0)
     return None if first is None or first.items is None else list(first.items)
 
 
-def _insert(_: Step, operands: Operands) -> list[Value]:
+def _insert(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
     items, item, given = _items(operands), _operand(operands, 1), _operand(operands, 2)
     if items is None or item is None:
         return [sequence(None)]
     position = len(items) if given is None else number(given)
     if position is not None:
         return [sequence([*items[:position], item, *items[position:]])]
-    unordered = sequence([either([*items, item])] * (len(items) + 1))
+    unordered = sequence([join_values([*items, item])] * (len(items) + 1))
     return [replace(unordered, most_bytes=sequence([*items, item]).bytes)]
 
 
-def _erase(_: Step, operands: Operands) -> list[Value]:
+def _erase(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
     items, given = _items(operands), _operand(operands, 1)
     if not items:
         return [sequence(None)]
     position = -1 if given is None else number(given)
     if position is None or not -len(items) <= position < len(items):
-        return [sequence([either(items)] * (len(items) - 1))]
+        return [sequence([join_values(items)] * (len(items) - 1))]
     del items[position]
     return [sequence(items)]
 
 
-def _at(_: Step, operands: Operands) -> list[Value]:
+def _at(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
     items, position = _items(operands), number(_operand(operands, 1))
     if not items:
-        return [Value()]
-    return [items[position] if position is not None and -len(items) <= position < len(items) else either(items)]
+        return [OnnxValue()]
+    return [items[position] if position is not None and -len(items) <= position < len(items) else join_values(items)]
 
 
-def _length(_: Step, operands: Operands) -> list[Value]:
+def _length(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
     items = _items(operands)
-    return [Value(TensorProto.INT64, (), contents=None if items is None else Contents(np.array(len(items), np.int64)))]
+    return [
+        OnnxValue(
+            TensorProto.INT64, (), contents=None if items is None else ConstantFolder(np.array(len(items), np.int64))
+        )
+    ]
 
 
-def _split(step: Step, operands: Operands) -> list[Value]:
+def _split(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     whole, split, axis = _operand(operands, 0), _operand(operands, 1), step.attribute("axis", 0)
     if whole is None or not (shape := whole.extents) or not -len(shape) <= axis < len(shape):
         return [replace(sequence(None), most_bytes=whole.bytes if whole else None)]
@@ -77,30 +81,30 @@ def _split(step: Step, operands: Operands) -> list[Value]:
     if lengths.ndim == 0 and extent // int(lengths) > MAX_ITEMS:
         return [replace(sequence(None), most_bytes=whole.bytes)]
     if split is None and not step.attribute("keepdims", 1):
-        return [sequence([Value(whole.element, before + after)] * extent)]
+        return [sequence([OnnxValue(whole.element, before + after)] * extent)]
     if lengths.ndim == 0:
         lengths = np.diff([*range(0, extent, int(lengths)), extent])
-    return [sequence([Value(whole.element, (*before, int(length), *after)) for length in lengths])]
+    return [sequence([OnnxValue(whole.element, (*before, int(length), *after)) for length in lengths])]
 
 
-def _concat(step: Step, operands: Operands) -> list[Value]:
+def _concat(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     items, axis, stacks = _items(operands), step.attribute("axis", 0), bool(step.attribute("new_axis", 0))
     shapes = [item.extents for item in items or () if item.extents is not None]
     if not items or len(shapes) < len(items) or len(set(map(len, shapes))) > 1:
-        return [Value(items[0].element if items else 0, most_bytes=operands[0].bytes if operands[0] else None)]
+        return [OnnxValue(items[0].element if items else 0, most_bytes=operands[0].bytes if operands[0] else None)]
     rank = len(shapes[0]) + stacks
     if not -rank <= axis < rank:
-        return [Value()]
+        return [OnnxValue()]
     axis %= rank
     extent = len(shapes) if stacks else sum(shape[axis] for shape in shapes)
-    return [Value(items[0].element, (*shapes[0][:axis], extent, *shapes[0][axis + (not stacks) :]))]
+    return [OnnxValue(items[0].element, (*shapes[0][:axis], extent, *shapes[0][axis + (not stacks) :]))]
 
 
-def _optional(_: Step, operands: Operands) -> list[Value]:
-    return [_operand(operands, 0) or Value(is_tensor=False, most_bytes=0)]
+def _optional(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
+    return [_operand(operands, 0) or OnnxValue(is_tensor=False, most_bytes=0)]
 
 
-def _identity(_: Step, operands: Operands) -> list[Value] | None:
+def _identity(_: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     return [first] if (first := _operand(operands, 0)) else None
 
 
@@ -108,7 +112,7 @@ RULES: Mapping[str, Rule] = {
     "Identity": _identity,
     "Optional": _optional,
     "OptionalGetElement": _identity,
-    "OptionalHasElement": lambda _, __: [Value(TensorProto.BOOL, ())],
+    "OptionalHasElement": lambda _, __: [OnnxValue(TensorProto.BOOL, ())],
     "SequenceEmpty": lambda _, __: [sequence(())],
     "SequenceConstruct": lambda _, operands: [sequence(operands)],
     "SequenceInsert": _insert,

@@ -4,41 +4,41 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from memplan.errors import InputError, quoted
-from memplan.formats.onnx.blocks import Block, Step
+from memplan.formats.onnx.blocks import OnnxBlock, OnnxNode
 from memplan.formats.onnx.declarations import Declarations
 from memplan.formats.onnx.inference import infer, schema_of, typed_alike, unread_weight
-from memplan.formats.onnx.values import Operands, Value, either, value_of_weight
+from memplan.formats.onnx.values import OnnxValue, Operands, join_values, value_of_weight
+from memplan.util.errors import InputError, quoted
 
 MAX_REPEATED_STEPS = 20_000  # nodes visited again, to follow loops whose shapes change
 
-BodyRule = Callable[["Sizer", Step, Operands], list[Value]]  # for an operator that runs subgraphs
+BodyRule = Callable[["OnnxSizer", OnnxNode, Operands], list[OnnxValue]]  # for an operator that runs subgraphs
 
 
 @dataclass
 class Sizes:
-    values: dict[str, Value] = field(default_factory=dict)
-    reached: set[Block] = field(default_factory=set)  # a branch that these shapes rule out is not
+    values: dict[str, OnnxValue] = field(default_factory=dict)
+    reached: set[OnnxBlock] = field(default_factory=set)  # a branch that these shapes rule out is not
 
-    def record(self, name: str, value: Value) -> None:
-        self.values[name] = either([self.values[name], value]) if name in self.values else value
+    def record(self, name: str, value: OnnxValue) -> None:
+        self.values[name] = join_values([self.values[name], value]) if name in self.values else value
 
 
-class Sizer:
+class OnnxSizer:
     def __init__(self, declarations: Declarations, opsets: Mapping[str, int], rules: Mapping[str, BodyRule]) -> None:
         self.declarations = declarations
         self.opsets = opsets
         self.sizes = Sizes()
         self._rules = rules
-        self._current: dict[str, Value] = {}
-        self._seen: set[Block] = set()
+        self._current: dict[str, OnnxValue] = {}
+        self._seen: set[OnnxBlock] = set()
         self._repeated = 0
 
     @property
     def exhausted(self) -> bool:
         return self._repeated > MAX_REPEATED_STEPS
 
-    def run(self, block: Block, inputs: Sequence[Value]) -> list[Value]:
+    def run(self, block: OnnxBlock, inputs: Sequence[OnnxValue]) -> list[OnnxValue]:
         if len(inputs) != len(block.inputs):
             raise InputError(f"a {quoted(block.name)} takes {len(block.inputs)} inputs, but is given {len(inputs)}")
         self._repeated += len(block.steps) + 1 if block in self._seen else 0
@@ -54,7 +54,7 @@ class Sizer:
             self._run_step(step)
         return [self._current[name] for name in block.outputs]
 
-    def trial(self, block: Block, inputs: Sequence[Value]) -> tuple[list[Value], Sizes]:
+    def trial(self, block: OnnxBlock, inputs: Sequence[OnnxValue]) -> tuple[list[OnnxValue], Sizes]:
         """Run a body and leave no record, unless the sizes returned are passed to `accept`."""
         kept, self.sizes = self.sizes, Sizes()
         outputs = self.run(block, inputs)
@@ -66,7 +66,7 @@ class Sizer:
         for name, value in found.values.items():
             self.sizes.record(name, value)
 
-    def _run_step(self, step: Step) -> None:
+    def _run_step(self, step: OnnxNode) -> None:
         operands = [self._current[name] if name else None for name in step.operands]
         if step.bodies:
             results = self._rules[step.op](self, step, operands)
@@ -81,7 +81,7 @@ class Sizer:
             if name:
                 self._define(name, result)
 
-    def _with_shape(self, name: str, value: Value, shape: tuple[int, ...]) -> Value:
+    def _with_shape(self, name: str, value: OnnxValue, shape: tuple[int, ...]) -> OnnxValue:
         if not value.is_tensor:
             raise InputError(f"--shape: {quoted(name)} is no tensor; give its bytes with --size TENSOR=BYTES")
         if not value.admits(shape):
@@ -91,7 +91,7 @@ class Sizer:
             raise InputError(f"--shape: tensor {quoted(name)} is {known}{limits}, so it cannot be {list(shape)}")
         if value.extents is not None and value.element:
             return value
-        shaped = Value(value.element or self._implied_element(name), shape)
+        shaped = OnnxValue(value.element or self._implied_element(name), shape)
         if shaped.bytes is None:
             return replace(shaped, why="its shape is known, but not the size of an element, so only --size helps")
         if value.bytes is not None and shaped.bytes > value.bytes:
@@ -108,13 +108,13 @@ class Sizer:
         pending, seen = [name], {name}
         for member in pending:
             declared = self.declarations.by_id.get(member)
-            if element := self._current.get(member, Value()).element or (declared.value.element if declared else 0):
+            if element := self._current.get(member, OnnxValue()).element or (declared.value.element if declared else 0):
                 return element
             pending += sorted(new := set[str]().union(*groups[member]) - seen)
             seen |= new
         return 0
 
-    def _define(self, name: str, value: Value) -> None:
+    def _define(self, name: str, value: OnnxValue) -> None:
         if (shape := self.declarations.bindings.shapes.get(name)) is not None:
             value = self._with_shape(name, value, shape)
         if (given := self.declarations.bindings.sizes.get(name)) is not None:

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
-from memplan.formats.onnx.blocks import Step
-from memplan.formats.onnx.folding import Array, Contents
-from memplan.formats.onnx.values import Operands, Value
+from memplan.formats.onnx.blocks import OnnxNode
+from memplan.formats.onnx.folding import Array, ConstantFolder
+from memplan.formats.onnx.values import OnnxValue, Operands
 
 Span = tuple[Array, Array]
 
@@ -23,14 +23,14 @@ _RISING_IN_FIRST = frozenset(
 )
 
 
-def span_of(value: Value) -> Span | None:
+def span_of(value: OnnxValue) -> Span | None:
     if value.span or not value.contents or (value.count or 0) > _MAX_ELEMENTS:
         return value.span
     array = value.contents.get()
     return None if array is None or array.dtype.kind not in "biuf" else (array, array)
 
 
-def with_span(step: Step, operands: Operands, result: Value, opsets: Mapping[str, int]) -> Value:
+def with_span(step: OnnxNode, operands: Operands, result: OnnxValue, opsets: Mapping[str, int]) -> OnnxValue:
     """Where the least and the greatest contents meet, as in a fixed axis of a bounded shape, they are known."""
     if not any(operand and operand.span for operand in operands) or result.count is None:
         return result
@@ -41,17 +41,19 @@ def with_span(step: Step, operands: Operands, result: Value, opsets: Mapping[str
         (low, high), (other_low, other_high) = spans[0], spans[1]
         same = (low == high) & (other_low == other_high) & (low == other_low)
         is_decided = np.all(same | (high < other_low) | (low > other_high))
-        return replace(result, contents=Contents(np.asarray(same))) if is_decided else result
+        return replace(result, contents=ConstantFolder(np.asarray(same))) if is_decided else result
     if not _is_monotone(step.op, operands, spans) or result.element not in _WIDE:
         return result
     if (position := _FALLING_IN.get(step.op, len(spans))) < len(spans) and (span := spans[position]):
         spans[position] = span[1], span[0]
-    ends = ([Contents(span[end]) if span else None for span in spans] for end in (0, 1))
-    least, most = (Contents(None, step.node, end, 0, opsets, result.element, result.extents).get() for end in ends)
+    ends = ([ConstantFolder(span[end]) if span else None for span in spans] for end in (0, 1))
+    least, most = (
+        ConstantFolder(None, step.node, end, 0, opsets, result.element, result.extents).get() for end in ends
+    )
     if least is None or most is None:
         return result
     if np.array_equal(least, most):
-        return replace(result, contents=Contents(least))
+        return replace(result, contents=ConstantFolder(least))
     return replace(result, span=(least, most))
 
 

@@ -9,7 +9,7 @@ from operator import le
 
 import onnx
 
-from memplan.formats.onnx.folding import Array, Contents
+from memplan.formats.onnx.folding import Array, ConstantFolder
 from memplan.model.dtypes import BITS, check_rank
 
 Shape = tuple[int | None, ...]  # None is an extent that is not known, and equal to no other
@@ -27,15 +27,15 @@ DTYPES = {code: _DTYPES.get(name, name.lower()) for name, code in onnx.TensorPro
 
 
 @dataclass(frozen=True)
-class Value:
+class OnnxValue:
     element: int = 0  # a TensorProto.DataType; 0 if it is not known
     shape: Shape | None = None
     is_tensor: bool = True
-    items: tuple["Value", ...] | None = None  # of a sequence
+    items: tuple["OnnxValue", ...] | None = None  # of a sequence
     cases: tuple[tuple[int, ...], ...] = ()  # for an open shape: it is at most one of these, axis by axis
     most_bytes: int | None = None  # a bound, where the shape gives none
     least: tuple[int, ...] | None = field(default=None, compare=False)  # for a cache: the shape of the old one
-    contents: Contents | None = field(default=None, compare=False)
+    contents: ConstantFolder | None = field(default=None, compare=False)
     span: tuple[Array, Array] | None = field(default=None, compare=False)  # its least and greatest contents
     why: str = field(default="", compare=False)  # it has no size
     is_weight: bool = field(default=False, compare=False)
@@ -73,7 +73,7 @@ class Value:
             return None
         return -(-max(map(math.prod, self.largest_shapes)) * self.bits // 8)
 
-    def without_contents(self) -> "Value":
+    def without_contents(self) -> "OnnxValue":
         items = self.items and tuple(item.without_contents() for item in self.items)
         return replace(self, contents=None, span=None, items=items)
 
@@ -86,7 +86,7 @@ class Value:
         is_below_a_case = any(all(map(le, extents, case)) for case in self.cases or [extents])
         return is_below_a_case and all(map(le, self.least or (), extents))
 
-    def limited_to(self, size: int) -> "Value":
+    def limited_to(self, size: int) -> "OnnxValue":
         """With the size that the user gave. If only one extent is open, that bounds it too."""
         known = [extent for extent in self.shape or () if extent is not None]
         if self.shape is None or self.bits is None or len(known) != len(self.shape) - 1 or 0 in known:
@@ -95,12 +95,12 @@ class Value:
         return replace(self, most_bytes=size, cases=(tuple(most if d is None else d for d in self.shape),))
 
 
-Operands = Sequence[Value | None]  # None where one is left out
+Operands = Sequence[OnnxValue | None]  # None where one is left out
 
 
-def operand_at(operands: Operands, position: int) -> Value:
+def operand_at(operands: Operands, position: int) -> OnnxValue:
     """Nothing is known of one that is left out."""
-    return (operands[position] if position < len(operands) else None) or Value()
+    return (operands[position] if position < len(operands) else None) or OnnxValue()
 
 
 def broadcast_shape(shapes: Sequence[Shape]) -> Shape | None:
@@ -113,7 +113,7 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape | None:
     return tuple(extents[::-1])
 
 
-def either(values: Sequence[Value]) -> Value:
+def join_values(values: Sequence[OnnxValue]) -> OnnxValue:
     """What holds for a value that may be any of these."""
     first = values[0]
     if all(value == first for value in values[1:]):
@@ -122,7 +122,7 @@ def either(values: Sequence[Value]) -> Value:
     why = next((value.why for value in values if value.bytes is None), "")
     most = None if None in sizes else max(filter(None, sizes), default=0)
     if not all(value.is_tensor and value.element == first.element for value in values):
-        return Value(is_tensor=all(value.is_tensor for value in values), most_bytes=most, why=why)
+        return OnnxValue(is_tensor=all(value.is_tensor for value in values), most_bytes=most, why=why)
     shapes = [value.shape for value in values if value.shape is not None]
     shape = None
     if len(shapes) == len(values) and len(set(map(len, shapes))) == 1:
@@ -130,7 +130,7 @@ def either(values: Sequence[Value]) -> Value:
     cases: tuple[tuple[int, ...], ...] = ()
     if shape is not None and all(value.largest_shapes for value in values):
         cases = _maximal([case for value in values for case in value.largest_shapes])
-    return Value(first.element, shape, cases=cases, most_bytes=most, why=why)
+    return OnnxValue(first.element, shape, cases=cases, most_bytes=most, why=why)
 
 
 def _maximal(shapes: Sequence[tuple[int, ...]]) -> tuple[tuple[int, ...], ...]:
@@ -143,26 +143,26 @@ def _maximal(shapes: Sequence[tuple[int, ...]]) -> tuple[tuple[int, ...], ...]:
     return tuple(kept)
 
 
-def value_of_type(proto: onnx.TypeProto) -> Value:
+def value_of_type(proto: onnx.TypeProto) -> OnnxValue:
     """Names of dimensions are dropped. An optional value takes the room of the one that it may hold."""
     if proto.HasField("optional_type"):
         return value_of_type(proto.optional_type.elem_type)
     if not proto.HasField("tensor_type"):
-        return Value(is_tensor=proto.WhichOneof("value") is None)
+        return OnnxValue(is_tensor=proto.WhichOneof("value") is None)
     tensor = proto.tensor_type
     shape = tuple(
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim
     )
-    return Value(tensor.elem_type, shape if tensor.HasField("shape") else None)
+    return OnnxValue(tensor.elem_type, shape if tensor.HasField("shape") else None)
 
 
-def value_of_weight(weight: onnx.TensorProto | onnx.SparseTensorProto) -> Value:
+def value_of_weight(weight: onnx.TensorProto | onnx.SparseTensorProto) -> OnnxValue:
     """Sized from its header, so it makes no difference where the data lies. Runtimes make sparse weights dense."""
     check_rank(weight.dims)
     if any(extent < 0 for extent in weight.dims):
-        return Value(why="it is a weight with a negative dimension")
+        return OnnxValue(why="it is a weight with a negative dimension")
     if isinstance(weight, onnx.SparseTensorProto):
-        return Value(weight.values.data_type, tuple(weight.dims))
+        return OnnxValue(weight.values.data_type, tuple(weight.dims))
     text_bytes = sum(map(len, weight.string_data)) if weight.data_type == onnx.TensorProto.STRING else None
-    contents = Contents.stored(weight)
-    return Value(weight.data_type, tuple(weight.dims), most_bytes=text_bytes, contents=contents, is_weight=True)
+    contents = ConstantFolder.stored(weight)
+    return OnnxValue(weight.data_type, tuple(weight.dims), most_bytes=text_bytes, contents=contents, is_weight=True)

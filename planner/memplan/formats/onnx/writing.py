@@ -7,13 +7,16 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import Message
 
-from memplan.errors import OutputError, listed
-from memplan.formats.onnx.blocks import Step, main_block
+from memplan.formats import original_of
+from memplan.formats.onnx.blocks import OnnxNode, main_block
 from memplan.formats.onnx.document import parse_model, text
-from memplan.model.graph import Graph, Origin
+from memplan.model.graph import Origin
+from memplan.model.plans import Plan
+from memplan.util.errors import OutputError, listed
 
 
-def write_back(graph: Graph, data: bytes) -> bytes:
+def write_back(plan: Plan, _: Path) -> bytes:
+    graph, data = plan.graph, original_of(plan).data
     model = parse_model(data)
     steps = main_block(model.graph).steps
     planned = [task.attrs["node"] for task in graph.tasks if task.attrs and "node" in task.attrs]
@@ -30,7 +33,7 @@ def write_back(graph: Graph, data: bytes) -> bytes:
     return bytes(model.SerializeToString(deterministic=True))
 
 
-def _by_rank(steps: tuple[Step, ...], ranks: dict[int, int]) -> tuple[Step, ...]:
+def _by_rank(steps: tuple[OnnxNode, ...], ranks: dict[int, int]) -> tuple[OnnxNode, ...]:
     """A node without a task reads constants alone. It goes just before the first that needs it."""
     ranks, end = dict(ranks), len(ranks)
     needed_at: dict[str | None, int] = {}

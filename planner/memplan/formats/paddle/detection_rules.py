@@ -3,18 +3,18 @@
 import math
 
 from memplan.formats.paddle.extents import AtMost, broadcast, replace_axis
-from memplan.formats.paddle.facts import Call, Results, Rule, for_each
+from memplan.formats.paddle.facts import PaddleCall, Results, Rule, for_each
 
 _SAME_RATIO = 1e-6  # prior_box drops an aspect ratio that is this near to an earlier one
 
 
-def _yolo_box(call: Call) -> Results:
+def _yolo_box(call: PaddleCall) -> Results:
     batch, _, height, width = call.shape()
     boxes = height * width * (len(call.attr("anchors")) // 2)
     return [(batch, boxes, 4), (batch, boxes, call.attr("class_num"))]
 
 
-def _prior_box(call: Call) -> Results:
+def _prior_box(call: PaddleCall) -> Results:
     ratios = [1.0]
     for ratio in call.attr("aspect_ratios"):
         if all(abs(ratio - known) >= _SAME_RATIO for known in ratios):
@@ -23,16 +23,16 @@ def _prior_box(call: Call) -> Results:
     return [(*call.shape()[2:], priors, 4)] * 2
 
 
-def _anchor_generator(call: Call) -> Results:
+def _anchor_generator(call: PaddleCall) -> Results:
     return [(*call.shape()[2:], len(call.attr("aspect_ratios")) * len(call.attr("anchor_sizes")), 4)] * 2
 
 
-def _box_coder(call: Call) -> Results:
+def _box_coder(call: PaddleCall) -> Results:
     targets = call.shape(2)
     return [(targets[0], call.shape()[0], 4) if call.attr("code_type") == "encode_center_size" else targets]
 
 
-def _roi_pool(call: Call) -> Results:
+def _roi_pool(call: PaddleCall) -> Results:
     channels = call.attr("output_channels", default=call.shape()[1])
     return [(call.shape(1)[0], channels, call.attr("pooled_height"), call.attr("pooled_width"))] * 2
 
@@ -42,7 +42,7 @@ def _capped(count: int, limit: int) -> int:
     return count if limit < 0 else min(count, limit)
 
 
-def _class_nms(call: Call) -> Results:
+def _class_nms(call: PaddleCall) -> Results:
     """Every class may keep every box, whereas Paddle saves a shape with one row for each box."""
     boxes, scores = call.shape(), call.shape(1)
     classes = (
@@ -60,7 +60,7 @@ def _class_nms(call: Call) -> Results:
     return [(kept, boxes[-1] + 2), (kept, 1), (images,)]
 
 
-def _generate_proposals(call: Call) -> Results:
+def _generate_proposals(call: PaddleCall) -> Results:
     images, *grid = call.shape()
     each = _capped(math.prod(grid), call.attr("pre_nms_top_n", "pre_nms_topN") or -1)
     if call.attr("nms_thresh") > 0:  # without suppression, the second limit is not applied
@@ -69,14 +69,14 @@ def _generate_proposals(call: Call) -> Results:
     return [(kept, 4), (kept, 1), (images,)]
 
 
-def _distribute_proposals(call: Call) -> Results:
+def _distribute_proposals(call: PaddleCall) -> Results:
     """The formats order the last two results differently; this is PIR's order."""
     boxes, levels = call.shape()[0], call.attr("max_level") - call.attr("min_level") + 1
     counts = [call.shape(1)] * levels if call.has(1) else []
     return [[(AtMost(boxes), 4) for _ in range(levels)], counts, (boxes, 1)]
 
 
-def _unique(call: Call) -> Results:
+def _unique(call: PaddleCall) -> Results:
     x, axes = call.shape(), call.attr("axis")
     count = x[axes[0]] if axes else math.prod(x)
     kept = AtMost(count)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from memplan.formats.paddle.extents import AtMost, Unknown, is_bounded
-from memplan.formats.paddle.facts import NO_ANSWER, Call, Numbers
+from memplan.formats.paddle.facts import NO_ANSWER, Numbers, PaddleCall
 from memplan.formats.paddle.program import Shape
 
 _MOST_ELEMENTS = 64
@@ -15,7 +15,7 @@ _LARGEST = {"int32": 2**31 - 1, "int64": 2**63, "float32": 2**63, "float64": 2**
 _FILLS = ("full", "full_like", "full_with_tensor")
 
 
-def result_numbers(call: Call, shape: Shape, dtype: str) -> Numbers | None:
+def result_numbers(call: PaddleCall, shape: Shape, dtype: str) -> Numbers | None:
     """Those of the first result, if they are known. A whole number is an int, whatever the tensor's type."""
     name, count = call.op.name, math.prod(shape)
     if name not in _RULES or dtype not in _LARGEST or not call.op.understood:
@@ -48,7 +48,7 @@ def _check_bounds(numbers: Sequence[float]) -> None:
         raise Unknown("it does not simply grow with a size that depends on data")
 
 
-def _pairwise(combine: Callable[[float, float], float], call: Call) -> list[float]:
+def _pairwise(combine: Callable[[float, float], float], call: PaddleCall) -> list[float]:
     x, y = call.numbers(0), call.numbers(1)
     _check_bounds(x + y)
     return [combine(x[i % len(x)], y[i % len(y)]) for i in range(max(len(x), len(y)))]
@@ -70,7 +70,7 @@ def _whole_division(divide: Callable[[float, float], float], x: float, y: float)
     return divide(x, y)
 
 
-def _scale(call: Call) -> list[float]:
+def _scale(call: PaddleCall) -> list[float]:
     x, dtype = call.numbers(0), call.op.operands[0][0].dtype or ""
     (factor,), bias = call.numbers(1, "scale"), call.attr("bias")
     if dtype.startswith("int") and (float(factor) % 1 or bias % 1):
@@ -84,7 +84,7 @@ def _scale(call: Call) -> list[float]:
     return [number + bias if after else number * factor for number in first]
 
 
-def _slice(call: Call) -> list[float]:
+def _slice(call: PaddleCall) -> list[float]:
     (start,), (end,) = call.ints(1, "starts"), call.ints(2, "ends")
     (step,) = call.ints(3, "strides") if call.op.name == "strided_slice" else [1]
     if step < 0 or is_bounded((start, end, step)):
@@ -92,38 +92,38 @@ def _slice(call: Call) -> list[float]:
     return call.numbers(0)[start:end:step]
 
 
-def _gather(call: Call) -> list[float]:
+def _gather(call: PaddleCall) -> list[float]:
     if is_bounded(indices := call.ints(1)):
         raise Unknown("the elements that it takes are not known")
     return [call.numbers(0)[index] for index in indices]
 
 
-def _full(call: Call) -> list[float]:
+def _full(call: PaddleCall) -> list[float]:
     return call.numbers(1, "str_value" if call.attr("str_value") else "value")
 
 
-def _assigned(call: Call) -> list[float]:
+def _assigned(call: PaddleCall) -> list[float]:
     lists = (call.attr(name) for name in ("values", "int32_values", "int64_values", "fp32_values"))
     return next((values for values in lists if values), [])
 
 
-def _rounded(rounding: Callable[[float], int], call: Call) -> list[float]:
+def _rounded(rounding: Callable[[float], int], call: PaddleCall) -> list[float]:
     return [number if isinstance(number, int) else rounding(number) for number in call.numbers(0)]
 
 
-def _first_operand(call: Call) -> list[float]:
+def _first_operand(call: PaddleCall) -> list[float]:
     return call.numbers(0)
 
 
-_RULES: dict[str, Callable[[Call], Sequence[float]]] = {
+_RULES: dict[str, Callable[[PaddleCall], Sequence[float]]] = {
     "full": _full,
     "full_like": _full,
     "full_with_tensor": _first_operand,
     "full_int_array": lambda call: call.attr("value"),
     "assign_value": _assigned,
     "assign_value_": _assigned,
-    "shape": Call.shape,
-    "shape64": Call.shape,
+    "shape": PaddleCall.shape,
+    "shape64": PaddleCall.shape,
     "numel": lambda call: [math.prod(call.shape())],
     "slice": _slice,
     "strided_slice": _slice,

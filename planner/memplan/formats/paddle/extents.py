@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from memplan.errors import InputError
 from memplan.formats.paddle.program import Shape
+from memplan.util.errors import InputError
 
 
 class Unknown(Exception):
@@ -67,14 +67,14 @@ def holds(outer: Shape, inner: Shape) -> bool:
     )
 
 
-def either(shapes: Sequence[Shape]) -> Shape:
+def join_shapes(shapes: Sequence[Shape]) -> Shape:
     """For a tensor that has one of these shapes, as data decides."""
     if len(set(map(len, shapes))) > 1:
         raise Unknown("its rank depends on data")
-    return tuple(_either(column) for column in zip(*shapes, strict=True))
+    return tuple(_join_extents(column) for column in zip(*shapes, strict=True))
 
 
-def _either(extents: Sequence[int]) -> int:
+def _join_extents(extents: Sequence[int]) -> int:
     return extents[0] if all(always_equal((extents[0],), (n,)) for n in extents) else AtMost(max(extents))
 
 
@@ -83,7 +83,7 @@ def shared_extent(extents: Sequence[int]) -> int | None:
     exact = {extent for extent in extents if not isinstance(extent, AtMost)}
     if len(exact) > 1:
         return None
-    return exact.pop() if exact else _either(extents)
+    return exact.pop() if exact else _join_extents(extents)
 
 
 def broadcast(*shapes: Shape) -> Shape:

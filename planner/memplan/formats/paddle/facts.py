@@ -19,7 +19,7 @@ NO_ANSWER = (Unknown, LookupError, TypeError, ValueError, ArithmeticError, Attri
 
 
 @dataclass(frozen=True)
-class Call:
+class PaddleCall:
     op: Op
     known_shapes: Mapping[str, Shape | None]
     known_numbers: Mapping[str, Numbers]
@@ -67,7 +67,7 @@ class Call:
 
 
 Results = Sequence[Shape | list[Shape]]  # in order; a vector's shapes are a list
-Rule = Callable[[Call], Results]
+Rule = Callable[[PaddleCall], Results]
 
 
 def for_each(names: str, rule: Rule) -> dict[str, Rule]:

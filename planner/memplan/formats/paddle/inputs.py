@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from memplan.errors import InputError, listed, quoted, suggestion
-from memplan.formats.paddle.program import OPEN, Program, Shape, Value, agrees, all_ops, flat
-from memplan.formats.source import Bindings
+from memplan.formats.paddle.program import OPEN, PaddleProgram, PaddleValue, Shape, agrees, all_ops, flatten_values
+from memplan.model.source import Bindings
+from memplan.util.errors import InputError, listed, quoted, suggestion
 
 BATCH = "batch"
 
 
-def input_shapes(inputs: Sequence[Value], bindings: Bindings) -> dict[str, Shape]:
+def input_shapes(inputs: Sequence[PaddleValue], bindings: Bindings) -> dict[str, Shape]:
     """For each input that has a shape. A dimension that the user has not bound stays open."""
     declared = _declared(inputs)
     dims = _dims(declared, bindings)
@@ -22,7 +22,7 @@ def input_shapes(inputs: Sequence[Value], bindings: Bindings) -> dict[str, Shape
     return shapes
 
 
-def describe_unbound(inputs: Sequence[Value], name: str, shape: Shape) -> str:
+def describe_unbound(inputs: Sequence[PaddleValue], name: str, shape: Shape) -> str:
     """What an input lacks, and how to give it."""
     pattern = "x".join("N" if extent == OPEN else str(extent) for extent in shape)
     unbound = _open(name, shape)
@@ -33,9 +33,9 @@ def describe_unbound(inputs: Sequence[Value], name: str, shape: Shape) -> str:
     )
 
 
-def check_shape_names(program: Program, bindings: Bindings) -> None:
+def check_shape_names(program: PaddleProgram, bindings: Bindings) -> None:
     ops = list(all_ops(program.main))
-    values = [*program.inputs, *program.given, *(value for op in ops for value in flat(op.results))]
+    values = [*program.inputs, *program.given, *(value for op in ops for value in flatten_values(op.results))]
     values += [value for op in ops if op.name == "while" for block in op.blocks for value in block.args]
     names = dict.fromkeys(value.id for value in values)
     for name in bindings.shapes:
@@ -44,7 +44,7 @@ def check_shape_names(program: Program, bindings: Bindings) -> None:
             raise InputError(f"--shape: there is no input {quoted(name)}, and no other tensor of that name{advice}")
 
 
-def _declared(inputs: Sequence[Value]) -> dict[str, Shape]:
+def _declared(inputs: Sequence[PaddleValue]) -> dict[str, Shape]:
     return {value.id: tuple(max(n, OPEN) for n in value.shape) for value in inputs if value.shape is not None}
 
 

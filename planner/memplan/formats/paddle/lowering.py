@@ -4,14 +4,14 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from memplan.errors import InputError, listed, located, quoted
 from memplan.formats.inlining import InliningBuilder
 from memplan.formats.operators import UNKNOWN, Operator, Pairs, operator_table
 from memplan.formats.paddle.inputs import check_shape_names, describe_unbound, input_shapes
-from memplan.formats.paddle.program import Block, Op, Program, Value, all_ops, flat, is_open
-from memplan.formats.paddle.sizing import Sizer
-from memplan.formats.source import Bindings
+from memplan.formats.paddle.program import Op, PaddleBlock, PaddleProgram, PaddleValue, all_ops, flatten_values, is_open
+from memplan.formats.paddle.sizing import PaddleSizer
 from memplan.model.graph import Graph
+from memplan.model.source import Bindings
+from memplan.util.errors import InputError, listed, located, quoted
 
 _COMMUNICATION = re.compile(
     r"(c_|mp_|partial_)?(all_?(reduce|gather|to_?all)|reduce_?scatter).*|(c_)?(broadcast|reduce)_?"
@@ -26,7 +26,7 @@ _SHARING = (
 _LEGACY_OPTIMIZERS = ("sgd", "momentum", "adam", "adamw", "adamax", "adagrad", "adadelta", "rmsprop", "lamb")
 
 
-def lower(program: Program, bindings: Bindings) -> Graph:
+def lower(program: PaddleProgram, bindings: Bindings) -> Graph:
     check_shape_names(program, bindings)
     lowering = _Lowering(program, bindings)
     shapes = input_shapes(program.inputs, bindings)
@@ -44,13 +44,13 @@ def lower(program: Program, bindings: Bindings) -> Graph:
 
 
 class _Lowering:
-    def __init__(self, program: Program, bindings: Bindings) -> None:
+    def __init__(self, program: PaddleProgram, bindings: Bindings) -> None:
         self.builder = InliningBuilder(operator_table(__package__), bindings)
-        self.sizer = Sizer(self.builder, program)
+        self.sizer = PaddleSizer(self.builder, program)
         self.outputs: list[str] = []
         self.doubtful: set[str] = set()
 
-    def block(self, block: Block) -> None:
+    def block(self, block: PaddleBlock) -> None:
         with self.builder.nested():
             for op in block.ops:
                 with located(f"{op.place} ({op.label[:80]})"):
@@ -79,8 +79,8 @@ class _Lowering:
 
     def _plain(self, op: Op, keys: dict[str, Any]) -> None:
         builder = self.builder
-        operands, results = _ids(op), [value.id for value in flat(op.results)]
-        rewritten = [value.id for value in flat(op.results) if value.id in builder.registers]
+        operands, results = _ids(op), [value.id for value in flatten_values(op.results)]
+        rewritten = [value.id for value in flatten_values(op.results) if value.id in builder.registers]
         self.sizer.declare_results(op)
         known = op.understood and op.name in builder.operators
         operator = _by_member(builder.operators[op.name], op) if known else UNKNOWN
@@ -92,7 +92,7 @@ class _Lowering:
             rewritten += operands
         stored = {results[result] for _, result in operator.stores + operator.views}
         # State has no writer: an operator that makes it changes it where it lies.
-        rewritten += [value.id for value in flat(op.results) if value.persistable and value.id not in stored]
+        rewritten += [value.id for value in flatten_values(op.results) if value.persistable and value.id not in stored]
         fresh = [None if name in rewritten or name in results[:i] else name for i, name in enumerate(results)]
         inplace = tuple(pair for pair in operator.inplace if _may_overwrite(operator, operands, pair[0]))
         if operator.kind == "broadcast":  # an operand with a bound may turn out smaller, and be read many times
@@ -103,9 +103,9 @@ class _Lowering:
         statistics = tuple(name for name in _running_statistics(op) if name in updates)
         builder.tasks[-1] = replace(task, updates=updates, statistics=statistics)
         for operand, result in operator.stores + operator.views:
-            self._alias(operands[operand], flat(op.results)[result])
+            self._alias(operands[operand], flatten_values(op.results)[result])
 
-    def _alias(self, operand: str, result: Value) -> None:
+    def _alias(self, operand: str, result: PaddleValue) -> None:
         builder = self.builder
         register = builder.registers[result.id]
         if register.view_of is None and result.id != operand:
@@ -118,7 +118,7 @@ class _Lowering:
             builder.keep_apart([operand])
 
     def _if(self, op: Op, keys: dict[str, Any]) -> None:
-        builder, results = self.builder, flat(op.results)
+        builder, results = self.builder, flatten_values(op.results)
         builder.has_regions = True
         builder.add_task("if", _ids(op), **keys)
         for index, branch in enumerate(op.blocks):
@@ -131,14 +131,14 @@ class _Lowering:
             self.sizer.adopt(result, sources)
 
     def _while(self, op: Op, keys: dict[str, Any]) -> None:
-        builder, (body,), results = self.builder, op.blocks, flat(op.results)
+        builder, (body,), results = self.builder, op.blocks, flatten_values(op.results)
         if not len(_ids(op)) - 1 == len(body.args) == len(body.yields) - 1 == len(results):
             raise InputError("its operands, block arguments, yields and results differ in number")
         condition, *initial = _ids(op)
         carried = [value.id for value in body.args]
         for source, target in zip(initial, carried, strict=True):
             builder.copy_to_new("while.enter", source, target, **keys)
-        for value, first in zip(body.args, flat(op.operands)[1:], strict=True):
+        for value, first in zip(body.args, flatten_values(op.operands)[1:], strict=True):
             self.sizer.adopt(value, [first], is_carried=True)
         builder.add_task("while", [condition, *carried], **keys)
         start = len(builder.tasks)
@@ -177,7 +177,7 @@ class _Lowering:
 
 
 def _ids(op: Op) -> list[str]:
-    return [value.id for value in flat(op.operands)]
+    return [value.id for value in flatten_values(op.operands)]
 
 
 def _running_statistics(op: Op) -> list[str]:
@@ -185,7 +185,7 @@ def _running_statistics(op: Op) -> list[str]:
     if op.name not in ("batch_norm", "batch_norm_") or not op.understood:
         return []
     training = op.attrs.get("is_test") is False and not op.attrs.get("use_global_stats")
-    return [value.id for value in flat(op.operands[1:3])] if training else []
+    return [value.id for value in flatten_values(op.operands[1:3])] if training else []
 
 
 def _by_member(operator: Operator, op: Op) -> Operator:

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from memplan.errors import InputError, quoted
 from memplan.formats import json_values as check
 from memplan.formats.files import decode_text
 from memplan.formats.inlining import malformed
-from memplan.formats.paddle.program import Block, Op, Program, Slot, Value, flat, layer_path
+from memplan.formats.paddle.program import Op, PaddleBlock, PaddleProgram, PaddleValue, Slot, flatten_values, layer_path
 from memplan.model.dtypes import check_rank
+from memplan.util.errors import InputError, quoted
 
 _DTYPES = {
     "0.t_bool": "bool",
@@ -26,7 +26,7 @@ _OUTPUTS = ("1.fetch", "0.shadow_output", "0.set_parameter")
 _OMITTED = 0
 
 
-def read_program(data: bytes) -> Program:
+def read_program(data: bytes) -> PaddleProgram:
     document = check.parse_json(decode_text(data))
     with malformed("the Paddle program"):
         if document["base_code"]["magic"] != "pir":
@@ -34,7 +34,7 @@ def read_program(data: bytes) -> Program:
         main = _only_block(document["program"]["regions"][0])
     reader = _Reader()
     block = reader.block(main, "ops")
-    return Program(block, [*block.args, *reader.inputs], reader.given)
+    return PaddleProgram(block, [*block.args, *reader.inputs], reader.given)
 
 
 def _only_block(region: Any) -> Any:
@@ -50,14 +50,14 @@ class _Reader:
     def __init__(self) -> None:
         self.slots: dict[int, Slot] = {_OMITTED: ()}
         self.names: set[str] = set()
-        self.inputs: list[Value] = []
-        self.given: list[Value] = []
+        self.inputs: list[PaddleValue] = []
+        self.given: list[PaddleValue] = []
 
-    def block(self, entry: Any, place: str) -> Block:
+    def block(self, entry: Any, place: str) -> PaddleBlock:
         known = len(self.slots)
         with malformed(place):
             arguments = [*entry.get("args", ()), *entry.get("keyword_args", ())]
-            args = flat([self._define(arg["#"], arg["TT"], arg.get("key")) for arg in arguments])
+            args = flatten_values([self._define(arg["#"], arg["TT"], arg.get("key")) for arg in arguments])
             entries = check.array(entry["ops"])
         ops = []
         for index, op_entry in enumerate(entries):
@@ -67,8 +67,8 @@ class _Reader:
         while len(self.slots) > known:  # a block's values are not seen outside it
             self.slots.popitem()
         if ops and ops[-1].name == "yield":
-            return Block(ops[:-1], tuple(args), tuple(flat(ops[-1].operands)))
-        return Block(ops, tuple(args))
+            return PaddleBlock(ops[:-1], tuple(args), tuple(flatten_values(ops[-1].operands)))
+        return PaddleBlock(ops, tuple(args))
 
     def _op(self, entry: Any, place: str) -> Op | None:
         code = check.text(entry["#"])
@@ -85,7 +85,7 @@ class _Reader:
         if code in ("0.combine", "0.split", "0.slice"):
             if code == "0.combine" and any(len(operand) > 1 for operand in operands):
                 raise InputError("it combines vectors, where tensors are expected")
-            members = flat(operands)
+            members = flatten_values(operands)
             if code == "0.slice":
                 members = [members[check.count(attrs["index"])]]
             parts = [(member,) for member in members] if code == "0.split" else [tuple(members)]
@@ -109,7 +109,7 @@ class _Reader:
         ]
         if not is_data:
             return replace(op, results=results, blocks=blocks)
-        (value,) = flat(results)
+        (value,) = flatten_values(results)
         (self.given if value.persistable else self.inputs).append(value)
         return None if value.persistable else replace(op, name="feed", operands=results)
 
@@ -141,13 +141,13 @@ class _Reader:
         return self._bind(number, tuple(members))
 
 
-def _value(name: str, kind: Any, keys: dict[str, Any]) -> Value:
+def _value(name: str, kind: Any, keys: dict[str, Any]) -> PaddleValue:
     if kind["#"] == "0.t_dtensor":
         dtype, shape = _DTYPES.get(kind["D"][0]["#"]), check.tuple_of(check.integer, kind["D"][1])
         check_rank(shape)
-        return Value(id=name, dtype=dtype, shape=shape if dtype else None, **keys)
+        return PaddleValue(id=name, dtype=dtype, shape=shape if dtype else None, **keys)
     # The dims of selected rows are those of the whole table, not of the rows that are there.
-    return Value(id=name, type="selected_rows" if "selected_rows" in kind["#"] else "other", **keys)
+    return PaddleValue(id=name, type="selected_rows" if "selected_rows" in kind["#"] else "other", **keys)
 
 
 def _marks(marks: dict[str, Any], index: int) -> dict[str, bool]:

@@ -10,7 +10,7 @@ Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Value:
+class PaddleValue:
     id: str
     shape: Shape | None = None  # None where the type has none, as for a tensor array
     dtype: str | None = None
@@ -20,10 +20,10 @@ class Value:
     stop_gradient: bool | None = None
 
 
-Slot = tuple[Value, ...]  # one operand or result: empty if it is omitted, longer for a vector
+Slot = tuple[PaddleValue, ...]  # one operand or result: empty if it is omitted, longer for a vector
 
 
-class Block(NamedTuple):
+class PaddleBlock(NamedTuple):
     ops: Sequence["Op"]
     args: Slot = ()
     yields: Slot = ()
@@ -39,19 +39,19 @@ class Op:
     attrs: Mapping[str, Any] = field(default_factory=dict)  # one that variables give is their Slot
     role: str | None = None
     layer: str | None = None
-    blocks: Sequence[Block] = ()
+    blocks: Sequence[PaddleBlock] = ()
     understood: bool = True  # false if its operands could not be put in their PIR positions
     attribute_operands: int = 0  # so many operands, the last ones, only give attributes their values
 
 
-class Program(NamedTuple):
-    main: Block
-    inputs: Sequence[Value]
-    given: Sequence[Value]  # weights and state
+class PaddleProgram(NamedTuple):
+    main: PaddleBlock
+    inputs: Sequence[PaddleValue]
+    given: Sequence[PaddleValue]  # weights and state
     notes: Sequence[str] = ()
 
 
-def flat(slots: Sequence[Slot]) -> list[Value]:
+def flatten_values(slots: Sequence[Slot]) -> list[PaddleValue]:
     return [value for slot in slots for value in slot]
 
 
@@ -64,7 +64,7 @@ def agrees(saved: Shape, shape: Shape) -> bool:
     return len(saved) == len(shape) and all(one < 0 or one == other for one, other in zip(saved, shape, strict=True))
 
 
-def all_ops(block: Block) -> Iterator[Op]:
+def all_ops(block: PaddleBlock) -> Iterator[Op]:
     for op in block.ops:
         yield op
         for inner in op.blocks:

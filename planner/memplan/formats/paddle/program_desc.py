@@ -5,11 +5,20 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from memplan.errors import InputError, located, quoted
 from memplan.formats.operators import table_rows
-from memplan.formats.paddle.program import Block, Op, Program, Slot, Value, all_ops, flat, layer_path
+from memplan.formats.paddle.program import (
+    Op,
+    PaddleBlock,
+    PaddleProgram,
+    PaddleValue,
+    Slot,
+    all_ops,
+    flatten_values,
+    layer_path,
+)
 from memplan.formats.proto.binary import BinaryDocument
 from memplan.formats.proto.schema import BOOL, DOUBLE, FLOAT, INT, STRING, Field, Node, Schema
+from memplan.util.errors import InputError, located, quoted
 
 _SCHEMA: Schema = {
     "ProgramDesc": {"blocks": Field(1, "Block", True)},
@@ -68,7 +77,7 @@ _VAR, _VARS, _SCALAR, _SCALARS = 13, 14, 16, 17
 _ROLE_BITS = ((4 | 8, "communication"), (2 | 16, "optimizer"), (1, "backward"))
 _NO_VARIABLE = "@EMPTY@"
 
-Scope = dict[str, Value | None]
+Scope = dict[str, PaddleValue | None]
 
 
 class _Signature(NamedTuple):
@@ -85,22 +94,22 @@ def _signatures() -> dict[str, _Signature]:
     }
 
 
-def read_program(data: bytes) -> Program:
+def read_program(data: bytes) -> PaddleProgram:
     blocks = BinaryDocument(data, _SCHEMA, "ProgramDesc").root.children("blocks")
     main = _Reader(blocks).block(0, {})
     written: set[str] = set()
-    given: dict[str, Value] = {}
+    given: dict[str, PaddleValue] = {}
     for op in all_ops(main):
-        for value in flat(op.operands):
+        for value in flatten_values(op.operands):
             if value.id not in written:
                 given.setdefault(value.id, value)
-        given |= {value.id: value for value in flat(op.results) if value.persistable}
-        written.update(value.id for value in flat(op.results))
+        given |= {value.id: value for value in flatten_values(op.results) if value.persistable}
+        written.update(value.id for value in flatten_values(op.results))
     notes = []
     if not any(op.name == "fetch" for op in main.ops):
         notes.append("The program fetches nothing, so no result, not even a loss, is kept to the end.")
     inputs = [value for value in given.values() if not value.persistable]
-    return Program(main, inputs, [value for value in given.values() if value.persistable], notes)
+    return PaddleProgram(main, inputs, [value for value in given.values() if value.persistable], notes)
 
 
 class _Reader:
@@ -109,7 +118,7 @@ class _Reader:
         # An inference export drops the mark, and then everything persistable is a weight.
         self.marks_weights = any(var.get("is_parameter") for block in blocks for var in block.children("vars"))
 
-    def block(self, index: int, outer: Scope) -> Block:
+    def block(self, index: int, outer: Scope) -> PaddleBlock:
         """A block's `args` are the variables that it declares for itself."""
         node = self.unread.pop(index, None)
         if node is None:
@@ -120,14 +129,14 @@ class _Reader:
         for op in node.children("ops"):
             with located(op.place):
                 ops.append(self._op(op, scope))
-        return Block(ops, tuple(value for value in local.values() if value))
+        return PaddleBlock(ops, tuple(value for value in local.values() if value))
 
-    def _value(self, name: str, var: Node) -> Value | None:
+    def _value(self, name: str, var: Node) -> PaddleValue | None:
         kind, persistable = var.child("type").get("type"), var.get("persistable", False)
         if kind in _HOLDERS:
             return None
         weight = persistable and var.get("is_parameter", False) == self.marks_weights
-        value = Value(id=name, persistable=persistable, weight=weight, stop_gradient=var.get("stop_gradient"))
+        value = PaddleValue(id=name, persistable=persistable, weight=weight, stop_gradient=var.get("stop_gradient"))
         if kind != _DENSE:
             return replace(value, type="selected_rows" if kind == _SELECTED_ROWS else "other")
         tensor = var.child("type", "dense_tensor", "tensor")

@@ -8,26 +8,26 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from memplan.errors import InputError
 from memplan.formats.paddle import detection_rules, window_rules
 from memplan.formats.paddle.extents import (
     AtMost,
     Unknown,
     broadcast,
     divide_up,
-    either,
     is_bounded,
+    join_shapes,
     replace_axis,
     shared_extent,
 )
-from memplan.formats.paddle.facts import Call, Results, Rule, for_each
+from memplan.formats.paddle.facts import PaddleCall, Results, Rule, for_each
 from memplan.formats.paddle.program import Shape
+from memplan.util.errors import InputError
 
 _LARGEST_DEVICE_ALIGNMENT = 4096  # bytes, and so no fewer elements
 _ROUNDING = 1e-6  # relative, and more than single precision loses
 
 
-def result_shape(call: Call, kind: str, position: int, member: int) -> Shape:
+def result_shape(call: PaddleCall, kind: str, position: int, member: int) -> Shape:
     name = call.op.name.removesuffix("_")
     if not call.op.understood:
         raise Unknown(f"there is no shape rule for this form of {call.op.label}")
@@ -40,7 +40,7 @@ def result_shape(call: Call, kind: str, position: int, member: int) -> Shape:
     return shape[member] if isinstance(shape, list) else shape
 
 
-def _broadcast(call: Call) -> Results:
+def _broadcast(call: PaddleCall) -> Results:
     shapes = [call.shape(position) for position in range(len(call.op.operands)) if call.has(position)]
     rank, axis = max(map(len, shapes)), call.attr("axis", default=-1)
     if axis != -1:  # ProgramDesc lines the shorter operand up at this axis
@@ -48,19 +48,19 @@ def _broadcast(call: Call) -> Results:
     return [broadcast(*shapes)]
 
 
-def _matmul(call: Call) -> Results:
+def _matmul(call: PaddleCall) -> Results:
     x, y = call.shape(0), call.shape(1)
     rows = x[-1:] if call.attr("transpose_x", "trans_x", "transpose_X") else x[-2:-1]
     columns = y[-2:-1] if call.attr("transpose_y", "trans_y", "transpose_Y") else y[-1:]
     return [broadcast(x[:-2], y[:-2]) + (rows if len(x) > 1 else ()) + (columns if len(y) > 1 else ())]
 
 
-def _with_xshape(call: Call, shape: Sequence[int]) -> Results:
+def _with_xshape(call: PaddleCall, shape: Sequence[int]) -> Results:
     """ProgramDesc hands the input's shape to the gradient in an empty tensor."""
     return [tuple(shape), (0, *call.shape())]
 
 
-def _reshape(call: Call) -> Results:
+def _reshape(call: PaddleCall) -> Results:
     wanted, x = call.ints(1, "shape"), call.shape()
     # A 0 copies the operand's extent, unless the operand is empty.
     copies = math.prod(x) > 0 or -1 in wanted or is_bounded(x)
@@ -84,18 +84,18 @@ def _remaining_extent(x: Shape, others: Sequence[int]) -> int:
     return math.prod(factors) // divisor
 
 
-def _flatten(call: Call) -> Results:
+def _flatten(call: PaddleCall) -> Results:
     x = call.shape() or (1,)
     start, stop = call.attr("start_axis") % len(x), call.attr("stop_axis") % len(x) + 1
     return _with_xshape(call, (*x[:start], math.prod(x[start:stop]), *x[stop:]))
 
 
-def _flatten_to_matrix(call: Call) -> Results:
+def _flatten_to_matrix(call: PaddleCall) -> Results:
     x, axis = call.shape(), call.attr("axis")
     return _with_xshape(call, (math.prod(x[:axis]), math.prod(x[axis:])))
 
 
-def _squeeze(call: Call) -> Results:
+def _squeeze(call: PaddleCall) -> Results:
     given, x = call.ints(1, "axes"), call.shape()
     axes = {axis % len(x) for axis in given if x} or range(len(x))
     if is_bounded([x[axis] for axis in axes]):
@@ -103,23 +103,23 @@ def _squeeze(call: Call) -> Results:
     return _with_xshape(call, [extent for axis, extent in enumerate(x) if extent != 1 or axis not in axes])
 
 
-def _unsqueeze(call: Call) -> Results:
+def _unsqueeze(call: PaddleCall) -> Results:
     shape = list(call.shape())
     for axis in call.ints(1, "axes"):
         shape.insert(axis % (len(shape) + 1), 1)
     return _with_xshape(call, shape)
 
 
-def _transpose(call: Call) -> Results:
+def _transpose(call: PaddleCall) -> Results:
     return _with_xshape(call, [call.shape()[axis] for axis in call.attr("perm", "axis")])
 
 
-def _transpose_grad(call: Call) -> Results:
+def _transpose_grad(call: PaddleCall) -> Results:
     x, axes = call.shape(), call.attr("perm", "axis")
     return [tuple(x[[axis % len(x) for axis in axes].index(i)] for i in range(len(x)))]
 
 
-def _concat(call: Call) -> Results:
+def _concat(call: PaddleCall) -> Results:
     (axis,), shapes = call.ints(1, "axis"), call.shapes(0)
     shapes = [shape for shape in shapes if shape != (0,)] or shapes
     others = [shared_extent(column) for column in zip(*(replace_axis(s, axis, 1) for s in shapes), strict=True)]
@@ -129,17 +129,17 @@ def _concat(call: Call) -> Results:
     return [replace_axis(extents, axis, sum(shape[axis] for shape in shapes))]
 
 
-def _stack(call: Call) -> Results:
+def _stack(call: PaddleCall) -> Results:
     shapes = call.shapes(0)
     axis = call.attr("axis") % (len(shapes[0]) + 1)
     return [(*shapes[0][:axis], len(shapes), *shapes[0][axis:])]
 
 
-def _unstack(call: Call) -> Results:
+def _unstack(call: PaddleCall) -> Results:
     return [[replace_axis(call.shape(), call.attr("axis"))] * len(call.op.results[0])]
 
 
-def _split(axis_position: int, call: Call) -> Results:
+def _split(axis_position: int, call: PaddleCall) -> Results:
     (axis,), x = call.ints(axis_position, "axis"), call.shape()
     if call.attr("num"):
         return [[replace_axis(x, axis, x[axis] // call.attr("num"))] * len(call.op.results[0])]
@@ -147,7 +147,7 @@ def _split(axis_position: int, call: Call) -> Results:
     return [[replace_axis(x, axis, x[axis] - sum(sections) - 1 if n == -1 else n) for n in sections]]
 
 
-def _slice(strided: bool, call: Call) -> Results:
+def _slice(strided: bool, call: PaddleCall) -> Results:
     axes = call.attr("axes")
     steps = call.ints(3, "strides") if strided else [1] * len(axes)
     shape = list(call.shape())
@@ -158,7 +158,7 @@ def _slice(strided: bool, call: Call) -> Results:
     return [tuple(extent for axis, extent in enumerate(shape) if axis not in dropped)]
 
 
-def _ints_if_known(call: Call, position: int, name: str, count: int) -> Sequence[int | None]:
+def _ints_if_known(call: PaddleCall, position: int, name: str, count: int) -> Sequence[int | None]:
     try:
         return call.ints(position, name)
     except Unknown:
@@ -180,31 +180,31 @@ def _slice_length(extent: int, start: int | None, end: int | None, step: int) ->
     return AtMost(longest)
 
 
-def _topk(call: Call) -> Results:
+def _topk(call: PaddleCall) -> Results:
     x, axis = call.shape(), call.attr("axis", default=-1)
     (k,) = _ints_if_known(call, 1, "k", 1)
     return [replace_axis(x, axis, AtMost(x[axis]) if k is None else k)] * 2
 
 
-def _gather(call: Call) -> Results:
+def _gather(call: PaddleCall) -> Results:
     (axis,) = call.ints(2, "axis") if call.has(2) or call.attr("axis") else [0]
     index = call.shape(1)
     return [replace_axis(call.shape(), axis, *(index[:1] if index[1:] == (1,) else index))]
 
 
-def _gather_nd(call: Call) -> Results:
+def _gather_nd(call: PaddleCall) -> Results:
     *rows, depth = call.shape(1)
     if isinstance(depth, AtMost):
         raise Unknown("its rank depends on data")
     return [(*rows, *call.shape()[depth:])]
 
 
-def _repeat_interleave(call: Call) -> Results:
+def _repeat_interleave(call: PaddleCall) -> Results:
     x, axis = call.shape(), call.attr("axis", "dim")
     return [replace_axis(x, axis, x[axis] * call.attr("repeats", "Repeats"))]
 
 
-def _reduce(call: Call) -> Results:
+def _reduce(call: PaddleCall) -> Results:
     every = call.attr("reduce_all") or call.attr("flatten") or call.attr("asvector")
     given, x = [] if every else call.ints(1, "dim", "axis"), call.shape()
     axes = {axis % len(x) for axis in given if x} or range(len(x))
@@ -213,23 +213,23 @@ def _reduce(call: Call) -> Results:
     return [tuple(extent for axis, extent in enumerate(x) if axis not in axes)]
 
 
-def _maxout(call: Call) -> Results:
+def _maxout(call: PaddleCall) -> Results:
     x, axis = call.shape(), call.attr("axis")
     return [replace_axis(x, axis, x[axis] // call.attr("groups"))]
 
 
-def _batch_norm(call: Call) -> Results:
+def _batch_norm(call: PaddleCall) -> Results:
     return [call.shape(), *[call.shape(1)] * 4]
 
 
-def _rnn(call: Call) -> Results:
+def _rnn(call: PaddleCall) -> Results:
     """The second result is the dropout state, which is the kernel's own affair."""
     steps, batch, _ = call.shape()
     width = call.attr("hidden_size") * (2 if call.attr("is_bidirec") else 1)
     return [(steps, batch, width), [], call.shapes(1)]
 
 
-def _coalesce(call: Call) -> Results:
+def _coalesce(call: PaddleCall) -> Results:
     """An LSTM gathers its weights in one buffer."""
     shapes = call.shapes(0)
     total = sum(map(math.prod, shapes))
@@ -238,7 +238,7 @@ def _coalesce(call: Call) -> Results:
     return [shapes, (total,)]
 
 
-def _einsum(call: Call) -> Results:
+def _einsum(call: PaddleCall) -> Results:
     """The further results are copies of the operands that the gradient reuses."""
     terms, output = call.attr("equation").split("->")
     shapes, extents, batches = call.shapes(0), dict[str, Shape](), list[Shape]()
@@ -255,7 +255,7 @@ def _einsum(call: Call) -> Results:
     return [tuple(extent for label in output.replace("...", ".") for extent in extents[label]), copies, shapes]
 
 
-def _layer_norm(call: Call) -> Results:
+def _layer_norm(call: PaddleCall) -> Results:
     x = call.shape()
     rows = x[: call.attr("begin_norm_axis")]
     flattened = any(len(mean.shape or ()) == 1 for mean in call.op.results[1])  # as older versions have them
@@ -263,28 +263,28 @@ def _layer_norm(call: Call) -> Results:
     return [x, statistics, statistics]
 
 
-def _expand(call: Call) -> Results:
+def _expand(call: PaddleCall) -> Results:
     wanted = call.ints(1, "shape")
     x = (1,) * (len(wanted) - len(call.shape())) + call.shape()
     return [tuple(have if want == -1 else want for have, want in zip(x, wanted, strict=True))]
 
 
-def _expand_as(call: Call) -> Results:
+def _expand_as(call: PaddleCall) -> Results:
     return [call.shape(1) if call.has(1) else tuple(call.attr("target_shape"))]
 
 
-def _tile(call: Call) -> Results:
+def _tile(call: PaddleCall) -> Results:
     times, x = call.ints(1, "repeat_times", "expand_times"), call.shape()
     x, times = (1,) * (len(times) - len(x)) + x, [1] * (len(x) - len(times)) + times
     return [tuple(extent * n for extent, n in zip(x, times, strict=True))]
 
 
-def _meshgrid(call: Call) -> Results:
+def _meshgrid(call: PaddleCall) -> Results:
     shapes = call.shapes(0)
     return [[tuple(math.prod(shape) for shape in shapes)] * len(shapes)]
 
 
-def _diag(call: Call) -> Results:
+def _diag(call: PaddleCall) -> Results:
     x, offset = call.shape(), call.attr("offset")
     if len(x) < 2:
         return [(math.prod(x) + abs(offset),) * 2]
@@ -292,17 +292,17 @@ def _diag(call: Call) -> Results:
     return [(AtMost(length) if is_bounded(x) else length,)]
 
 
-def _eye(call: Call) -> Results:
+def _eye(call: PaddleCall) -> Results:
     (rows,), (columns,) = call.ints(0, "num_rows"), call.ints(1, "num_columns")
     return [(rows, rows if columns == -1 else columns)]
 
 
-def _full_batch_size_like(call: Call) -> Results:
+def _full_batch_size_like(call: PaddleCall) -> Results:
     batch = call.shape()[call.attr("input_dim_idx")]
     return [replace_axis(tuple(call.attr("shape")), call.attr("output_dim_idx"), batch)]
 
 
-def _arange(call: Call) -> Results:
+def _arange(call: PaddleCall) -> Results:
     start, end, step = (call.numbers(position)[0] for position in range(3))
     if is_bounded((start, step)) or (is_bounded((end,)) and step < 0):
         raise Unknown("it does not simply grow with a size that depends on data")
@@ -365,7 +365,7 @@ _RULES: dict[str, Rule] = {
     "assign_value": lambda call: [tuple(call.attr("shape"))],
     "full_int_array": lambda call: [(len(call.attr("value")),)],
     "linspace": lambda call: [tuple(call.ints(2))],
-    "select_input": lambda call: [either(call.shapes(0))],
+    "select_input": lambda call: [join_shapes(call.shapes(0))],
     "lookup_table": lambda call: [call.shape(1)[:-1] + call.shape()[1:]],
     "full_batch_size_like": _full_batch_size_like,
     "legacy_flatten": _flatten_to_matrix,

@@ -5,24 +5,34 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memplan.errors import InputError, listed, quoted
 from memplan.formats.inlining import InliningBuilder
 from memplan.formats.operators import UNKNOWN
 from memplan.formats.paddle.element_rules import result_numbers
-from memplan.formats.paddle.extents import AtMost, Unknown, always_equal, either, holds, is_bounded, renew_bounds
-from memplan.formats.paddle.facts import NO_ANSWER, Call, Numbers, Pending
-from memplan.formats.paddle.program import OPEN, Op, Program, Shape, Value, agrees, all_ops, flat, is_open
+from memplan.formats.paddle.extents import AtMost, Unknown, always_equal, holds, is_bounded, join_shapes, renew_bounds
+from memplan.formats.paddle.facts import NO_ANSWER, Numbers, PaddleCall, Pending
+from memplan.formats.paddle.program import (
+    OPEN,
+    Op,
+    PaddleProgram,
+    PaddleValue,
+    Shape,
+    agrees,
+    all_ops,
+    flatten_values,
+    is_open,
+)
 from memplan.formats.paddle.shape_rules import result_shape
 from memplan.model.dtypes import tensor_bytes
 from memplan.model.tensors import TensorMeta
+from memplan.util.errors import InputError, listed, quoted
 
 _BATCH_NORMS = ("batch_norm", "sync_batch_norm")
 # The results, by position, that a kernel keeps for its own use and sizes as it likes.
 _RESERVE_SPACES = {"batch_norm": (5,), "sync_batch_norm": (5,), "rnn": (1, 3)}
 
 
-class Sizer:
-    def __init__(self, builder: InliningBuilder, program: Program) -> None:
+class PaddleSizer:
+    def __init__(self, builder: InliningBuilder, program: PaddleProgram) -> None:
         self.builder = builder
         self.given_shapes, self.given_sizes = builder.bindings.shapes, builder.bindings.sizes
         self.shapes: dict[str, Shape | None] = {}
@@ -34,13 +44,13 @@ class Sizer:
         self.reserve_spaces: Counter[str] = Counter()
         self.unwritten = 0
         ops = list(all_ops(program.main))
-        writes = Counter(value.id for op in ops for value in flat(op.results))
+        writes = Counter(value.id for op in ops for value in flatten_values(op.results))
         self.rewritten = {name for name, count in writes.items() if count > 1}
         # The elements of these change as the program runs, so no shape may be worked out from them.
         self.changing = self.rewritten | {value.id for value in (*program.inputs, *program.given)}
-        self.changing |= {value.id for op in ops if op.name.endswith("_") for value in flat(op.operands)}
+        self.changing |= {value.id for op in ops if op.name.endswith("_") for value in flatten_values(op.operands)}
 
-    def declare_given(self, value: Value, shape: Shape | None, why_unsized: str) -> None:
+    def declare_given(self, value: PaddleValue, shape: Shape | None, why_unsized: str) -> None:
         """For an input, a weight or state."""
         if value.id in self.given_shapes:
             shape = self._given_shape(value, shape)
@@ -50,7 +60,7 @@ class Sizer:
         self._declare(value, shape, why_unsized)
 
     def declare_results(self, op: Op) -> None:
-        call = Call(op, self.shapes, self.numbers, self.pending)
+        call = PaddleCall(op, self.shapes, self.numbers, self.pending)
         for position, slot in enumerate(op.results):
             for member, value in enumerate(slot):
                 shape, why_unsized = None, ""
@@ -64,15 +74,15 @@ class Sizer:
                     self._check_rewrite(op, value, shape, why_unsized)
                 else:
                     self._declare(value, shape, why_unsized)
-        for value in flat(op.results)[:1]:
+        for value in flatten_values(op.results)[:1]:
             self._find_numbers(call, value)
 
-    def adopt(self, value: Value, sources: Sequence[Value], is_carried: bool = False) -> None:
+    def adopt(self, value: PaddleValue, sources: Sequence[PaddleValue], is_carried: bool = False) -> None:
         """Takes note of a register that a branch or a loop has declared, and fills from one of the sources."""
         name, builder = value.id, self.builder
         shapes = [shape for source in sources if (shape := self.shapes.get(source.id)) is not None]
         is_known = len(shapes) == len(sources) and len(set(map(len, shapes))) == 1 and name not in self.given_sizes
-        shape = renew_bounds(either(shapes)) if is_known else None
+        shape = renew_bounds(join_shapes(shapes)) if is_known else None
         if name in self.given_shapes:
             is_fixed = shape is not None and not is_carried
             shape = self._given_shape(value, shape) if is_fixed else self._largest_shape(value, shapes)
@@ -86,7 +96,7 @@ class Sizer:
         if value.persistable:
             builder.keep_apart([name])
 
-    def check_carried(self, carried: Sequence[Value], yielded: Sequence[Value]) -> bool:
+    def check_carried(self, carried: Sequence[PaddleValue], yielded: Sequence[PaddleValue]) -> bool:
         """Whether every value that a loop carries has its size. The body was sized for the shapes at its entry."""
         for value, source in zip(carried, yielded, strict=True):
             old, new = self.shapes[value.id], self.shapes.get(source.id)
@@ -121,7 +131,7 @@ class Sizer:
         if self.unwritten:
             yield f"{self.unwritten} saved statistics of batch norms have no dimensions, and count as one element each."
 
-    def _declare(self, value: Value, shape: Shape | None, why_unsized: str) -> None:
+    def _declare(self, value: PaddleValue, shape: Shape | None, why_unsized: str) -> None:
         name = value.id
         if name in self.builder.registers:
             raise InputError(f"tensor {quoted(name)} is defined twice")
@@ -140,7 +150,7 @@ class Sizer:
         self.builder.unsized[name] = why_unsized
         self.pending.add(name)
 
-    def _find_numbers(self, call: Call, value: Value) -> None:
+    def _find_numbers(self, call: PaddleCall, value: PaddleValue) -> None:
         shape = self.shapes[value.id]
         if shape is None or value.dtype is None or value.id in self.changing:
             return
@@ -150,7 +160,7 @@ class Sizer:
         except Pending:
             self.pending.add(value.id)
 
-    def _result_shape(self, call: Call, value: Value, position: int, member: int) -> Shape:
+    def _result_shape(self, call: PaddleCall, value: PaddleValue, position: int, member: int) -> Shape:
         if value.shape is None and value.id not in self.given_shapes:
             raise Unknown("its type has no fixed size")
         if (shape := self._side_result_shape(call.op, value, position)) is not None:
@@ -168,7 +178,7 @@ class Sizer:
         self._compare_with_saved(value, shape)
         return shape
 
-    def _side_result_shape(self, op: Op, value: Value, position: int) -> Shape | None:
+    def _side_result_shape(self, op: Op, value: PaddleValue, position: int) -> Shape | None:
         """For the results that Paddle saves no true shape for, because inference makes no use of them."""
         name, is_training = op.name.removesuffix("_"), op.attrs.get("is_test") is False
         if not op.understood or value.id in self.given_sizes or value.id in self.given_shapes:
@@ -188,10 +198,12 @@ class Sizer:
             return ()
         return None
 
-    def _ruled_shape(self, call: Call, value: Value, position: int, member: int) -> Shape:
+    def _ruled_shape(self, call: PaddleCall, value: PaddleValue, position: int, member: int) -> Shape:
         op, saved = call.op, value.shape
         # With every operand as the file has it, Paddle worked the saved shape out just as a run does.
-        is_settled = saved is not None and not is_open(saved) and all(map(self._is_as_saved, flat(op.operands)))
+        is_settled = (
+            saved is not None and not is_open(saved) and all(map(self._is_as_saved, flatten_values(op.operands)))
+        )
         try:
             shape = result_shape(call, self.builder.operators.get(op.name, UNKNOWN).kind, position, member)
         except Unknown:
@@ -208,9 +220,9 @@ class Sizer:
             raise Unknown(f"the operands give it the shape {list(shape)}, which is smaller than the saved one")
         return shape
 
-    def _unruled_shape(self, op: Op, value: Value, position: int, why: Unknown) -> Shape:
+    def _unruled_shape(self, op: Op, value: PaddleValue, position: int, why: Unknown) -> Shape:
         """The user's shape, or else the file's if nothing speaks against it."""
-        saved, operands = value.shape, flat(op.operands)
+        saved, operands = value.shape, flatten_values(op.operands)
         is_doubtful = any(operand.id in self.misstated for operand in operands)
         is_xshape = position > 0 and saved is not None and saved[:1] == (0,)  # empty, whatever follows the 0
         if not is_xshape and 0 in (saved or ()):  # Paddle has added 1 to an open extent
@@ -232,7 +244,7 @@ class Sizer:
             self.assumed[value.id] = op.label
         return saved
 
-    def _given_shape(self, value: Value, known: Shape | None) -> Shape:
+    def _given_shape(self, value: PaddleValue, known: Shape | None) -> Shape:
         """The user may lower a bound. The extent still depends on data, and so stays a bound."""
         given = self.given_shapes[value.id]
         if value.dtype is None:
@@ -244,7 +256,7 @@ class Sizer:
             raise InputError(f"--shape: {quoted(value.id)} is {most}{list(known)}, so it cannot be {list(given)}")
         return tuple(AtMost(n) if isinstance(old, AtMost) else n for old, n in zip(known, given, strict=True))
 
-    def _largest_shape(self, value: Value, sources: Sequence[Shape]) -> Shape:
+    def _largest_shape(self, value: PaddleValue, sources: Sequence[Shape]) -> Shape:
         """The user's shape for a value that is filled more than once. It bounds each open extent."""
         given = self._given_shape(value, None)
         saved = value.shape if value.shape is not None and len(value.shape) == len(given) else (OPEN,) * len(given)
@@ -254,7 +266,7 @@ class Sizer:
                 raise InputError(f"--shape: {quoted(value.id)} must hold {list(source)}, so it cannot be {list(given)}")
         return shape
 
-    def _compare_with_saved(self, value: Value, shape: Shape | None) -> None:
+    def _compare_with_saved(self, value: PaddleValue, shape: Shape | None) -> None:
         """Paddle worked later shapes out from the saved one, so they are in doubt if it is."""
         if value.shape is None or shape is None:
             return
@@ -262,10 +274,10 @@ class Sizer:
         if min(value.shape, default=0) < OPEN or not (agrees(value.shape, true) or {value.shape, true} == {(), (1,)}):
             self.misstated.add(value.id)
 
-    def _is_as_saved(self, value: Value) -> bool:
+    def _is_as_saved(self, value: PaddleValue) -> bool:
         return value.id not in self.misstated and not is_open(value.shape or ())
 
-    def _check_rewrite(self, op: Op, value: Value, shape: Shape | None, why_unsized: str) -> None:
+    def _check_rewrite(self, op: Op, value: PaddleValue, shape: Shape | None, why_unsized: str) -> None:
         """ProgramDesc may write a variable again. It keeps its bytes, so the new value must fit its shape."""
         old = self.shapes.get(value.id)
         if value.id in self.pending:

@@ -3,115 +3,119 @@
 import math
 from collections.abc import Sequence
 
-from memplan.errors import InputError
 from memplan.formats.paddle.element_rules import to_float32
 from memplan.formats.paddle.extents import AtMost, divide_up, is_bounded
-from memplan.formats.paddle.facts import Call, Rule, for_each
+from memplan.formats.paddle.facts import PaddleCall, Rule, for_each
 from memplan.formats.paddle.program import Shape
+from memplan.util.errors import InputError
 
 
-def _convolution(call: Call, weight_position: int = 1) -> list[Shape]:
+def _convolution(call: PaddleCall, weight_position: int = 1) -> list[Shape]:
     weight = call.shape(weight_position)
-    return _assembled(call, weight[0], _slid(call, _dilated(call, weight[2:]), round_up=False))
+    return _assemble_shape(call, weight[0], _window_count(call, _dilate(call, weight[2:]), round_up=False))
 
 
-def _transposed_convolution(call: Call) -> list[Shape]:
+def _transposed_convolution(call: PaddleCall) -> list[Shape]:
     weight = call.shape(1)
     channels = weight[1] * call.attr("groups")
     if (call.has(2) or call.attr("output_size")) and (size := call.ints(2, "output_size")):
-        return _assembled(call, channels, size)
-    windows = weight[2:] if call.attr("padding_algorithm") == "SAME" else _dilated(call, weight[2:])
+        return _assemble_shape(call, channels, size)
+    windows = weight[2:] if call.attr("padding_algorithm") == "SAME" else _dilate(call, weight[2:])
     extra = call.attr("output_padding") or [0] * len(windows)
     axes = zip(_spatial(call), windows, call.attr("strides"), _padding(call, windows), extra, strict=True)
-    return _assembled(call, channels, [(n - 1) * step + window - pad + more for n, window, step, pad, more in axes])
+    return _assemble_shape(
+        call, channels, [(n - 1) * step + window - pad + more for n, window, step, pad, more in axes]
+    )
 
 
-def _pool(call: Call) -> list[Shape]:
+def _pool(call: PaddleCall) -> list[Shape]:
     if call.attr("global_pooling"):
-        return _assembled(call, None, [1] * len(_spatial(call)))
+        return _assemble_shape(call, None, [1] * len(_spatial(call)))
     window = call.ints(1, "kernel_size", "ksize")
-    return _assembled(call, None, window if call.attr("adaptive") else _slid(call, window, call.attr("ceil_mode")))
+    return _assemble_shape(
+        call, None, window if call.attr("adaptive") else _window_count(call, window, call.attr("ceil_mode"))
+    )
 
 
-def _unpool(call: Call) -> list[Shape]:
-    return _assembled(call, None, call.ints(2, "output_size")[-2:])
+def _unpool(call: PaddleCall) -> list[Shape]:
+    return _assemble_shape(call, None, call.ints(2, "output_size")[-2:])
 
 
-def _unfold(call: Call) -> list[Shape]:
+def _unfold(call: PaddleCall) -> list[Shape]:
     (batch, channels, *spatial), window, pads = call.shape(), call.attr("kernel_sizes"), call.attr("paddings")
-    axes = zip(spatial, _dilated(call, window), call.attr("strides"), pads[:2], pads[2:], strict=True)
+    axes = zip(spatial, _dilate(call, window), call.attr("strides"), pads[:2], pads[2:], strict=True)
     positions = math.prod((n + before + after - size) // step + 1 for n, size, step, before, after in axes)
     return [(batch, channels * math.prod(window), positions)]
 
 
-def _resize(call: Call) -> list[Shape]:
+def _resize(call: PaddleCall) -> list[Shape]:
     if call.has(2) or call.has(1):
-        return _assembled(call, None, call.ints(2 if call.has(2) else 1))
+        return _assemble_shape(call, None, call.ints(2 if call.has(2) else 1))
     scales = call.numbers(3, "scale") if call.has(3) or call.attr("scale") else []
     spatial = _spatial(call)
     if scales and min(scales) > 0:
         scales = scales * len(spatial) if len(scales) == 1 else scales[: len(spatial)]
-        return _assembled(call, None, [_scaled(n, scale) for n, scale in zip(spatial, scales, strict=True)])
-    return _assembled(call, None, [call.attr(name) for name in ("out_d", "out_h", "out_w")[-len(spatial) :]])
+        return _assemble_shape(call, None, [_scale_extent(n, scale) for n, scale in zip(spatial, scales, strict=True)])
+    return _assemble_shape(call, None, [call.attr(name) for name in ("out_d", "out_h", "out_w")[-len(spatial) :]])
 
 
-def _scaled(extent: int, scale: float) -> int:
+def _scale_extent(extent: int, scale: float) -> int:
     """Paddle's versions multiply in single or in double precision, and at times that changes the whole part."""
     single = int(extent) * to_float32(scale)
     extents = {int(int(extent) * float(scale)), int(single), int(to_float32(single))}
     return AtMost(max(extents)) if len(extents) > 1 or is_bounded((extent, scale)) else extents.pop()
 
 
-def _pad(call: Call) -> list[Shape]:
+def _pad(call: PaddleCall) -> list[Shape]:
     pads = call.attr("paddings")
     return [tuple(n + before + after for n, before, after in zip(call.shape(), pads[::2], pads[1::2], strict=True))]
 
 
-def _pad_image(call: Call) -> list[Shape]:
+def _pad_image(call: PaddleCall) -> list[Shape]:
     """pad3d lists the last axis first, and pad2d lists it last."""
     pads = call.ints(1, "paddings")
     sums = [before + after for before, after in zip(pads[::2], pads[1::2], strict=True)]
     sums = sums[::-1] if call.op.name == "pad3d" else sums
-    return _assembled(call, None, [n + pad for n, pad in zip(_spatial(call), sums, strict=True)])
+    return _assemble_shape(call, None, [n + pad for n, pad in zip(_spatial(call), sums, strict=True)])
 
 
-def _pixel_shuffle(call: Call) -> list[Shape]:
+def _pixel_shuffle(call: PaddleCall) -> list[Shape]:
     factor = call.attr("upscale_factor")
-    return _assembled(call, channels(call) // factor**2, [n * factor for n in _spatial(call)])
+    return _assemble_shape(call, channels(call) // factor**2, [n * factor for n in _spatial(call)])
 
 
-def _pixel_unshuffle(call: Call) -> list[Shape]:
+def _pixel_unshuffle(call: PaddleCall) -> list[Shape]:
     factor = call.attr("downscale_factor")
-    return _assembled(call, channels(call) * factor**2, [n // factor for n in _spatial(call)])
+    return _assemble_shape(call, channels(call) * factor**2, [n // factor for n in _spatial(call)])
 
 
-def _affine_grid(call: Call) -> list[Shape]:
+def _affine_grid(call: PaddleCall) -> list[Shape]:
     spatial = call.ints(1, "output_shape")[2:]
     return [(call.shape()[0], *spatial, len(spatial))]
 
 
-def channels(call: Call) -> int:
+def channels(call: PaddleCall) -> int:
     return call.shape()[-1 if _channels_last(call) else 1]
 
 
-def _channels_last(call: Call) -> bool:
+def _channels_last(call: PaddleCall) -> bool:
     return bool(call.attr("data_format", "data_layout", default="NCHW").endswith("C"))
 
 
-def _spatial(call: Call) -> Shape:
+def _spatial(call: PaddleCall) -> Shape:
     return call.shape()[1:-1] if _channels_last(call) else call.shape()[2:]
 
 
-def _assembled(call: Call, depth: int | None, spatial: Sequence[int]) -> list[Shape]:
+def _assemble_shape(call: PaddleCall, depth: int | None, spatial: Sequence[int]) -> list[Shape]:
     batch, depth = call.shape()[0], channels(call) if depth is None else depth
     return [(batch, *spatial, depth) if _channels_last(call) else (batch, depth, *spatial)]
 
 
-def _dilated(call: Call, window: Sequence[int]) -> list[int]:
+def _dilate(call: PaddleCall, window: Sequence[int]) -> list[int]:
     return [(extent - 1) * dilation + 1 for extent, dilation in zip(window, call.attr("dilations"), strict=True)]
 
 
-def _padding(call: Call, window: Sequence[int]) -> list[int]:
+def _padding(call: PaddleCall, window: Sequence[int]) -> list[int]:
     """Both sides together, for each axis."""
     pads, rank = call.attr("paddings"), len(window)
     if call.attr("padding_algorithm") == "VALID":
@@ -122,7 +126,7 @@ def _padding(call: Call, window: Sequence[int]) -> list[int]:
     return [2 * pad for pad in pads] if len(pads) == rank else [pads[2 * i] + pads[2 * i + 1] for i in range(rank)]
 
 
-def _slid(call: Call, window: Sequence[int], round_up: bool) -> list[int]:
+def _window_count(call: PaddleCall, window: Sequence[int], round_up: bool) -> list[int]:
     spatial, strides = _spatial(call), call.attr("strides")
     if call.attr("padding_algorithm") == "SAME" and not round_up:
         return [divide_up(extent, stride) for extent, stride in zip(spatial, strides, strict=True)]

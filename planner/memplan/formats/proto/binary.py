@@ -6,8 +6,8 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from memplan.errors import InputError
 from memplan.formats.proto.schema import BOOL, DOUBLE, FLOAT, INT, STRING, Content, Schema
+from memplan.util.errors import InputError
 
 _Field = descriptor_pb2.FieldDescriptorProto
 # Enums are read as integers and strings as bytes, so that no unexpected value is set aside or refused.
@@ -45,10 +45,10 @@ class BinaryNode:
     def get(self, name: str, default: Any = None) -> Any:
         if not self.message.HasField(name):
             return default
-        return _decoded(getattr(self.message, name))
+        return _decode(getattr(self.message, name))
 
     def values(self, name: str) -> list[Any]:
-        return [_decoded(value) for value in getattr(self.message, name)]
+        return [_decode(value) for value in getattr(self.message, name)]
 
     def children(self, name: str) -> list["BinaryNode"]:
         place = f"{self.place}.{name}".lstrip(".")
@@ -79,7 +79,7 @@ class BinaryNode:
                 self.message.ClearField(name)
 
 
-def _decoded(value: Any) -> Any:
+def _decode(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memplan.errors import OutputError
 from memplan.formats.files import decode_text, text_encoding
 from memplan.formats.proto.schema import Content, Schema
 from memplan.formats.proto.text_reader import Entry, Message, TextReader, line_number
+from memplan.util.errors import OutputError
 
 
 class TextDocument:

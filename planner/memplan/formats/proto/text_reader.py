@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from google.protobuf.text_encoding import CUnescape
 
-from memplan.errors import InputError, quoted
 from memplan.formats.proto.schema import BOOL, INT, STRING, UNKNOWN_ENUM, Field, Schema
+from memplan.util.errors import InputError, quoted
 
 _SPACE = r"\s*+(?:\#[^\n]*+\s*+)*"
 _STRING = r""" "[^"\\\n]*+(?:\\.[^"\\\n]*+)*" | '[^'\\\n]*+(?:\\.[^'\\\n]*+)*' """

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation
 from memplan.model.faults import Fault
-from memplan.units import round_up
+from memplan.util.units import round_up
 
 DECODE = "TFLM_DECODE"
 COMPRESSED = "COMPRESSION_METADATA"  # the older scheme, in which a kernel unpacks its own weights

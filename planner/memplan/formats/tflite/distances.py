@@ -21,7 +21,7 @@ _PADS = ("PAD", "PADV2")
 _SAME, _VALID = 0, 1
 
 
-class _Slide(NamedTuple):
+class _WindowAxis(NamedTuple):
     """A window along one axis."""
 
     taps: int
@@ -68,7 +68,7 @@ def _window_distance(
     if not len(source) == len(weights) == 4 or source[0] != result[0]:
         return None
     groups = _channel_groups(operation.op, options, source[3], weights, result[3])
-    slides = _slides(operation.op, options, weights)
+    slides = _window_axes(operation.op, options, weights)
     pads = [_pad_before(options.number(0, "b"), *axis) for axis in zip(slides, source[1:3], result[1:3], strict=True)]
     if not groups or pads[0] is None or pads[1] is None:
         return None
@@ -93,18 +93,18 @@ def _channel_groups(op: str, options: FlatTable, used: int, weights: Sequence[in
     return used if made == used else 0
 
 
-def _slides(op: str, options: FlatTable, weights: Sequence[int]) -> list[_Slide]:
+def _window_axes(op: str, options: FlatTable, weights: Sequence[int]) -> list[_WindowAxis]:
     """Down, then across. The options give each pair the other way round."""
 
     def pair(slot: int, default: int = 0) -> list[int]:
         return [default if options.place(at) is None else options.number(at, "i") for at in (slot + 1, slot)]
 
     if op.endswith("POOL_2D"):
-        return list(map(_Slide, pair(3), pair(1)))
-    return list(map(_Slide, weights[1:3], pair(1), pair(4 if op == "CONV_2D" else 5, 1)))
+        return list(map(_WindowAxis, pair(3), pair(1)))
+    return list(map(_WindowAxis, weights[1:3], pair(1), pair(4 if op == "CONV_2D" else 5, 1)))
 
 
-def _pad_before(padding: int, slide: _Slide, extent: int, windows: int) -> int | None:
+def _pad_before(padding: int, slide: _WindowAxis, extent: int, windows: int) -> int | None:
     if min(slide) < 1 or padding not in (_SAME, _VALID):
         return None
     reach = (slide.taps - 1) * slide.dilation + 1

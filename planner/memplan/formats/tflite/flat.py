@@ -3,7 +3,7 @@
 import struct
 from dataclasses import dataclass
 
-from memplan.errors import InputError
+from memplan.util.errors import InputError
 
 
 class FlatFile:

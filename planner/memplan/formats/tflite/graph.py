@@ -5,19 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from memplan.errors import InputError, listed, quoted
 from memplan.formats.builder import GraphBuilder
 from memplan.formats.operators import UNKNOWN, operator_table
-from memplan.formats.source import Bindings
 from memplan.formats.tflite import decoding, support
 from memplan.formats.tflite.distances import KERNELS, min_distance
+from memplan.formats.tflite.head import variable_handles
 from memplan.formats.tflite.kernels import PACKAGE
 from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation, Subgraph
-from memplan.formats.tflite.runtime import handles
 from memplan.formats.tflite.shapes import RESIZING
 from memplan.formats.tflite.variables import variable_names
 from memplan.model.graph import Graph, Overlap, Register
+from memplan.model.source import Bindings
 from memplan.model.tensors import TensorMeta
+from memplan.util.errors import InputError, counted, listed, quoted
 
 
 def build_graph(model: Model, bindings: Bindings, offsets: Mapping[Key, int] | None = None) -> Graph:
@@ -30,12 +30,12 @@ class _Inliner:
         self.model = model
         self.offsets = offsets
         self.builder = GraphBuilder(operator_table(PACKAGE), bindings)
-        self.handles = handles(model)
+        self.handles = variable_handles(model)
         self.ids: dict[Key, str] = {}
         self.constants: dict[int, str] = {}  # by buffer, so that shared weights count once
         self.unwritten: list[str] = []
         self.task_ids: Counter[str] = Counter()
-        self.writers = Counter(key for subgraph in model.subgraphs for key in _written(subgraph))
+        self.writers = Counter(key for subgraph in model.subgraphs for key in _written_tensors(subgraph))
         # Nothing may be moved into or out of a branch or a loop.
         self.branches = any(operation.op in ("IF", "WHILE") for operation in model.walk())
         self.variables = variable_names(model)
@@ -209,10 +209,13 @@ class _Inliner:
         if self.handles or any(self.model.tensors[key].is_variable for key in self.ids):
             yield "Variables are left to the runtime, which keeps them in the tail."
         if count := len(self.model.subgraphs) - len(self.model.reached()):
-            yield f"Subgraphs that no IF, WHILE or CALL_ONCE reaches are left to the runtime, and not counted: {count}."
+            yield (
+                f"The main subgraph never calls {counted(count, 'other subgraph')}. The runtime lays their tensors "
+                "side by side over the same head, which is never smaller than their sum."
+            )
 
 
-def _written(subgraph: Subgraph) -> Iterator[Key]:
+def _written_tensors(subgraph: Subgraph) -> Iterator[Key]:
     yield from set(subgraph.inputs)
     for operation in subgraph.operations:
         yield from operation.results

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
-from memplan.errors import InputError, located
 from memplan.formats.tflite.flat import FlatFile, FlatTable
 from memplan.formats.tflite.kernels import builtin_names
-from memplan.formats.tflite.shapes import RESIZING, Call, Mismatch, Shape, result_shape
-from memplan.limits import MAX_INLINED_STEPS, MAX_NESTING
+from memplan.formats.tflite.shapes import RESIZING, KernelCall, Shape, ShapeMismatch, result_shape
 from memplan.model.dtypes import tensor_bytes
+from memplan.util.errors import InputError, located
+from memplan.util.limits import MAX_INLINED_STEPS, MAX_NESTING
 
 Item = TypeVar("Item")
 
@@ -155,11 +155,13 @@ def parse_model(data: bytes) -> Model:
     return Model(root, tensors, tuple(subgraphs), metadata)
 
 
-def call_of(tensors: Mapping[Key, Tensor], operation: Operation) -> Call:
+def call_of(tensors: Mapping[Key, Tensor], operation: Operation) -> KernelCall:
     """For an operation that has a result."""
     operands = [tensors[key] for key in operation.reads]
     shapes, values = [tensor.shape for tensor in operands], operands[1].values if len(operands) > 1 else None
-    return Call(operation.op, shapes, values, operation.table.child(4), tensors[operation.results[0]].stored_shape)
+    return KernelCall(
+        operation.op, shapes, values, operation.table.child(4), tensors[operation.results[0]].stored_shape
+    )
 
 
 def _resize_results(subgraph: Subgraph, tensors: dict[Key, Tensor]) -> None:
@@ -168,7 +170,7 @@ def _resize_results(subgraph: Subgraph, tensors: dict[Key, Tensor]) -> None:
         if operation.op in RESIZING and operation.results and all(tensors[key].has_shape for key in operation.reads):
             call, key = call_of(tensors, operation), operation.results[0]
             if operation.op != "RESHAPE" or call.stored.count(-1) < 2:
-                with suppress(Mismatch):
+                with suppress(ShapeMismatch):
                     tensors[key] = replace(tensors[key], shape=result_shape(call))
 
 

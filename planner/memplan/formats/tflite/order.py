@@ -2,18 +2,39 @@
 
 import struct
 
-from memplan.errors import OutputError, quoted
-from memplan.formats.source import Bindings
-from memplan.formats.tflite import vela
-from memplan.formats.tflite.model import Model, Root, parse_model
+from memplan.formats.tflite import FORMAT, vela
+from memplan.formats.tflite.head import HeadTensors
+from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Root, parse_model
 from memplan.formats.tflite.reading import read_graph
 from memplan.model.graph import Graph
+from memplan.model.plans import Plan
+from memplan.model.registry import all_passes, flag_of
+from memplan.model.source import Bindings
+from memplan.util.errors import OutputError
 
+_LARGEST_OFFSET = 2**31 - 1
 _ONLY = "a .tflite takes only offsets and a new order of its operators"
 
 
-def in_order_of(graph: Graph, model: Model) -> Model:
-    """The model with its operators in the graph's order. Raises OutputError if the graph differs in any other way."""
+def follow_plan(plan: Plan, model: Model) -> Model:
+    """The model with its operators in the plan's order. Raises OutputError if the file cannot hold the plan."""
+    ordered = _reorder_operators(plan.graph, model)
+    if plan.graph.alignment % ALIGNMENT:
+        raise OutputError(f"TFLite Micro aligns tensors to {ALIGNMENT} bytes, so --align must be a multiple of that")
+    if vela.is_compiled(model) and (plan.options.keep_inputs or plan.graph.alignment != ALIGNMENT):
+        raise OutputError("--keep-inputs and --align cannot apply: Arm Vela compiled its offsets into this model")
+    if plan.summary.arena_bytes > _LARGEST_OFFSET:
+        raise OutputError(
+            f"a head of {plan.summary.arena_bytes:,} B is more than the runtime's 32-bit offsets can span"
+        )
+    return ordered
+
+
+def offsets_of(plan: Plan, head: HeadTensors) -> dict[Key, int]:
+    return {key: plan.placements[key.id].offset for key in head.keys if key.id in plan.placements}
+
+
+def _reorder_operators(graph: Graph, model: Model) -> Model:
     own = read_graph(model, Bindings())
     if difference := _difference(graph, own):
         raise OutputError(f"{difference}: {_ONLY}, so write the plan as .json")
@@ -28,23 +49,17 @@ def in_order_of(graph: Graph, model: Model) -> Model:
     if any(operation.id not in rank for operation in operations):
         raise OutputError("the operators of a model with IF or WHILE cannot be reordered")
     order = sorted(range(len(operations)), key=lambda position: rank[operations[position].id])
-    moved = parse_model(_permuted(model, order))
+    moved = parse_model(_permute_operators(model, order))
     if _steps(read_graph(moved, Bindings())) != _steps(graph):
         raise OutputError("the plan moves an operator into or within a subgraph; only the main one can be reordered")
     return moved
 
 
 def _difference(graph: Graph, own: Graph) -> str | None:
-    for task in graph.tasks:
-        if task.members:
-            return f"--fuse made {quoted(task.id)}, which has no kernel in the runtime"
-        if task.clone_of is not None:
-            return f"--recompute made {quoted(task.id)}, a second run of {quoted(task.clone_of)}"
-    if any(register.register_num > 1 for register in graph.registers):
-        return "the plan keeps several copies of a tensor"
-    return (
-        None if _contents(graph) == _contents(own) else "the plan changes the model's operators, order or sizes too far"
-    )
+    for step in all_passes().values():
+        if step.changes not in FORMAT.expresses and step.shows_in and step.shows_in(graph):
+            return f"{flag_of(step.name)} changed the graph"
+    return None if _contents(graph) == _contents(own) else "the plan changes the model's operators or sizes"
 
 
 def _contents(graph: Graph) -> object:
@@ -57,7 +72,7 @@ def _steps(graph: Graph) -> object:
     return [(task.op, task.writes, task.updates) for task in graph.tasks]
 
 
-def _permuted(model: Model, order: list[int]) -> bytes:
+def _permute_operators(model: Model, order: list[int]) -> bytes:
     """Only the list that points to the operators changes."""
     places = model.root.children(Root.SUBGRAPHS)[0].vector(3, 4)
     tables = [model.subgraphs[0].operations[position].table.position for position in order]

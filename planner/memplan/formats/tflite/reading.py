@@ -4,22 +4,30 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-from memplan.errors import InputError, listed, quoted, suggestion
-from memplan.formats.source import Bindings, Source
 from memplan.formats.tflite import support, vela
 from memplan.formats.tflite.graph import build_graph
-from memplan.formats.tflite.model import Key, Model, Tensor, call_of, parse_model
-from memplan.formats.tflite.shapes import Mismatch, Shape, has_rule, result_shape
+from memplan.formats.tflite.model import Key, Model, Tensor, call_of, parse_model, stored_offsets
+from memplan.formats.tflite.shapes import Shape, ShapeMismatch, has_rule, result_shape
 from memplan.formats.tflite.stored import layout_of, read_stored
 from memplan.formats.unsized import refuse_unsized
 from memplan.model.graph import Graph, Origin
+from memplan.model.source import Bindings, Source
+from memplan.util.errors import InputError, listed, quoted, suggestion
 
 _FIXED = "TFLite Micro runs a model only at the shapes in its file; convert the model again to change them"
 
 
 def read_source(origin: Origin, bindings: Bindings) -> Source:
     model = parse_model(origin.data)
-    return Source(origin.name, replace(read_graph(model, bindings), origin=origin), partial(read_stored, model, origin))
+    graph = replace(read_graph(model, bindings), origin=origin)
+    return Source(origin.name, graph, partial(read_stored, model, origin), has_offline_plan=_has_offsets(model))
+
+
+def _has_offsets(model: Model) -> bool:
+    try:
+        return bool(stored_offsets(model))
+    except InputError:
+        return True  # a damaged plan is no obstacle to a new one, but it is what the runtime would be given
 
 
 def read_graph(model: Model, bindings: Bindings) -> Graph:
@@ -34,7 +42,7 @@ def read_graph(model: Model, bindings: Bindings) -> Graph:
     else:
         graph = build_graph(shaped, bindings)
     reasons = [*support.defects(model), *support.missing_kernels(model)]
-    return replace(graph, notes=(f"{support.refusal(reasons)}.", *graph.notes)) if reasons else graph
+    return replace(graph, notes=(f"{support.cannot_run_message(reasons)}.", *graph.notes)) if reasons else graph
 
 
 def _complete_shapes(model: Model, bindings: Bindings) -> Model:
@@ -56,7 +64,7 @@ def _complete_shapes(model: Model, bindings: Bindings) -> Model:
             continue
         try:
             shape = result_shape(call)
-        except Mismatch as mismatch:
+        except ShapeMismatch as mismatch:
             raise InputError(f"{operation.id} fails, because {mismatch}") from None
         if given.get(key, shape) != shape:
             raise InputError(f"--shape: {operation.id} gives {_label(key, tensors[key])} the shape {list(shape)}")

@@ -25,11 +25,11 @@ _RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 _NEED_VALUES = (*_REDUCTIONS, *_PADS, *_RESIZES, "TRANSPOSE", "EXPAND_DIMS", "BROADCAST_TO", "ARG_MAX", "ARG_MIN")
 
 
-class Mismatch(Exception):
+class ShapeMismatch(Exception):
     """No result suits these operands and options. The message says why."""
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     """What a rule may look at."""
 
     op: str
@@ -53,13 +53,13 @@ def is_pointwise(op: str) -> bool:
     return op in _SHAPE_KEEPING or (kind in ("elementwise", "broadcast") and op not in ("BROADCAST_TO", "SELECT"))
 
 
-def has_rule(call: Call) -> bool:
+def has_rule(call: KernelCall) -> bool:
     if call.op in _NEED_VALUES or (call.op == "RESHAPE" and call.stored.count(-1) > 1):
         return call.values is not None
     return call.op in _RULES or is_pointwise(call.op)
 
 
-def result_shape(call: Call) -> Shape:
+def result_shape(call: KernelCall) -> Shape:
     """For a call that has a rule. Raises Mismatch."""
     if call.op in _RULES:
         return _RULES[call.op](call)
@@ -68,7 +68,7 @@ def result_shape(call: Call) -> Shape:
 
 def _require(condition: bool, otherwise: str) -> None:
     if not condition:
-        raise Mismatch(otherwise)
+        raise ShapeMismatch(otherwise)
 
 
 def _axis(axis: int, rank: int) -> int:
@@ -76,7 +76,7 @@ def _axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def _values(call: Call, count: int | None = None) -> Sequence[int]:
+def _values(call: KernelCall, count: int | None = None) -> Sequence[int]:
     values = call.values or ()
     _require(count in (None, len(values)), f"the second operand must hold {count} values")
     return values
@@ -88,7 +88,7 @@ def _broadcast(*shapes: Shape) -> Shape:
     return tuple(max(extents, default=1) for extents in reversed(axes))
 
 
-def _reshape(call: Call) -> Shape:
+def _reshape(call: KernelCall) -> Shape:
     """The kernel goes by the result's stored shape, and never reads the shape operand."""
     shape = tuple(_values(call)) if call.stored.count(-1) > 1 else call.stored
     if shape == (0,) and len(call.shapes) == 1:
@@ -101,38 +101,38 @@ def _reshape(call: Call) -> Shape:
     return shape
 
 
-def _gather(call: Call) -> Shape:
+def _gather(call: KernelCall) -> Shape:
     source, indices, batch = call.shape(0), call.shape(1), call.option(1)
     axis, batch = _axis(call.option(0), len(source)), batch + len(indices) * (batch < 0)
     _require(0 <= batch <= axis and source[:batch] == indices[:batch], "its batch dimensions do not agree")
     return (*source[:axis], *indices[batch:], *source[axis + 1 :])
 
 
-def _gather_nd(call: Call) -> Shape:
+def _gather_nd(call: KernelCall) -> Shape:
     source, indices = call.shape(0), call.shape(1)
     _require(bool(indices) and indices[-1] <= len(source), "its indices do not suit its operand")
     return (*indices[:-1], *source[indices[-1] :])
 
 
-def _embedding_lookup(call: Call) -> Shape:
+def _embedding_lookup(call: KernelCall) -> Shape:
     table = call.shape(1)
     _require(2 <= len(table) <= len(call.stored), "its result has fewer dimensions than its table")
     return (*call.shape(0, 1), *table[1:], *call.stored[len(table) :])
 
 
-def _depth_to_space(call: Call) -> Shape:
+def _depth_to_space(call: KernelCall) -> Shape:
     (batch, height, width, depth), block = call.shape(0, 4), call.option(0)
     _require(block > 0 and depth % block**2 == 0, f"blocks of {block} do not divide its operand")
     return batch, height * block, width * block, depth // block**2
 
 
-def _space_to_depth(call: Call) -> Shape:
+def _space_to_depth(call: KernelCall) -> Shape:
     (batch, height, width, depth), block = call.shape(0, 4), call.option(0)
     _require(block > 0 and height % block == width % block == 0, f"blocks of {block} do not divide its operand")
     return batch, height // block, width // block, depth * block**2
 
 
-def _windows(call: Call, reaches: Sequence[int], depth: int) -> Shape:
+def _windows(call: KernelCall, reaches: Sequence[int], depth: int) -> Shape:
     """`reaches` are the window's height and width. The options give each pair the other way round."""
     source, strides = call.shape(0, 4), (call.option(2), call.option(1))
     _require(min(strides) > 0, "a stride is not positive")
@@ -142,24 +142,24 @@ def _windows(call: Call, reaches: Sequence[int], depth: int) -> Shape:
     return source[0], counts[0], counts[1], depth
 
 
-def _pool(call: Call) -> Shape:
+def _pool(call: KernelCall) -> Shape:
     return _windows(call, (call.option(4), call.option(3)), call.shape(0, 4)[3])
 
 
-def _convolution(call: Call) -> Shape:
+def _convolution(call: KernelCall) -> Shape:
     weights = call.shape(1, 4)
     slot, depth = (4, weights[0]) if call.op == "CONV_2D" else (5, weights[3])
     dilations = call.option(slot + 1, default=1), call.option(slot, default=1)
     return _windows(call, [(weights[1 + axis] - 1) * dilations[axis] + 1 for axis in (0, 1)], depth)
 
 
-def _fully_connected(call: Call) -> Shape:
+def _fully_connected(call: KernelCall) -> Shape:
     source, (units, depth) = call.shape(0), call.shape(1, 2)
     _require(depth > 0 and math.prod(source) % depth == 0, "its weights do not suit its operand")
     return (*source[:-1], units) if call.option(2, "B") else (math.prod(source) // depth, units)
 
 
-def _batch_matmul(call: Call) -> Shape:
+def _batch_matmul(call: KernelCall) -> Shape:
     left, right = call.shape(0), call.shape(1)
     _require(min(len(left), len(right)) >= 2, "an operand is not a matrix")
     rows, inner = left[-2:][:: -1 if call.option(0, "B") else 1]
@@ -168,7 +168,7 @@ def _batch_matmul(call: Call) -> Shape:
     return (*_broadcast(left[:-2], right[:-2]), rows, columns)
 
 
-def _concatenation(call: Call) -> Shape:
+def _concatenation(call: KernelCall) -> Shape:
     first = call.shape(0)
     axis = _axis(call.option(0), len(first))
     total = sum(call.shape(position, len(first))[axis] for position in range(len(call.shapes)))
@@ -180,29 +180,29 @@ def _with_axis(shape: Shape, axis: int, extent: int) -> Shape:
     return (*shape[:axis], extent, *shape[axis:])
 
 
-def _squeeze(call: Call) -> Shape:
+def _squeeze(call: KernelCall) -> Shape:
     source = call.shape(0)
     axes = {_axis(axis, len(source)) for axis in (call.options.ints(0) if call.options else ())}
     return tuple(extent for axis, extent in enumerate(source) if extent != 1 or (axes and axis not in axes))
 
 
-def _reduction(call: Call) -> Shape:
+def _reduction(call: KernelCall) -> Shape:
     source, keeps = call.shape(0), call.op in _REDUCTIONS and call.option(0, "B")
     axes = {_axis(axis, len(source)) for axis in _values(call)} if source else set()
     return tuple(1 if axis in axes else extent for axis, extent in enumerate(source) if keeps or axis not in axes)
 
 
-def _transpose(call: Call) -> Shape:
+def _transpose(call: KernelCall) -> Shape:
     source = call.shape(0)
     return tuple(source[_axis(axis, len(source))] for axis in _values(call, len(source)))
 
 
-def _pad(call: Call) -> Shape:
+def _pad(call: KernelCall) -> Shape:
     paddings = _values(call, 2 * len(call.shape(0)))
     return tuple(extent + sum(paddings[2 * axis : 2 * axis + 2]) for axis, extent in enumerate(call.shape(0)))
 
 
-_RULES: dict[str, Callable[[Call], Shape]] = {
+_RULES: dict[str, Callable[[KernelCall], Shape]] = {
     "RESHAPE": _reshape,
     "GATHER": _gather,
     "GATHER_ND": _gather_nd,

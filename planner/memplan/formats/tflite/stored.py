@@ -3,63 +3,67 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from memplan.errors import listed
-from memplan.formats.source import Bindings, Stored
 from memplan.formats.tflite import decoding, support, vela
 from memplan.formats.tflite.graph import build_graph
+from memplan.formats.tflite.head import HeadLayout, head_of
 from memplan.formats.tflite.model import ALIGNMENT, Model, stored_offsets
-from memplan.formats.tflite.runtime import Layout, head_of
 from memplan.model.faults import Fault
 from memplan.model.graph import DEFAULT_MEMORY, Graph, Origin
-from memplan.model.plans import Memory, Placement, Plan, Summary
-from memplan.units import round_up
+from memplan.model.plans import Assessment, Memory, Placement, Plan, Summary
+from memplan.model.source import Bindings, StoredPlan
+from memplan.util.errors import listed
+from memplan.util.units import round_up
 from memplan.verifier import check_plan
 
 
-def layout_of(model: Model) -> Layout:
+def layout_of(model: Model) -> HeadLayout:
     fixed = stored_offsets(model)
     return head_of(model, fixed).lay_out(fixed)
 
 
-def read_stored(model: Model, origin: Origin | None = None) -> Stored:
+def read_stored(model: Model, origin: Origin | None = None) -> StoredPlan:
     stored = _stored_layout(model, origin)
     faults, assumptions = [*stored.faults, *decoding.overwritten_results(model)], stored.assumptions
     if defects := support.defects(model):
-        faults.insert(0, Fault("model", support.refusal(defects)))
+        faults.insert(0, Fault("model", support.cannot_run_message(defects)))
     if missing := support.missing_kernels(model):
-        assumptions += (f"the firmware brings kernels of its own, since otherwise {support.refusal(missing)}",)
+        assumptions += (
+            f"the firmware brings kernels of its own, since otherwise {support.cannot_run_message(missing)}",
+        )
     return replace(stored, faults=tuple(faults), assumptions=assumptions)
 
 
-def _stored_layout(model: Model, origin: Origin | None) -> Stored:
-    layout = layout_of(model)
+def plan_of_layout(model: Model, layout: HeadLayout, origin: Origin | None) -> Plan:
     graph = replace(build_graph(model, Bindings(), layout.offsets), origin=origin)
     if any(offset % ALIGNMENT for offset in layout.offsets.values()):
         graph = replace(graph, alignment=1)  # the runtime asks only that elements be aligned
-    offsets = {key.id: offset for key, offset in layout.offsets.items()}
+    return _plan_of_offsets(graph, {key.id: offset for key, offset in layout.offsets.items()}, layout.head)
+
+
+def _stored_layout(model: Model, origin: Origin | None) -> StoredPlan:
+    plan = plan_of_layout(model, layout := layout_of(model), origin)
     if vela.is_compiled(model):
-        return _vela_stored(model, graph, layout, offsets)
-    plan = _placed(graph, offsets, layout.head)
+        return _vela_stored(model, plan.graph, layout)
     if stored_offsets(model):
-        return Stored("the file", plan)
+        return StoredPlan("the file", plan)
     assumed = "the file fixes no offset, so this is the layout of TFLite Micro's own planner, simulated without scratch"
-    return Stored("the runtime", plan, assumptions=(assumed,))
+    return StoredPlan("the runtime", plan, assumptions=(assumed,))
 
 
-def _vela_stored(model: Model, graph: Graph, layout: Layout, offsets: Mapping[str, int]) -> Stored:
-    scratch = vela.scratch_ids(model)
+def _vela_stored(model: Model, graph: Graph, layout: HeadLayout) -> StoredPlan:
+    scratch, offsets = vela.scratch_ids(model), {key.id: offset for key, offset in layout.offsets.items()}
     others = tuple(replace(r, external=True) if r.id in scratch else r for r in graph.registers)
-    found = check_plan(_placed(replace(graph, registers=others), offsets, layout.head)).faults
+    found = check_plan(_plan_of_offsets(replace(graph, registers=others), offsets, layout.head)).faults
     deliberate = [fault for fault in found if vela.is_deliberate(fault, graph)]
     overlapping = sorted(scratch.intersection(offsets).union(*(fault.registers for fault in deliberate)))
     assumed = f"Arm Vela overlaps {listed(overlapping)} on purpose, as the scratch and operands of ethos-u operators"
     block = vela.as_one_block(graph, layout.offsets, layout.head)
-    plan = _placed(block, {**offsets, vela.ARENA: 0}, layout.head)
+    plan = _plan_of_offsets(block, {**offsets, vela.ARENA: 0}, layout.head)
     faults = tuple(fault for fault in found if fault not in deliberate)
-    return Stored("Vela", plan, faults, (assumed,) if overlapping else ())
+    return StoredPlan("Vela", plan, faults, (assumed,) if overlapping else ())
 
 
-def _placed(graph: Graph, offsets: Mapping[str, int], head: int) -> Plan:
+def _plan_of_offsets(graph: Graph, offsets: Mapping[str, int], head: int) -> Plan:
     placed = [register for register in graph.registers if not register.external]
     placements = {}
     for register in placed:
@@ -67,6 +71,7 @@ def _placed(graph: Graph, offsets: Mapping[str, int], head: int) -> Plan:
         overwritten = (name for name in register.may_overwrite if offsets.get(name) == offset)
         placements[register.id] = Placement(offset, 0, next(overwritten, None))
     size = round_up(head, graph.alignment)
+    runtime = Assessment(total_bytes=size, placed_by="the file")
     summary = Summary(
         arena_bytes=size,
         shared_bytes=size - sum(round_up(r.bytes, graph.alignment) for r in placed if r.persistable),
@@ -74,4 +79,5 @@ def _placed(graph: Graph, offsets: Mapping[str, int], head: int) -> Plan:
         unshared_bytes=sum(round_up(r.bytes, graph.alignment) for r in placed if r.view_of is None),
         external_bytes=sum(register.bytes for register in graph.registers if register.external),
     )
-    return Plan(graph=graph, placements=placements, memories={DEFAULT_MEMORY: Memory(size, ALIGNMENT)}, summary=summary)
+    memories = {DEFAULT_MEMORY: Memory(size, ALIGNMENT)}
+    return Plan(graph=graph, placements=placements, memories=memories, summary=summary, runtime=runtime)

@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from memplan.errors import listed, quoted
 from memplan.formats.tflite.kernels import builtin_names, kernel_types
 from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation, call_of
-from memplan.formats.tflite.shapes import RESIZING, Mismatch, has_rule, is_pointwise, result_shape
-from memplan.units import round_up
+from memplan.formats.tflite.shapes import RESIZING, ShapeMismatch, has_rule, is_pointwise, result_shape
+from memplan.util.errors import listed, quoted
+from memplan.util.units import round_up
 
 CANNOT_RUN = "TFLite Micro cannot run this model"
 
@@ -27,7 +27,7 @@ _MOST_CONCATENATED = 10
 _INTERMEDIATES, _CUSTOM_OPTIONS_OFFSET = 8, 9  # slots of an operator
 
 
-def refusal(reasons: Sequence[str]) -> str:
+def cannot_run_message(reasons: Sequence[str]) -> str:
     rest = f"; and {len(reasons) - _MOST_REASONS:,} more" if len(reasons) > _MOST_REASONS else ""
     return f"{CANNOT_RUN}: {'; '.join(reasons[:_MOST_REASONS])}{rest}"
 
@@ -117,7 +117,7 @@ def _operator_defects(model: Model, operation: Operation) -> Iterator[str]:
     elif all(model.tensors[key].has_shape for key in operation.reads):
         try:
             yield from _shape_defects(model, operation)
-        except Mismatch as mismatch:
+        except ShapeMismatch as mismatch:
             yield f"fails, because {mismatch}"
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from memplan.formats.tflite.model import Key, Model
 from memplan.model.faults import Fault
 from memplan.model.graph import Graph, Register
-from memplan.model.validation import validated
+from memplan.model.validation import validate_graph
 
 NPU = "ethos-u"
 ARENA = "vela_arena"
@@ -41,4 +41,4 @@ def as_one_block(graph: Graph, offsets: Mapping[Key, int], head: int) -> Graph:
             start = at.get(register.id, 0)
             register = replace(register, view_of=ARENA, view_offset=start, may_overwrite=(), persistable=False)
         registers.append(register)
-    return validated(replace(graph, registers=tuple(registers), inputs=(ARENA,), notes=(*graph.notes, NOTE)))
+    return validate_graph(replace(graph, registers=tuple(registers), inputs=(ARENA,), notes=(*graph.notes, NOTE)))

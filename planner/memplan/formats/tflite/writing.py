@@ -2,17 +2,19 @@
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import flatbuffers  # type: ignore[import-untyped, unused-ignore]
 
-from memplan.errors import InputError, OutputError
-from memplan.formats.tflite import IDENTIFIER, decoding, support, vela
-from memplan.formats.tflite.choice import Planner, checked_choice
+from memplan.formats import original_of
+from memplan.formats.tflite import IDENTIFIER, decoding, support
 from memplan.formats.tflite.flat import FlatFile, FlatTable
+from memplan.formats.tflite.head import head_of
 from memplan.formats.tflite.model import ALIGNMENT, PLAN_ENTRY, UNPLANNED, Key, Model, Root, parse_model, plan_entry
+from memplan.formats.tflite.order import follow_plan, offsets_of
 from memplan.formats.tflite.stored import read_stored
-from memplan.model.graph import DEFAULT_MEMORY
 from memplan.model.plans import Plan
+from memplan.util.errors import InputError, OutputError
 from memplan.verifier import check_plan
 
 _PLAN_VERSION = 1
@@ -20,14 +22,17 @@ _SHIFT_UNIT = 64  # the original moves by a multiple of this
 _KNOWN_ROOT_SLOTS = 10  # all but the version hold offsets
 
 
-def write_back(plan: Plan, data: bytes, planner: Planner) -> bytes:
-    """The model in `data`, with the plan as its OfflineMemoryAllocation."""
+def write_back(plan: Plan, _: Path) -> bytes:
+    """The plan's model, with the plan as its OfflineMemoryAllocation unless the runtime is to place it."""
     try:
-        model = parse_model(data)
+        model = parse_model(written := original_of(plan).data)
         if defects := support.defects(model):
-            raise OutputError(f"{support.refusal(defects)}. No offsets can mend that, so it was not written")
-        choice = checked_choice(plan, model, planner)
-        written = data if vela.is_compiled(model) else with_offsets(choice.model, choice.offsets)
+            raise OutputError(f"{support.cannot_run_message(defects)}. No offsets can mend that, so it was not written")
+        if plan.runtime.placed_by == "the runtime":
+            written = with_offsets(model, {})
+        elif plan.runtime.placed_by == "memplan":
+            ordered = follow_plan(plan, model)
+            written = with_offsets(ordered, offsets_of(plan, head_of(ordered, {})))
         stored = read_stored(parse_model(written))
     except InputError as error:
         raise OutputError(str(error)) from None
@@ -35,9 +40,8 @@ def write_back(plan: Plan, data: bytes, planner: Planner) -> bytes:
     inherited = {fault.registers[:1] for fault in decoding.overwritten_results(model)}
     if faults := [*check_plan(stored.plan).faults, *(f for f in stored.faults if f.registers[:1] not in inherited)]:
         raise OutputError(f"the model would be unsafe as the runtime lays it out, so it was not written: {faults[0]}")
-    capacity = plan.options.capacity.get(DEFAULT_MEMORY)
-    if capacity is not None and plan.status == "fits" and capacity < choice.head:
-        raise OutputError(f"the plan fits, but the model would need a head of {choice.head:,} B: {choice.reason}")
+    if (head := stored.plan.summary.arena_bytes) > plan.summary.arena_bytes:
+        raise OutputError(f"the model would need a head of {head:,} B, more than the plan's, so it was not written")
     return written
 
 

@@ -3,16 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
-from memplan.formats.source import Bindings, Source
+from memplan.formats import Format
 from memplan.model.graph import Graph, Origin
+from memplan.model.source import Bindings, Source
 
 
-def recognises(data: bytes) -> bool:
-    """Any zip: no other format is one, and `read` can say what is wrong with a checkpoint."""
+def _recognises(data: bytes) -> bool:
+    """Any zip: no other format is one, and `_read` can say what is wrong with a checkpoint."""
     return data.startswith(b"PK\x03\x04")
 
 
-def read(origin: Origin, bindings: Bindings) -> Source:
+def _read(origin: Origin, bindings: Bindings) -> Source:
     from memplan.formats.torch.archive import program_in_archive
     from memplan.formats.torch.lowering import lower
 
@@ -24,3 +25,6 @@ def read_exported_program(ep: Any, bindings: Bindings) -> Graph:
     from memplan.formats.torch.lowering import lower
 
     return lower(program_in_memory(ep), bindings)
+
+
+FORMAT = Format(id="torch", title="a torch.export archive", suffixes=(".pt2",), recognises=_recognises, read=_read)

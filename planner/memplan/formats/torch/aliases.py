@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from memplan.formats.operators import UNKNOWN, Operator, Pairs, operator_table
-from memplan.formats.torch.layouts import Layout
-from memplan.formats.torch.nodes import Node
+from memplan.formats.torch.layouts import TensorLayout
+from memplan.formats.torch.nodes import TorchNode
 
 # These return a view where they can, and otherwise a copy.
 _RESHAPES = ("reshape", "reshape_as", "flatten")
@@ -24,7 +24,9 @@ _NORMS = ("batch_norm", "native_batch_norm", "cudnn_batch_norm", "_native_batch_
 _OUT_OVERLOADS = frozenset(("out", "output", "grad_input"))
 _PURE = Operator()
 
-LayoutPairs = Callable[[str, str], list[tuple[Layout, Layout]]]  # those that an operand and a result may have
+LayoutPairs = Callable[
+    [str, str], list[tuple[TensorLayout, TensorLayout]]
+]  # those that an operand and a result may have
 
 
 class Aliases(NamedTuple):
@@ -34,12 +36,12 @@ class Aliases(NamedTuple):
     doubtful: list[str]  # operands that a result may or may not refer to
 
 
-def aliases_of(node: Node, results: list[list[str]], layout_pairs: LayoutPairs) -> Aliases:
+def aliases_of(node: TorchNode, results: list[list[str]], layout_pairs: LayoutPairs) -> Aliases:
     operands = [name for names in node.operands for name in names]
     operator = _operator(node)
     if not node.is_aten:  # a custom operator may change any operand
         return Aliases(operator, {}, operands if operator.effects else [], [])
-    within = dict(paired(operator.stores, node.operands, results))
+    within = dict(pair_operands(operator.stores, node.operands, results))
     updated = [name for position, _ in operator.stores for name in _at(node.operands, position)]
     if node.constants.get("training") is False or node.constants.get("use_input_stats") is False:
         updated = list(within.values())  # a norm in inference leaves its statistics alone
@@ -51,7 +53,7 @@ def aliases_of(node: Node, results: list[list[str]], layout_pairs: LayoutPairs) 
     if node.op in _DOUBTFUL or (node.op in _DOUBTFUL_ALONE and len(operands) == 1):
         return Aliases(operator._replace(inplace=()), {}, updated, operands)
     doubtful = []
-    for result, operand in paired(operator.views, node.operands, results):
+    for result, operand in pair_operands(operator.views, node.operands, results):
         verdict = _is_view(node, layout_pairs(operand, result))
         if verdict:
             within[result] = operand
@@ -60,7 +62,7 @@ def aliases_of(node: Node, results: list[list[str]], layout_pairs: LayoutPairs) 
     return Aliases(operator, within, updated, doubtful)
 
 
-def running_statistics(node: Node) -> list[str]:
+def running_statistics(node: TorchNode) -> list[str]:
     """Those of a norm that normalises by the batch's own."""
     training = node.constants.get("training") is True or node.constants.get("use_input_stats") is True
     if node.is_aten and (node.op == "_batch_norm_with_update" or (node.op in _NORMS and training)):
@@ -68,7 +70,7 @@ def running_statistics(node: Node) -> list[str]:
     return []
 
 
-def paired(pairs: Pairs, operands: list[list[str]], results: list[list[str]]) -> Iterator[tuple[str, str]]:
+def pair_operands(pairs: Pairs, operands: list[list[str]], results: list[list[str]]) -> Iterator[tuple[str, str]]:
     """Results with their operands. Lists pair up one by one, and a single operand goes with every result."""
     for operand, result in pairs:
         sources, targets = _at(operands, operand), _at(results, result)
@@ -79,7 +81,7 @@ def _at(slots: list[list[str]], position: int) -> list[str]:
     return slots[position] if -len(slots) <= position < len(slots) else []
 
 
-def _operator(node: Node) -> Operator:
+def _operator(node: TorchNode) -> Operator:
     if not node.is_aten:
         return _PURE if node.op.startswith(("_operator.", "math.", "torch.sym_")) else UNKNOWN
     table = operator_table(__package__)
@@ -94,11 +96,11 @@ def _operator(node: Node) -> Operator:
     return operator or UNKNOWN
 
 
-def _drops_nothing(node: Node) -> bool:
+def _drops_nothing(node: TorchNode) -> bool:
     return node.constants.get("train") is False or node.constants.get("p") == 0
 
 
-def _is_view(node: Node, layouts: list[tuple[Layout, Layout]]) -> bool | None:
+def _is_view(node: TorchNode, layouts: list[tuple[TensorLayout, TensorLayout]]) -> bool | None:
     """None if it cannot be told, or depends on data."""
     if node.op in _DROPOUTS:
         return _drops_nothing(node)
@@ -110,7 +112,7 @@ def _is_view(node: Node, layouts: list[tuple[Layout, Layout]]) -> bool | None:
     return verdicts.pop() if len(verdicts) == 1 else None
 
 
-def _needs_no_copy(node: Node, operand: Layout, result: Layout) -> bool | None:
+def _needs_no_copy(node: TorchNode, operand: TensorLayout, result: TensorLayout) -> bool | None:
     if (operand.dtype, operand.memory) != (result.dtype, result.memory) or 0 in result.shape:
         return False
     same = operand.runs == result.runs

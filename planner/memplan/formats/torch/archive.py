@@ -10,14 +10,14 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from memplan.errors import InputError, listed, located, quoted
 from memplan.formats.files import decode_text
 from memplan.formats.inlining import malformed
 from memplan.formats.json_values import parse_json
 from memplan.formats.look_alikes import refuse_look_alike_zip
-from memplan.formats.torch.weights import Storage
-from memplan.limits import MAX_ARCHIVED_BYTES
-from memplan.units import MAX_BYTES, format_size
+from memplan.formats.torch.weights import WeightStorage
+from memplan.util.errors import InputError, listed, located, quoted
+from memplan.util.limits import MAX_ARCHIVED_BYTES
+from memplan.util.units import MAX_BYTES, format_size
 
 _MODEL = re.compile(r"(?:[^/]*/)?(?:models/[^/]+|serialized_exported_program)\.json")
 _WEIGHT_INDEX = re.compile(r"(?:[^/]*/)?data/(?:weights/[^/]+_weights|constants/[^/]+_constants)_config\.json")
@@ -25,17 +25,17 @@ _PICKLED_STORAGE = re.compile(r"[^/]*/data/[^/]+")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, RuntimeError, ValueError, OverflowError)
 
 
-class Program(NamedTuple):
+class TorchProgram(NamedTuple):
     model: Any
-    storages: dict[str, Storage]  # by the weight's name in the module, where they are known
+    storages: dict[str, WeightStorage]  # by the weight's name in the module, where they are known
 
 
-def program_in_archive(data: bytes) -> Program:
+def program_in_archive(data: bytes) -> TorchProgram:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             model = _json_in(archive, _model_name(archive.namelist()))
             indexes = filter(_WEIGHT_INDEX.fullmatch, archive.namelist())
-            return Program(model, dict(item for index in indexes for item in _storages_in(archive, index)))
+            return TorchProgram(model, dict(item for index in indexes for item in _storages_in(archive, index)))
     except _DAMAGE as error:
         raise InputError(f"the zip archive is cut off or damaged: {str(error)[:200]}") from None
 
@@ -56,7 +56,7 @@ def _check_entry(entry: zipfile.ZipInfo) -> None:
         raise InputError(f"{quoted(entry.filename)} is packed in a way that torch.export.save never uses")
 
 
-def _storages_in(archive: zipfile.ZipFile, index: str) -> Iterator[tuple[str, Storage]]:
+def _storages_in(archive: zipfile.ZipFile, index: str) -> Iterator[tuple[str, WeightStorage]]:
     content, folder = _json_in(archive, index), index.rpartition("/")[0]
     with malformed(quoted(index)):
         payloads = [
@@ -67,17 +67,17 @@ def _storages_in(archive: zipfile.ZipFile, index: str) -> Iterator[tuple[str, St
     # Weights on the meta device have no data. They all share one empty file, whether they are tied or not.
     filled = {entry.filename for entry in archive.infolist() if entry.file_size}
     files = {path: is_pickled for _, path, is_pickled in payloads if path in filled}
-    storages = {path: _pickled_storage(archive, path) if files[path] else Storage(path) for path in files}
+    storages = {path: _pickled_storage(archive, path) if files[path] else WeightStorage(path) for path in files}
     return ((name, storage) for name, path, _ in payloads if (storage := storages.get(path)))
 
 
-def _pickled_storage(archive: zipfile.ZipFile, path: str) -> Storage | None:
+def _pickled_storage(archive: zipfile.ZipFile, path: str) -> WeightStorage | None:
     """A tensor subclass is saved as a zip of its own, whose directory gives the size of each storage inside it."""
     _check_entry(archive.getinfo(path))
     with archive.open(path) as stream, zipfile.ZipFile(stream) as saved:
         parts = [entry for entry in saved.infolist() if _PICKLED_STORAGE.fullmatch(entry.filename)]
     size = sum(part.file_size for part in parts)
-    return Storage(tuple(part.CRC for part in parts), min(size, MAX_BYTES)) if size else None
+    return WeightStorage(tuple(part.CRC for part in parts), min(size, MAX_BYTES)) if size else None
 
 
 def _model_name(names: list[str]) -> str:
@@ -90,7 +90,7 @@ def _model_name(names: list[str]) -> str:
     raise InputError("this zip archive has no models/model.json, so torch.export.save did not write it; unpack it")
 
 
-def program_in_memory(ep: Any) -> Program:
+def program_in_memory(ep: Any) -> TorchProgram:
     """What torch.export.save would write for it, without copying a weight."""
     export = sys.modules.get("torch.export")
     if export is None or not isinstance(ep, export.ExportedProgram):
@@ -106,20 +106,20 @@ def program_in_memory(ep: Any) -> Program:
         weights = {**ep.state_dict, **ep.constants}.items()
         is_tensor = sys.modules["torch"].is_tensor
         found = {name: _storage_in_memory(weight) for name, weight in weights if is_tensor(weight)}
-        return Program(model, {name: storage for name, storage in found.items() if storage})
+        return TorchProgram(model, {name: storage for name, storage in found.items() if storage})
     except (ImportError, AttributeError, TypeError, RuntimeError, AssertionError) as error:
         cause = str(error).partition("\n")[0][:300]
         raise InputError(f"torch cannot describe the program ({cause}); try torch.export.save, and load that") from None
 
 
-def _storage_in_memory(weight: Any) -> Storage | None:
+def _storage_in_memory(weight: Any) -> WeightStorage | None:
     """A storage is known by the address of its object, since on the meta device it has no data."""
     if str(weight.layout) != "torch.strided":
         return None
     if not hasattr(weight, "__tensor_flatten__"):
-        return Storage((weight.untyped_storage()._cdata, weight.dtype))
+        return WeightStorage((weight.untyped_storage()._cdata, weight.dtype))
     sizes = {storage._cdata: storage.nbytes() for storage in _inner_storages(weight)}
-    return Storage(tuple(sizes), sum(sizes.values()))
+    return WeightStorage(tuple(sizes), sum(sizes.values()))
 
 
 def _inner_storages(tensor: Any) -> Iterator[Any]:

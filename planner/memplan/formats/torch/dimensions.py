@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from memplan.errors import InputError, listed, quoted, suggestion
-from memplan.formats.source import Bindings
 from memplan.formats.torch.ranges import Range, exported_range, largest_size, narrow
 from memplan.formats.torch.symbols import Unbound, evaluate, symbols_of
-from memplan.units import MAX_BYTES
+from memplan.model.source import Bindings
+from memplan.util.errors import InputError, listed, quoted, suggestion
+from memplan.util.units import MAX_BYTES
 
 BATCH = "batch"
 Shapes = Mapping[str, list[Any]]  # the sizes of tensors, as the archive has them

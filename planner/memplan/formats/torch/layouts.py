@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from memplan.errors import InputError, quoted
 from memplan.formats import json_values as check
 from memplan.formats.torch.symbols import evaluate
 from memplan.model.dtypes import BITS, element_size
 from memplan.model.graph import DEFAULT_MEMORY
+from memplan.util.errors import InputError, quoted
 
 DTYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64"}
 DTYPES |= {9: "complex32", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16", 28: "uint16"}
@@ -17,7 +17,7 @@ DTYPES |= {33: "float8_e8m0fnu", 34: "uint32", 35: "uint64"}
 _STRIDED = 7
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in elements
     start: int  # bytes into the storage
@@ -48,7 +48,7 @@ class Layout(NamedTuple):
             runs.append((extent, stride))
         return runs
 
-    def lies_like(self, other: "Layout") -> bool:
+    def lies_like(self, other: "TensorLayout") -> bool:
         """Both fill their span with elements of one width, in the same order."""
         same_width = BITS[self.dtype] == BITS[other.dtype]
         return same_width and self.is_dense and (self.shape, self.steps) == (other.shape, other.steps)
@@ -80,9 +80,9 @@ def why_unsupported(meta: Any) -> str | None:
     return None if meta["dtype"] in DTYPES else f"its dtype, number {quoted(meta['dtype'])}, is not known"
 
 
-def layout_of(meta: Any, values: Mapping[str, int]) -> Layout:
+def layout_of(meta: Any, values: Mapping[str, int]) -> TensorLayout:
     shape, strides = (tuple(evaluate(size, values) for size in meta[key]) for key in ("sizes", "strides"))
     offset, dtype = evaluate(meta["storage_offset"], values), DTYPES[meta["dtype"]]
     if len(shape) != len(strides) or min((*shape, *strides, offset)) < 0:
         raise InputError(f"no tensor has the shape {quoted(list(shape))} and the strides {quoted(list(strides))}")
-    return Layout(shape, strides, offset * element_size(dtype), dtype, memory_of(meta))
+    return TensorLayout(shape, strides, offset * element_size(dtype), dtype, memory_of(meta))

@@ -4,18 +4,18 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memplan.errors import InputError, listed, located, quoted
 from memplan.formats import json_values as check
 from memplan.formats.inlining import InliningBuilder, limited_nesting, malformed
-from memplan.formats.source import Bindings
-from memplan.formats.torch.aliases import aliases_of, paired, running_statistics
-from memplan.formats.torch.archive import Program
+from memplan.formats.torch.aliases import aliases_of, pair_operands, running_statistics
+from memplan.formats.torch.archive import TorchProgram
 from memplan.formats.torch.dimensions import Dimensions
-from memplan.formats.torch.nodes import Node, Scope, read_node, tensors_in
+from memplan.formats.torch.nodes import Scope, TorchNode, read_node, tensors_in
 from memplan.formats.torch.schemas import KNOWN_SCHEMA, in_current_schema, schema_of
 from memplan.formats.torch.tensors import Tensors
 from memplan.formats.torch.weights import share_storages
 from memplan.model.graph import Graph
+from memplan.model.source import Bindings
+from memplan.util.errors import InputError, listed, located, quoted
 
 _WEIGHTS = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
 _MUTATIONS = {
@@ -28,7 +28,7 @@ _INNER_TENSOR = "export.access_subclass_inner_tensor.default"
 _POSITION = re.compile(r"@\d+/")  # in the name of a subgraph's register
 
 
-def lower(program: Program, bindings: Bindings) -> Graph:
+def lower(program: TorchProgram, bindings: Bindings) -> Graph:
     with malformed("its schema version"):
         schema = schema_of(program.model)
     version = f"schema version {schema} (memplan is checked against version {KNOWN_SCHEMA})"
@@ -63,7 +63,7 @@ def _arguments(graph: Any) -> Iterator[Any]:
 
 
 class _Lowering:
-    def __init__(self, program: Program, bindings: Bindings) -> None:
+    def __init__(self, program: TorchProgram, bindings: Bindings) -> None:
         module = program.model["graph_module"]
         self.top = Scope(module["graph"]["tensor_values"], "", {})
         self.builder = InliningBuilder({}, bindings)
@@ -114,7 +114,7 @@ class _Lowering:
             self.builder.add_task("copy_", [source], updates=(target,), kind="elementwise")
         return outputs
 
-    def _plain(self, node: Node, scope: Scope) -> None:
+    def _plain(self, node: TorchNode, scope: Scope) -> None:
         builder, tensors = self.builder, self.tensors
         results = [[scope.define(name) for name in names] for names in node.results]
         metas = {scope.ids[name]: scope.metas[name] for names in node.results for name in names}
@@ -135,7 +135,7 @@ class _Lowering:
         if doubtful := [name for name in doubtful if not builder.registers[builder.root(name)].external]:
             self.doubtful.add(node.op)
             builder.keep_apart(doubtful)
-        for result, operand in paired(operator.inplace, node.operands, results):
+        for result, operand in pair_operands(operator.inplace, node.operands, results):
             if tensors.lies_alike(operand, result):
                 earlier = builder.registers[result].may_overwrite
                 builder.change(result, may_overwrite=tuple(dict.fromkeys((*earlier, operand))))
@@ -156,7 +156,7 @@ class _Lowering:
         made = [*metas, *(f"{scope.prefix}${symbol}" for symbol in node.symbols_made)]
         self.makers |= dict.fromkeys(made, builder.tasks[-1].id)
 
-    def _higher_order(self, node: Node, scope: Scope) -> None:
+    def _higher_order(self, node: TorchNode, scope: Scope) -> None:
         op, names = node.op.removeprefix("higher_order."), [name for names in node.results for name in names]
         self.builder.has_regions = True
         if op == "cond":
@@ -179,7 +179,7 @@ class _Lowering:
         self.nodes(graph, scope)
         return [register for output in graph["outputs"] for register in scope.used(output)]
 
-    def _cond(self, node: Node, scope: Scope, names: list[str]) -> None:
+    def _cond(self, node: TorchNode, scope: Scope, names: list[str]) -> None:
         builder = self.builder
         builder.add_task("cond", node.operands[0], layer=node.layer)
         targets = [scope.define(name) for name in names]
@@ -189,7 +189,7 @@ class _Lowering:
         for name, target in zip(names, targets, strict=True):
             self.tensors.measure(target, scope.metas[name])
 
-    def _while_loop(self, node: Node, scope: Scope, names: list[str]) -> None:
+    def _while_loop(self, node: TorchNode, scope: Scope, names: list[str]) -> None:
         builder, (test, body) = self.builder, node.graphs
         keys: dict[str, Any] = {"layer": node.layer}
         carried = [scope.define(name) for name in names]

@@ -9,7 +9,7 @@ _KEYWORD = 2
 _ATEN = "torch.ops.aten."
 
 
-class Node(NamedTuple):
+class TorchNode(NamedTuple):
     op: str  # "add" for an ATen operator, and the dotted name for any other
     overload: str
     is_aten: bool
@@ -23,7 +23,7 @@ class Node(NamedTuple):
     layer: str | None
 
 
-def read_node(entry: Any, scope: "Scope") -> Node:
+def read_node(entry: Any, scope: "Scope") -> TorchNode:
     target = check.text(entry["target"])
     op, overload = target.removeprefix("torch.ops."), ""
     if is_aten := target.startswith(_ATEN):
@@ -31,7 +31,7 @@ def read_node(entry: Any, scope: "Scope") -> Node:
     arguments = [item["arg"] for item in entry["inputs"]]
     operands = [scope.used(argument) for argument in arguments]
     by_keyword = (names for item, names in zip(entry["inputs"], operands, strict=True) if item.get("kind") == _KEYWORD)
-    return Node(
+    return TorchNode(
         op=op,
         overload=overload,
         is_aten=is_aten,

@@ -12,9 +12,9 @@ from functools import reduce
 from itertools import count, product
 from typing import Any, NamedTuple
 
-from memplan.errors import InputError
 from memplan.formats.torch.symbols import FUNCTIONS, evaluate, formula_of, operation, symbol_in, symbols_of
-from memplan.units import MAX_BYTES
+from memplan.util.errors import InputError
+from memplan.util.units import MAX_BYTES
 
 _MOST_SPLITS = 2000  # a search that stops here returns a bound that is safe, but perhaps never reached
 _DIVISIONS = ("FloorDiv", "CleanDiv", "CeilDiv", "Rational", "IntTrueDiv", "FloatTrueDiv")

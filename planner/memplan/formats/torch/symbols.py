@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from memplan.errors import InputError, quoted
 from memplan.formats import json_values as check
-from memplan.limits import MAX_EXPRESSION_LENGTH
-from memplan.units import MAX_BYTES
+from memplan.util.errors import InputError, quoted
+from memplan.util.limits import MAX_EXPRESSION_LENGTH
+from memplan.util.units import MAX_BYTES
 
 
 class Unbound(Exception):

@@ -6,16 +6,16 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from memplan.errors import InputError, listed, located, quoted
 from memplan.formats.inlining import InliningBuilder
 from memplan.formats.torch.dimensions import Dimensions
-from memplan.formats.torch.layouts import DTYPES, Layout, layout_of, memory_of, why_unsupported
+from memplan.formats.torch.layouts import DTYPES, TensorLayout, layout_of, memory_of, why_unsupported
 from memplan.formats.torch.ranges import Range, Ranges, largest_size, maximise, size_range
 from memplan.formats.torch.symbols import symbols_of
 from memplan.model.dtypes import element_size
 from memplan.model.graph import Register
 from memplan.model.tensors import TensorMeta
-from memplan.units import MAX_BYTES
+from memplan.util.errors import InputError, listed, located, quoted
+from memplan.util.units import MAX_BYTES
 
 _MOST_SAMPLED_SYMBOLS = 4
 _FAR = 2**20  # stands in for an end of a range that is further out
@@ -27,13 +27,13 @@ class Tensors:
     def __init__(self, builder: InliningBuilder, dimensions: Dimensions) -> None:
         self.builder = builder
         self.dimensions = dimensions
-        self.layouts: dict[str, Layout | None] = {}
+        self.layouts: dict[str, TensorLayout | None] = {}
         self.bounded: dict[str, None] = {}  # the symbols whose range has sized a tensor
         self._metas: dict[str, Any] = {}
         self._shapeless: dict[str, int] = {}  # the most bytes of each tensor that has no one largest shape
         self._unplaced: set[str] = set()  # views that may lie anywhere in their storage
         self._reported: set[str] = set()  # unbound symbols that the user is already asked for
-        self._maxima: dict[str, tuple[int, Layout | None]] = {}
+        self._maxima: dict[str, tuple[int, TensorLayout | None]] = {}
 
     def measure(self, name: str, meta: Any) -> None:
         self.layouts[name], self._metas[name] = None, meta
@@ -108,7 +108,7 @@ class Tensors:
         pairs = self.layout_pairs(operand, result)
         return bool(pairs) and all(one.lies_like(other) for one, other in pairs)
 
-    def layout_pairs(self, operand: str, result: str) -> list[tuple[Layout, Layout]]:
+    def layout_pairs(self, operand: str, result: str) -> list[tuple[TensorLayout, TensorLayout]]:
         """The layouts of both, at the ends and inside the range of each symbol. Empty if they are not known."""
         one, other = self.layouts[operand], self.layouts[result]
         if one and other and not self._varies(operand, result):
@@ -169,7 +169,7 @@ def _samples(values: Range) -> list[int]:
     return sorted({low, high, *(value for value in inner if low <= value <= high)})
 
 
-def _largest(meta: Mapping[str, Any], ranges: Ranges) -> tuple[int, Layout | None]:
+def _largest(meta: Mapping[str, Any], ranges: Ranges) -> tuple[int, TensorLayout | None]:
     """The most bytes that a tensor spans, and its layout then, provided that no dimension is ever larger than there."""
     elements, values = maximise(partial(_most_elements, meta), ranges)
     size = elements * element_size(DTYPES[meta["dtype"]])

@@ -4,29 +4,29 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from memplan.errors import listed
 from memplan.formats.torch.tensors import Tensors
 from memplan.model.graph import Register
+from memplan.util.errors import listed
 
 
-class Storage(NamedTuple):
+class WeightStorage(NamedTuple):
     """What is known of the bytes behind a weight."""
 
     key: object  # equal for weights that share them
     subclass_bytes: int | None = None  # of the tensors inside a subclass, whose own shape and dtype are only nominal
 
 
-class _Span(NamedTuple):
+class _WeightRange(NamedTuple):
     start: int
     end: int
     name: str
 
 
 def share_storages(
-    tensors: Tensors, weights: Mapping[str, str], storages: Mapping[str, Storage], used: Collection[str]
+    tensors: Tensors, weights: Mapping[str, str], storages: Mapping[str, WeightStorage], used: Collection[str]
 ) -> list[str]:
     """`weights` has each register's name in the module, and `used` has those that an operator reads. Returns notes."""
-    groups: dict[Storage, list[str]] = defaultdict(list)
+    groups: dict[WeightStorage, list[str]] = defaultdict(list)
     sizes = tensors.builder.bindings.sizes
     for name, label in weights.items():
         if label in storages and tensors.layouts[name] and name not in sizes and label not in sizes:
@@ -58,11 +58,13 @@ def _resize_subclass(tensors: Tensors, names: list[str], size: int, used: Collec
             tensors.builder.change(name, view_of=root)
 
 
-def _overlapping(tensors: Tensors, names: list[str]) -> list[list[_Span]]:
+def _overlapping(tensors: Tensors, names: list[str]) -> list[list[_WeightRange]]:
     """Slices of one storage that do not touch each other stay separate registers."""
     starts = {name: layout.start for name in names if (layout := tensors.layouts[name])}
-    spans = sorted(_Span(start, start + tensors.builder.registers[name].bytes, name) for name, start in starts.items())
-    groups: list[list[_Span]] = []
+    spans = sorted(
+        _WeightRange(start, start + tensors.builder.registers[name].bytes, name) for name, start in starts.items()
+    )
+    groups: list[list[_WeightRange]] = []
     end = 0
     for span in (span for span in spans if span.end > span.start):
         if span.start >= end:
@@ -72,7 +74,7 @@ def _overlapping(tensors: Tensors, names: list[str]) -> list[list[_Span]]:
     return groups
 
 
-def _tie(tensors: Tensors, spans: list[_Span], used: Collection[str]) -> None:
+def _tie(tensors: Tensors, spans: list[_WeightRange], used: Collection[str]) -> None:
     builder = tensors.builder
     start, end = spans[0].start, max(span.end for span in spans)
     whole = [span.name for span in spans if (span.start, span.end) == (start, end)]

@@ -1,38 +1,14 @@
 """Buffers against throughput: each `register_num`, for the shortest time per iteration under the capacity."""
 
-from memplan.errors import InputError
-from memplan.model.graph import Graph
-from memplan.passes.buffers.pipeline import Pipeline, ranges_of
-from memplan.passes.buffers.search import Search
-from memplan.passes.goal import Changed, Goal
+from memplan.model.registry import COPIES, Pass, imported_late
 
-
-def check_bufferable(graph: Graph) -> None:
-    """Of the graph as given, before any pass has taken time."""
-    if graph.execution != "pipelined":
-        raise InputError(
-            f"--buffers needs iterations that overlap, but this graph's execution is {graph.execution}; "
-            "if its runtime overlaps them, add --execution pipelined"
-        )
-    if not ranges_of(graph):
-        raise InputError(
-            "--buffers has nothing to choose: give min_register_num or max_register_num to a register "
-            "that is no view, state, external or pinned"
-        )
-
-
-def buffered(graph: Graph, goal: Goal) -> Changed | None:
-    pipeline = Pipeline(graph, goal)
-    if not pipeline.choices:  # they have vanished in fusions
-        return None
-    search = Search(pipeline, goal)
-    search.run()
-    before, after = search.given, search.best
-    if after is before:
-        return None
-    record = {
-        "time_before": float(before.time),
-        "time_after": float(after.time),
-        "registers_changed": sum(old != new for old, new in zip(before.copies, after.copies, strict=True)),
-    }
-    return Changed(pipeline.with_copies(after.copies), record)
+PASS = Pass(
+    name="buffers",
+    help="Spend spare capacity on copies that speed a pipeline.",
+    changes=COPIES,
+    run=imported_late("memplan.passes.buffers.search:choose_copies"),
+    price="other numbers of copies",
+    check_graph=imported_late("memplan.passes.buffers.search:check_bufferable"),
+    shows_in=lambda graph: any(register.register_num > 1 for register in graph.registers),
+    why_unwritable="it has one copy of each tensor",
+)

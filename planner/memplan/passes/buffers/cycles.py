@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 
-class Wait(NamedTuple):
+class MarkedEdge(NamedTuple):
     """`target` waits until `source` has finished the iteration `lag` before."""
 
     source: int
@@ -16,7 +16,7 @@ class Wait(NamedTuple):
     is_ctrl: bool = False
 
 
-Cycle = Sequence[Wait]
+Cycle = Sequence[MarkedEdge]
 
 
 class Cycles:
@@ -29,13 +29,13 @@ class Cycles:
     def cost(self, cycle: Cycle) -> Fraction:
         return Fraction(sum(self._costs[wait.source] for wait in cycle), self._unit)
 
-    def time(self, waits: Sequence[Wait], copies: Sequence[int]) -> Fraction:
+    def time(self, waits: Sequence[MarkedEdge], copies: Sequence[int]) -> Fraction:
         time = self.slowest_task  # a task's iterations run in turn
         while found := self.slower_than(time, waits, copies):
             time = max(self.cost(cycle) / sum(lag(wait, copies) for wait in cycle) for cycle in found)
         return time
 
-    def slower_than(self, time: Fraction, waits: Sequence[Wait], copies: Sequence[int]) -> list[Cycle]:
+    def slower_than(self, time: Fraction, waits: Sequence[MarkedEdge], copies: Sequence[int]) -> list[Cycle]:
         """Some disjoint cycles that take longer than `time` for each iteration; none only if there is none.
 
         This is Bellman-Ford for the start times of a periodic schedule. With `waits` in `sweep_order` it needs few
@@ -44,7 +44,7 @@ class Cycles:
         period, scale = (time * self._unit).as_integer_ratio()
         delays = [(w.source, w.target, self._costs[w.source] * scale - period * lag(w, copies), w) for w in waits]
         starts = [0] * len(self._costs)
-        causes: dict[int, Wait] = {}
+        causes: dict[int, MarkedEdge] = {}
         while True:
             self.work += len(delays)
             is_settled = True
@@ -57,17 +57,17 @@ class Cycles:
                 return found
 
 
-def lag(wait: Wait, copies: Sequence[int]) -> int:
+def lag(wait: MarkedEdge, copies: Sequence[int]) -> int:
     return wait.lag if wait.choice is None else copies[wait.choice]
 
 
-def sweep_order(wait: Wait) -> tuple[bool, int]:
+def sweep_order(wait: MarkedEdge) -> tuple[bool, int]:
     """Forward waits from the first task to the last, then backward ones from the last to the first."""
     is_backward = wait.source > wait.target
     return is_backward, -wait.source if is_backward else wait.source
 
 
-def _closed(causes: dict[int, Wait]) -> list[Cycle]:
+def _closed(causes: dict[int, MarkedEdge]) -> list[Cycle]:
     cycles: list[Cycle] = []
     reached_from: dict[int, int] = {}
     for start in causes:

@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
-from memplan.model.plans import Plan, overshoots
-from memplan.passes.buffers import lessons
-from memplan.passes.buffers.choosing import Chooser, Chosen, Packed, Question
-from memplan.passes.buffers.pipeline import Copies, Pipeline
+from memplan.model.graph import Graph
+from memplan.model.plans import Plan
+from memplan.passes.buffers import constraints
+from memplan.passes.buffers.copy_model import CopyModel, CopyProblem, CopySolution, PackedMemory
+from memplan.passes.buffers.marked_graph import Copies, MarkedGraph, ranges_of
 from memplan.passes.buffers.windows import outside_windows
-from memplan.passes.goal import Goal
+from memplan.passes.context import PassContext, PassResult
+from memplan.runtimes.verdict import judge
 from memplan.solve import cpsat
+from memplan.util.errors import InputError
 
 _FEW = 8  # with so few registers that may start or stop sharing, every way of doing so can be packed
 _MODEL_ROUNDS = 4  # for one proposal; after them, greed finishes what the model began
@@ -22,7 +25,7 @@ _CYCLE_WORK = 20_000_000
 _PACKED_TASKS = 40_000
 
 
-class Trial(NamedTuple):
+class CopyTrial(NamedTuple):
     """Sorts the best first."""
 
     excess: int  # bytes over the capacity
@@ -32,16 +35,16 @@ class Trial(NamedTuple):
     copies: Copies
 
 
-class Search:
-    def __init__(self, pipeline: Pipeline, goal: Goal) -> None:
-        self.pipeline, self.goal = pipeline, goal
+class CopySearch:
+    def __init__(self, pipeline: MarkedGraph, context: PassContext) -> None:
+        self.pipeline, self.context = pipeline, context
         self.is_exact = sum(choice.storage.may_share for choice in pipeline.choices) <= _FEW
         # The plans packed for one time, after which a register that has stopped sharing does not start again.
-        self.patience = min(40, 4 + int(goal.budget.effort * 600 / max(len(pipeline.graph.tasks), 1)))
-        self.cuts = dict.fromkeys(lessons.shortest_cuts(pipeline))
-        self.packed: dict[Packed, None] = {}
+        self.patience = min(40, 4 + int(context.budget.effort * 600 / max(len(pipeline.graph.tasks), 1)))
+        self.cuts = dict.fromkeys(constraints.shortest_cycle_constraints(pipeline))
+        self.packed: dict[PackedMemory, None] = {}
         self.solver_work = 0.0
-        self.tried: dict[Copies, tuple[Trial, Plan]] = {}
+        self.tried: dict[Copies, tuple[CopyTrial, Plan]] = {}
         self.given = self.best = self._tried(tuple(choice.given for choice in pipeline.choices))[0]
 
     def run(self) -> None:
@@ -57,7 +60,7 @@ class Search:
 
     def _bisect(self, floor: Fraction, windowed: bool) -> None:
         """Within windows a good plan comes at once. Without them the search is slower, and can find a better one."""
-        capacity = self.goal.options.capacity
+        capacity = self.context.options.capacity
         if floor and self._reaches(floor, capacity, windowed):
             return
         missed = floor
@@ -71,20 +74,20 @@ class Search:
         self._reaches(self.best.time or Fraction(1), capacity, windowed)  # for the fewest bytes
 
     def _is_spent(self) -> bool:
-        effort = self.goal.budget.effort
+        effort = self.context.budget.effort
         return (
             self.solver_work > effort * _SOLVER_WORK
             or self.pipeline.cycles.work > effort * _CYCLE_WORK
             or (len(self.tried) - 8) * min(len(self.pipeline.graph.tasks), 2000) > effort * _PACKED_TASKS
-            or self.goal.budget.clock.must_stop()
+            or self.context.budget.clock.must_stop()
         )
 
-    def _tried(self, copies: Copies) -> tuple[Trial, Plan]:
+    def _tried(self, copies: Copies) -> tuple[CopyTrial, Plan]:
         if copies not in self.tried:
-            plan = self.goal.place(self.pipeline.with_copies(copies))
+            plan = self.context.place(self.pipeline.with_copies(copies))
             time = self.pipeline.cycles.time(self.pipeline.waits_in(plan), copies)
-            excess = sum(overshoots(plan.memories, self.goal.options.capacity).values())
-            self.tried[copies] = Trial(excess, time, plan.summary.arena_bytes, bool(self.tried), copies), plan
+            excess = sum(judge(plan).excess_bytes.values())
+            self.tried[copies] = CopyTrial(excess, time, plan.summary.arena_bytes, bool(self.tried), copies), plan
         return self.tried[copies]
 
     def _reaches(self, time: Fraction, capacity: Mapping[str, int], windowed: bool = False) -> bool:
@@ -94,7 +97,7 @@ class Search:
         while not self._is_spent() and (chosen := self._chosen(time, room, apart)):
             trial, plan = self._tried(chosen.copies)
             self.best = min(self.best, trial)
-            over = overshoots(plan.memories, capacity)
+            over = judge(plan).excess_bytes
             is_as_promised = not self.is_exact or trial.bytes <= sum(chosen.bytes.values())
             if trial.time <= time and not over and is_as_promised:
                 break
@@ -103,34 +106,70 @@ class Search:
             if not self.is_exact:
                 room.update({name: min(room[name], chosen.bytes[name] - size) for name, size in over.items()})
                 if (rounds := rounds + 1) >= self.patience:
-                    apart.update(i for i, shares in lessons.sharing_in(self.pipeline, trial.copies) if not shares)
+                    apart.update(i for i, shares in constraints.sharing_in(self.pipeline, trial.copies) if not shares)
             if known == (len(self.cuts), len(self.packed), room, len(apart)):
                 break
         return self.best.time <= time and not self.best.excess
 
     def _learn(self, copies: Copies, plan: Plan, time: Fraction) -> None:
         pipeline = self.pipeline
-        self.packed.update(dict.fromkeys(lessons.packed_in(pipeline, copies, plan)))
-        culprits, sharing = lessons.Culprits(pipeline, copies, plan), lessons.sharing_in(pipeline, copies)
-        for cycle in lessons.ctrl_cycles(pipeline, copies, plan, time, self._cycle_work()):
-            self.cuts[lessons.cut_of(pipeline, cycle, sharing if self.is_exact else culprits.of(cycle))] = None
+        self.packed.update(dict.fromkeys(constraints.packed_memories(pipeline, copies, plan)))
+        culprits, sharing = (
+            constraints.GuardedRegisters(pipeline, copies, plan),
+            constraints.sharing_in(pipeline, copies),
+        )
+        for cycle in constraints.ctrl_cycles(pipeline, copies, plan, time, self._cycle_work()):
+            self.cuts[constraints.constraint_of(pipeline, cycle, sharing if self.is_exact else culprits.of(cycle))] = (
+                None
+            )
 
-    def _chosen(self, time: Fraction, room: Mapping[str, int], apart: set[int]) -> Chosen | None:
+    def _chosen(self, time: Fraction, room: Mapping[str, int], apart: set[int]) -> CopySolution | None:
         """Copies that are fast enough as far as the graph's own edges and the known ctrl registers go."""
-        budget, rounds = self.goal.budget, 0
+        budget, rounds = self.context.budget, 0
         while True:
             chosen, work = None, max(budget.effort * _SOLVER_WORK / 20, 0.01)
-            with cpsat.dispensable():
-                chooser = Chooser(self.pipeline, Question(time, room, self.cuts, self.packed, sorted(apart)))
+            with cpsat.warn_on_failure():
+                chooser = CopyModel(self.pipeline, CopyProblem(time, room, self.cuts, self.packed, sorted(apart)))
                 chosen, work = chooser.solve(work, budget.clock)
             self.solver_work += work + len(self.pipeline.choices) * 1e-4  # building the model is work too
             if chosen is None:
                 return None
-            copies, cuts = lessons.mended(self.pipeline, chosen.copies, time, self._cycle_work())
+            copies, cuts = constraints.add_copies_greedily(self.pipeline, chosen.copies, time, self._cycle_work())
             self.cuts.update(dict.fromkeys(cuts))
             rounds += 1
             if not cuts or (rounds >= _MODEL_ROUNDS and not self.is_exact) or self._is_spent():
                 return chosen._replace(copies=copies)
 
     def _cycle_work(self) -> float:
-        return self.goal.budget.effort * _CYCLE_WORK / 20
+        return self.context.budget.effort * _CYCLE_WORK / 20
+
+
+def check_bufferable(graph: Graph) -> None:
+    """Of the graph as given, before any pass has taken time."""
+    if graph.execution != "pipelined":
+        raise InputError(
+            f"--buffers needs iterations that overlap, but this graph's execution is {graph.execution}; "
+            "if its runtime overlaps them, add --execution pipelined"
+        )
+    if not ranges_of(graph):
+        raise InputError(
+            "--buffers has nothing to choose: give min_register_num or max_register_num to a register "
+            "that is no view, state, external or pinned"
+        )
+
+
+def choose_copies(graph: Graph, context: PassContext) -> PassResult | None:
+    pipeline = MarkedGraph(graph, context)
+    if not pipeline.choices:  # they have vanished in fusions
+        return None
+    search = CopySearch(pipeline, context)
+    search.run()
+    before, after = search.given, search.best
+    if after is before:
+        return None
+    record = {
+        "time_before": float(before.time),
+        "time_after": float(after.time),
+        "registers_changed": sum(old != new for old, new in zip(before.copies, after.copies, strict=True)),
+    }
+    return PassResult(pipeline.with_copies(after.copies), record)

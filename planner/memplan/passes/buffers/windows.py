@@ -7,10 +7,10 @@ from collections import defaultdict
 from fractions import Fraction
 from itertools import accumulate
 
-from memplan.passes.buffers.pipeline import Pipeline
+from memplan.passes.buffers.marked_graph import MarkedGraph
 
 
-def outside_windows(pipeline: Pipeline, time: Fraction) -> set[int]:
+def outside_windows(pipeline: MarkedGraph, time: Fraction) -> set[int]:
     """The choices outside each region's best window: the stretch of `time` in which the most bytes live and die."""
     regions: dict[tuple[str, int], dict[int, tuple[Fraction, Fraction]]] = defaultdict(dict)
     outside = set()

@@ -10,7 +10,7 @@ import numpy as np
 _BLOCK = 512
 
 
-class Span(NamedTuple):
+class LevelChange(NamedTuple):
     """So many bytes more, or fewer, from step `lower` up to but not including `upper`."""
 
     lower: int
@@ -18,7 +18,7 @@ class Span(NamedTuple):
     bytes: int
 
 
-def netted(spans: Iterable[Span]) -> Iterator[Span]:
+def net_changes(spans: Iterable[LevelChange]) -> Iterator[LevelChange]:
     """The same change as disjoint spans, without those that come to nothing."""
     jumps: dict[int, int] = defaultdict(int)
     for lower, upper, size in spans:
@@ -27,13 +27,13 @@ def netted(spans: Iterable[Span]) -> Iterator[Span]:
     level = 0
     for lower, upper in pairwise(sorted(step for step, jump in jumps.items() if jump)):
         if level := level + jumps[lower]:
-            yield Span(lower, upper, level)
+            yield LevelChange(lower, upper, level)
 
 
 class Levels:
     """In blocks, so that a long span costs little more than a short one. Floats, since sums may pass 2^63."""
 
-    def __init__(self, steps: int, spans: Iterable[Span]) -> None:
+    def __init__(self, steps: int, spans: Iterable[LevelChange]) -> None:
         jumps = [0] * (steps + 1)
         for lower, upper, size in spans:
             jumps[lower] += size
@@ -52,7 +52,7 @@ class Levels:
             tops.append((self._tops[whole] + self._lifts[whole]).max())
         return float(max(tops))
 
-    def add(self, span: Span) -> None:
+    def add(self, span: LevelChange) -> None:
         whole, parts = _blocks(span.lower, span.upper)
         if whole:
             self._lifts[whole] += span.bytes

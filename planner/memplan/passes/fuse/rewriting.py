@@ -6,32 +6,32 @@ from dataclasses import replace
 from itertools import takewhile
 
 from memplan.model.graph import Graph, Register, Task
-from memplan.model.validation import validated
+from memplan.model.validation import validate_graph
+from memplan.passes.fuse.fusibility import FUSIBLE, Fusibility
 from memplan.passes.fuse.kernel import Kernel
 from memplan.passes.fuse.sweep import Sweep
-from memplan.passes.fuse.terrain import FUSIBLE, Terrain
-from memplan.passes.names import Names
+from memplan.passes.names import NameSource
 
 
-def fused_graph(sweep: Sweep) -> Graph:
+def apply_fusions(sweep: Sweep) -> Graph:
     """Ranks stay as they are: a fusion takes that of its last member."""
-    terrain = sweep.terrain
-    names = Names(task.id for task in terrain.tasks)
-    ids = {position: names.fresh(f"fused:{terrain.tasks[position].id}") for position in sorted(sweep.fusions)}
-    stands_for = {terrain.tasks[position].id: name for position, name in ids.items()}
-    stands_for |= {terrain.tasks[position].id: ids[homes[0]] for position, homes in sweep.homes.items()}
+    fusibility = sweep.fusibility
+    names = NameSource(task.id for task in fusibility.tasks)
+    ids = {position: names.fresh(f"fused:{fusibility.tasks[position].id}") for position in sorted(sweep.fusions)}
+    stands_for = {fusibility.tasks[position].id: name for position, name in ids.items()}
+    stands_for |= {fusibility.tasks[position].id: ids[homes[0]] for position, homes in sweep.homes.items()}
     tasks = []
-    for position, task in enumerate(terrain.tasks):
+    for position, task in enumerate(fusibility.tasks):
         if position in sweep.fusions:
-            task = _fusion(terrain, sweep.fusions[position], ids[position])
+            task = _fusion(fusibility, sweep.fusions[position], ids[position])
         if position not in sweep.homes:
             after = tuple(dict.fromkeys(stands_for.get(name, name) for name in task.after))
             tasks.append(task if after == task.after else replace(task, after=after))
-    return validated(replace(terrain.usage.graph, tasks=tuple(tasks), registers=tuple(_registers(sweep))))
+    return validate_graph(replace(fusibility.storage_map.graph, tasks=tuple(tasks), registers=tuple(_registers(sweep))))
 
 
-def _fusion(terrain: Terrain, kernel: Kernel, name: str) -> Task:
-    members = [terrain.tasks[position] for position in kernel.members]
+def _fusion(fusibility: Fusibility, kernel: Kernel, name: str) -> Task:
+    members = [fusibility.tasks[position] for position in kernel.members]
     ids = tuple(member.id for member in members)
     return replace(
         members[-1],
@@ -55,13 +55,13 @@ def _common_layer(layers: Sequence[str]) -> str | None:
 
 
 def _registers(sweep: Sweep) -> Iterator[Register]:
-    terrain = sweep.terrain
+    fusibility = sweep.fusibility
     writers: Mapping[str, Kernel] = {name: kernel for kernel in sweep.fusions.values() for name in kernel.writes}
-    inner = {name for position in sweep.homes for name in terrain.tasks[position].writes if name not in writers}
-    for name, register in terrain.registers.items():
+    inner = {name for position in sweep.homes for name in fusibility.tasks[position].writes if name not in writers}
+    for name, register in fusibility.registers.items():
         if name in writers:
             # A distance was derived from one kernel's order of access, and a fusion has another.
             yield replace(register, may_overwrite=writers[name].overwritable(name), may_overlap=())
-        elif terrain.source[name] not in inner:
-            overlaps = tuple(o for o in register.may_overlap if terrain.source[o.register] not in inner)
+        elif fusibility.source[name] not in inner:
+            overlaps = tuple(o for o in register.may_overlap if fusibility.source[o.register] not in inner)
             yield register if overlaps == register.may_overlap else replace(register, may_overlap=overlaps)

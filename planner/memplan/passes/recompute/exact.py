@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from memplan.passes.recompute.problem import LASTING, LATEST, Problem, Schedule
+from memplan.passes.recompute.problem import LASTING, LATEST, RecomputeProblem, RunSequence
 from memplan.solve.budget import Budget
 from memplan.solve.cpsat import MAX_OBJECTIVE, new_model, solve
 
@@ -27,7 +27,9 @@ class _Candidate(NamedTuple):
     ran: bool  # in the schedule to be improved
 
 
-def improved_exactly(problem: Problem, best: Schedule, capacity: int, most_cost: int, budget: Budget) -> list[int]:
+def improve_exactly(
+    problem: RecomputeProblem, best: RunSequence, capacity: int, most_cost: int, budget: Budget
+) -> list[int]:
     """The runs of a schedule that is no worse than `best`, or none."""
     is_small = len(problem.cost) <= _MOST_TASKS and len(problem.size) <= _MOST_VALUES
     fits_the_solver = sum(problem.size) * _MOST_VALUES <= MAX_OBJECTIVE
@@ -48,7 +50,7 @@ def improved_exactly(problem: Problem, best: Schedule, capacity: int, most_cost:
     return runs
 
 
-def _candidates(problem: Problem, runs: Sequence[int]) -> Iterator[_Candidate]:
+def _candidates(problem: RecomputeProblem, runs: Sequence[int]) -> Iterator[_Candidate]:
     done: list[int] = []
     for task in runs:
         if task not in done:
@@ -59,7 +61,9 @@ def _candidates(problem: Problem, runs: Sequence[int]) -> Iterator[_Candidate]:
 
 
 class _Model:
-    def __init__(self, problem: Problem, candidates: Sequence[_Candidate], low: int, high: int, most_cost: int) -> None:
+    def __init__(
+        self, problem: RecomputeProblem, candidates: Sequence[_Candidate], low: int, high: int, most_cost: int
+    ) -> None:
         self.problem, self.model = problem, new_model()
         unit, cost_unit = math.gcd(*problem.size), math.gcd(*problem.cost)
         self.size = [size // unit for size in problem.size]

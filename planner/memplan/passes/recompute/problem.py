@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from memplan.paths import Pair
+from memplan.util.paths import Pair
 
 # Which run of its writer the users of a value read. A lasting value is the first run's, and never dies.
 LATEST, FIRST, LASTING = range(3)
@@ -15,7 +15,7 @@ ANY_COST = 2**62
 
 
 @dataclass(frozen=True)
-class Problem:
+class RecomputeProblem:
     cost: Sequence[int]  # by task: of a clone, or 0 if there may be none
     size: Sequence[int]  # by value
     binding: Sequence[int]
@@ -38,7 +38,7 @@ class Problem:
         )
 
 
-class Schedule(NamedTuple):
+class RunSequence(NamedTuple):
     runs: Sequence[int]
     peak: int
     cost: int

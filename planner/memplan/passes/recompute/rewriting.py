@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
+from memplan.lifetimes.storages import Storage
 from memplan.model.graph import Graph, Task
 from memplan.model.order import first_ready_order
-from memplan.passes.cloning import Cloner, rewired, rewired_result, with_tasks
+from memplan.passes.cloning import Cloner, rewire_result, rewire_task, with_tasks
 from memplan.passes.recompute.pools import Pool
-from memplan.storage import Storage
 
 
-def rewritten(pool: Pool, runs: Sequence[int]) -> Graph:
-    graph, writer, done = pool.usage.graph, _Writer(pool), set()
+def apply_runs(pool: Pool, runs: Sequence[int]) -> Graph:
+    graph, writer, done = pool.storage_map.graph, _CloneWriter(pool), set()
     for position in _among_all_tasks(pool, [pool.positions[task] for task in runs]):
         (writer.repeat if position in done else writer.keep)(graph.tasks[position])
         done.add(position)
@@ -21,7 +21,7 @@ def rewritten(pool: Pool, runs: Sequence[int]) -> Graph:
 
 def _among_all_tasks(pool: Pool, runs: Sequence[int]) -> list[int]:
     """`runs`, and the tasks that are not among them, each as near to its old rank as its edges allow."""
-    tasks = pool.usage.graph.tasks
+    tasks = pool.storage_map.graph.tasks
     nodes, chain, clones = list(range(len(tasks))), [], []
     turns: list[float] = list(nodes)
     done = set()
@@ -46,12 +46,17 @@ def _among_all_tasks(pool: Pool, runs: Sequence[int]) -> list[int]:
     return [nodes[by_turn[turn]] for turn in order]
 
 
-class _Writer:
+class _CloneWriter:
     """Takes tasks in their new order, and has each read the latest copy of its operands."""
 
     def __init__(self, pool: Pool) -> None:
-        self._cloner, self._renewable, self._aliases = Cloner(pool.usage), pool.renewable, pool.usage.aliases
-        self._writers = {name: task for task in pool.usage.graph.tasks for name in task.writes}
+        self._cloner, self._renewable, self._aliases = (
+            Cloner(pool.storage_map),
+            pool.renewable,
+            pool.storage_map.aliases,
+        )
+        self._writers = pool.storage_map.index.writers
+        self._originals = pool.storage_map.graph.tasks
         self._copies: Counter[Storage] = Counter()  # made so far
         self._latest: dict[str, tuple[str, int]] = {}  # a register's stand-in, and which copy of the storage it is in
         self.tasks: list[Task] = []
@@ -59,10 +64,10 @@ class _Writer:
 
     def keep(self, task: Task) -> None:
         renaming = self._operands(task)
-        self.tasks.append(rewired(task, renaming) if renaming else task)
+        self.tasks.append(rewire_task(task, renaming) if renaming else task)
         for name in task.writes:
             if renaming:
-                self.registers[name] = rewired_result(self.registers[name], renaming)
+                self.registers[name] = rewire_result(self.registers[name], renaming)
             self._note(name, name)
 
     def repeat(self, task: Task) -> None:
@@ -90,7 +95,7 @@ class _Writer:
         if base is None or copy == self._copies[self._aliases[name].storage]:
             return stand_in
         if name in self._writers:
-            self.repeat(self._writers[name])
+            self.repeat(self._originals[self._writers[name]])
         else:
             view = self._cloner.clone_view(name, self._current(base))
             self.registers[view.id] = view

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from memplan import _native
-from memplan.bulk import ints
-from memplan.passes.recompute.exact import improved_exactly
-from memplan.passes.recompute.problem import ANY_COST, Problem, Schedule
-from memplan.paths import pair_array
+from memplan.passes.recompute.exact import improve_exactly
+from memplan.passes.recompute.problem import ANY_COST, RecomputeProblem, RunSequence
 from memplan.solve import cpsat
 from memplan.solve.budget import Budget
+from memplan.util.bulk import ints
+from memplan.util.paths import pair_array
 
 _MOVES_PER_TASK = 3000
 _MOST_MOVES = 4_000_000  # unless that leaves a task too few to be tried at all
@@ -16,29 +16,31 @@ _FEWEST_MOVES_PER_TASK = 200
 _WARM = 0.1  # the heat at which a good schedule is adjusted, not forgotten
 
 
-def measured(problem: Problem, runs: Sequence[int], budget: Budget) -> Schedule:
-    return annealed(problem, runs, 0, ANY_COST, budget.aside(0))
+def measure_runs(problem: RecomputeProblem, runs: Sequence[int], budget: Budget) -> RunSequence:
+    return anneal(problem, runs, 0, ANY_COST, budget.aside(0))
 
 
-def as_given(problem: Problem, budget: Budget) -> Schedule:
-    return measured(problem, range(len(problem.cost)), budget)
+def given_runs(problem: RecomputeProblem, budget: Budget) -> RunSequence:
+    return measure_runs(problem, range(len(problem.cost)), budget)
 
 
-def cheapest(problem: Problem, start: Schedule, capacity: int, budget: Budget, most_cost: int = ANY_COST) -> Schedule:
+def cheapest_runs(
+    problem: RecomputeProblem, start: RunSequence, capacity: int, budget: Budget, most_cost: int = ANY_COST
+) -> RunSequence:
     """The cheapest schedule found within `capacity`, or else the one with the lowest peak."""
     capacity = max(capacity, problem.floor)
-    best = annealed(problem, start.runs, capacity, most_cost, budget, _WARM if start.cost else 1)
-    if best.peak > capacity and best.cost:  # it has spent on a goal that it did not reach
-        best = annealed(problem, best.runs, best.peak, most_cost, budget.share(0.5), _WARM)
-    with cpsat.dispensable():
-        if runs := improved_exactly(problem, best, capacity, most_cost, budget):
-            best = min(best, measured(problem, runs, budget), key=lambda schedule: schedule.rank(capacity))
+    best = anneal(problem, start.runs, capacity, most_cost, budget, _WARM if start.cost else 1)
+    if best.peak > capacity and best.cost:  # it has spent on a context that it did not reach
+        best = anneal(problem, best.runs, best.peak, most_cost, budget.share(0.5), _WARM)
+    with cpsat.warn_on_failure():
+        if runs := improve_exactly(problem, best, capacity, most_cost, budget):
+            best = min(best, measure_runs(problem, runs, budget), key=lambda schedule: schedule.rank(capacity))
     return best
 
 
-def annealed(
-    problem: Problem, runs: Sequence[int], capacity: int, most_cost: int, budget: Budget, heat: float = 1
-) -> Schedule:
+def anneal(
+    problem: RecomputeProblem, runs: Sequence[int], capacity: int, most_cost: int, budget: Budget, heat: float = 1
+) -> RunSequence:
     pairs = (problem.reads, problem.writes, problem.inplace, problem.edges, problem.spoilers)
     reads, writes, inplace, edges, spoilers = map(pair_array, pairs)
     tasks = len(problem.cost)
@@ -53,4 +55,4 @@ def annealed(
         heat=heat,
         keep_going=budget.aside(0).keep_going,
     )
-    return Schedule(found.tolist(), peak, cost)
+    return RunSequence(found.tolist(), peak, cost)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memplan.passes.recompute.pools import Pool
-from memplan.passes.recompute.search import as_given, cheapest
+from memplan.passes.recompute.search import cheapest_runs, given_runs
 from memplan.solve.budget import Budget
 
 _LEVELS = 12  # of each pool's peak, at which its price is asked
@@ -36,13 +36,13 @@ def peaks_to_save(pools: Sequence[Pool], excess: int, budget: Budget) -> tuple[i
 
 
 def _offers(pool: Pool, excess: int, budget: Budget) -> list[_Choice]:
-    given = schedule = as_given(pool.problem, budget)
+    given = schedule = given_runs(pool.problem, budget)
     lowest = max(given.peak - excess, pool.problem.floor)
     step = -(-(given.peak - lowest) // _LEVELS)
     offers = [_Choice(0, 0, (given.peak,))]
     while schedule.peak > lowest:
         wanted = max(schedule.peak - step, lowest)
-        schedule = cheapest(pool.problem, schedule, wanted, budget)
+        schedule = cheapest_runs(pool.problem, schedule, wanted, budget)
         offers.append(_Choice(given.peak - schedule.peak, schedule.cost * pool.cost_unit, (schedule.peak,)))
         if schedule.peak > wanted:
             break

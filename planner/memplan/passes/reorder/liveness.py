@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.bulk import Ints, exact_sum, ints
-from memplan.errors import InputError
-from memplan.lifetimes import START, chain_groups, ends_with_its_run, gaps_in_steps
+from memplan.lifetimes.index import START
+from memplan.lifetimes.storages import Storage, StorageMap, gaps_in_steps
 from memplan.model.exclusion import interleaved_chains
 from memplan.model.graph import Graph
 from memplan.model.options import Options
-from memplan.passes.reorder.offers import offers
-from memplan.storage import Storage, Usage
+from memplan.passes.reorder.savings import find_savings
+from memplan.solve.intervals import chain_groups, ends_with_its_run
+from memplan.util.bulk import Ints, exact_sum, ints
+from memplan.util.errors import InputError
 
 _MOST_BYTES = 1 << 56  # so that the native search can add and subtract totals
 
@@ -25,36 +26,38 @@ class Liveness(NamedTuple):
     floors: Ints  # by region: what is live before the first task
     buffers: Ints  # rows of size, region and writer, which is START for an input
     uses: Ints  # rising rows of buffer and task. A buffer dies with its last user; one that has none lasts
-    offers: Ints  # rows of `Offer`s, which hold if the source dies at the result's writer
+    savings: Ints  # rows of `Saving`s, which hold if the source dies at the result's writer
     extras: Ints  # rising rows of task, region and the bytes to add while that task runs
 
 
-def liveness(usage: Usage, options: Options) -> tuple[Liveness, list[str]]:
+def liveness_tables(storage_map: StorageMap, options: Options) -> tuple[Liveness, list[str]]:
     """The tables, and each region's memory."""
-    shared = [storage for storage in usage.storages if storage.may_share]
+    shared = [storage for storage in storage_map.storages if storage.may_share]
     if sum(storage.size for storage in shared) > _MOST_BYTES:
         raise InputError("--reorder: the registers that may share add up to more than 2^56 bytes")
-    regions = _regions(usage.graph, shared)
+    regions = _regions(storage_map.graph, shared)
     region_of = {storage: region for region, members in enumerate(regions) for storage in members}
     buffers = [storage for storage in shared if _is_buffer(storage)]
     index = {storage: number for number, storage in enumerate(buffers)}
     extras: Counter[tuple[int, int]] = Counter()
-    ranks = [task.order_in_graph for task in usage.graph.tasks]
+    ranks = [task.order_in_graph for task in storage_map.graph.tasks]
     for region, members in enumerate(regions):
-        idle = _idle_bytes(usage, members, ranks) if options.mode == "offsets" else ()
-        for task, amount in _held_for_other_chains(usage.graph, members) if _takes_turns(members) else idle:
+        idle = _idle_bytes(storage_map, members, ranks) if options.mode == "offsets" else ()
+        for task, amount in _held_for_other_chains(storage_map.graph, members) if _takes_turns(members) else idle:
             extras[task, region] += amount
     tables = Liveness(
         floors=ints([sum(storage.size for storage in members if storage.is_input) for members in regions]),
         buffers=_rows(3, ((s.size, region_of[s], START if s.writer is None else s.writer) for s in buffers)),
         uses=_rows(2, ((index[s], user) for s in buffers if not s.lasting for user in s.users)),
-        offers=_rows(4, ((index[o.result], index[o.source], o.saving, o.is_overlap) for o in offers(usage, options))),
+        savings=_rows(
+            4, ((index[o.result], index[o.source], o.saving, o.is_overlap) for o in find_savings(storage_map, options))
+        ),
         extras=_rows(3, ((*place, amount) for place, amount in sorted(extras.items()))),
     )
     return tables, [members[0].register.memory for members in regions]
 
 
-def favouring(tables: Liveness, regions: list[int]) -> Ints:
+def region_weights(tables: Liveness, regions: list[int]) -> Ints:
     """Weights by region, with which one byte of these outweighs all the others, as far as 64 bits allow."""
     weights = np.ones(len(tables.floors), np.int64)
     total = max(exact_sum(tables.floors) + exact_sum(tables.buffers[:, 0]), 1)
@@ -62,7 +65,7 @@ def favouring(tables: Liveness, regions: list[int]) -> Ints:
     return weights
 
 
-def weighted(tables: Liveness, weights: Ints) -> Liveness:
+def apply_weights(tables: Liveness, weights: Ints) -> Liveness:
     floors, buffers, uses, offered, extras = (table.copy() for table in tables)
     buffers[:, 0] *= weights[buffers[:, 1]]
     offered[:, 2] *= weights[buffers[offered[:, 0], 1]]
@@ -114,13 +117,13 @@ def _held_for_other_chains(graph: Graph, members: Sequence[Storage]) -> Iterator
         amount += late[own]
 
 
-def _idle_bytes(usage: Usage, members: Sequence[Storage], ranks: Sequence[int]) -> Iterator[tuple[int, int]]:
+def _idle_bytes(storage_map: StorageMap, members: Sequence[Storage], ranks: Sequence[int]) -> Iterator[tuple[int, int]]:
     """The same tasks lie in a gap in any order. One that reaches past either end of the lifetime is not counted."""
-    if members[0].region in usage.merged_chains[:1] or not any(storage.register.gaps for storage in members):
+    if members[0].region in storage_map.merged_chains[:1] or not any(storage.register.gaps for storage in members):
         return
     slope = np.zeros(len(ranks) + 1, np.int64)
     for storage in members:
-        for gap in gaps_in_steps(usage.graph, storage, ranks) if storage.register.gaps else ():
+        for gap in gaps_in_steps(storage_map.graph, storage, ranks) if storage.register.gaps else ():
             if storage.users[0] <= gap.lower < gap.upper <= storage.users[-1] + 1:
                 idle = storage.size if gap.begin == gap.end else storage.register.bytes - (gap.end - gap.begin)
                 slope[[gap.lower, gap.upper]] += -idle, idle

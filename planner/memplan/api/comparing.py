@@ -1,0 +1,59 @@
+"""`diff`: what changed between two plans or models."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from memplan.analysis.compare import Comparison, compare_plans
+from memplan.api.loading import Model, open_source, split_options
+from memplan.formats.files import display_name, read_origin
+from memplan.formats.memplan_json.plans import is_plan
+from memplan.formats.registry import parse_source
+from memplan.gate.baseline import is_baseline, parse_baseline
+from memplan.model.options import check_path, flag_option
+from memplan.model.plans import Plan
+from memplan.model.source import Bindings, Source
+from memplan.passes.driver.inputs import FOR_ANY_PLAN, plan_of_input
+from memplan.util.errors import InputError, located
+
+
+def diff(old: Model, new: Model, *, as_is: bool = False, **options: Any) -> Comparison:
+    """How each arena and register differs, and why an arena grew. Ids need not agree, and neither plan is verified.
+
+    Each side may also be a baseline file. `options` are those of `load` and `plan`, and apply to whichever is a model.
+    """
+    if isinstance(old, str) and old == new == "-":
+        raise InputError("only one of the two can come from standard input")
+    bindings, given = split_options(options)
+    if "capacity" in given:
+        raise InputError("diff takes no capacity, since it judges nothing; check does")
+    as_is, sources = flag_option("as_is", as_is), [open_to_compare(side, bindings) for side in (old, new)]
+    is_asked = bindings != Bindings() or any(name not in FOR_ANY_PLAN for name in given)
+    if is_asked and all(as_is or source.is_plan for source in sources):
+        raise InputError("both keep their own placement, so no planning option can apply; run `memplan plan` first")
+    return compare_plans(*(plan_to_compare(source, given, as_is) for source in sources))
+
+
+def plan_to_compare(source: Source, given: dict[str, Any], as_is: bool) -> Plan:
+    own = {name: given[name] for name in FOR_ANY_PLAN if name in given} if as_is or source.is_plan else given
+    return plan_of_input(source, own, as_is, verify=False).plan
+
+
+def _is_plan(model: Model) -> bool:
+    return isinstance(model, Plan) or (isinstance(model, Mapping) and is_plan(model))
+
+
+def open_to_compare(model: Model, bindings: Bindings) -> Source:
+    """The bindings are meant for the other side if this one is a plan or a baseline, whose sizes are all known."""
+    if not isinstance(model, str | os.PathLike):
+        return open_source(model, Bindings() if _is_plan(model) else bindings)
+    check_path("each side", model)
+    with located(display_name(model)):
+        origin = read_origin(model)
+        if is_baseline(origin.data):
+            return open_source(parse_baseline(origin.data).plan, Bindings())
+        if bindings != Bindings() and b'"memories"' in origin.data:
+            with suppress(InputError):
+                return open_source(parse_baseline(origin.data).plan, Bindings())
+        return parse_source(origin, bindings)

@@ -1,0 +1,221 @@
+"""The memory gate: `check`, the same as an assertion, and a project's first configuration."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from memplan.analysis.compare import wording
+from memplan.api.loading import Model, open_source, split_options
+from memplan.formats.files import is_same_file, make_folder, write_whole
+from memplan.gate.checking import CheckRequest, check_entry
+from memplan.gate.config import BASELINES, FILE_NAME, PYPROJECT, Config, parse_config, read_config
+from memplan.gate.discovery import config_text, find_models, model_tables
+from memplan.gate.entries import ModelEntry, parse_tolerance
+from memplan.gate.orphans import check_orphans, departed_models
+from memplan.gate.projects import entries_of, find_config, relative_path, unused_settings
+from memplan.gate.protection import guard_baselines, refuse_output
+from memplan.gate.results import CheckResult, ModelResult
+from memplan.model.options import EACH_MEMORY, Capacity, Size, check_path, flag_option, named_values, size_option
+from memplan.model.source import Bindings, Dims, Shapes, Sizes
+from memplan.util.errors import InputError, OutputError
+
+__all__ = ["BASELINES", "FILE_NAME"]  # beside what is defined here
+
+_CHANGES_SHOWN = 10
+_LONGEST_FILE_NAME = 200
+
+Place = str | os.PathLike[str] | None
+
+
+class Selection(NamedTuple):
+    entries: list[ModelEntry]
+    request: CheckRequest
+    config: Config | None  # which they come from
+    is_whole: bool  # they are all that it lists
+
+
+def check(
+    model: Model | None = None,
+    *,
+    baseline: Place = None,
+    against: str | None = None,
+    allow_new: bool = False,
+    update: bool = False,
+    tolerance: Size | None = None,
+    capacity: Capacity = None,
+    config: Place = None,
+    as_is: bool = False,
+    **options: Any,
+) -> CheckResult:
+    """Judge a model against its baseline and its capacity, or with no model every one in the configuration.
+
+    The arguments are those of `memplan check`, and `options` those of `load` and `plan`. A model that cannot be
+    judged gets the status "error", so that it does not hide the others.
+    """
+    settings: dict[str, Any] = {
+        "against": against,
+        "allow_new": allow_new,
+        "update": update,
+        "as_is": as_is,
+        "config": config,
+    }
+    return run_checks(select(model, baseline=baseline, tolerance=tolerance, capacity=capacity, **settings, **options))
+
+
+def assert_memory(
+    model: Model,
+    *,
+    baseline: Place = None,
+    tolerance: Size = 0,
+    capacity: Capacity = None,
+    update: bool = False,
+    dims: Dims = None,
+    shapes: Shapes = None,
+    sizes: Sizes = None,
+    **options: Any,
+) -> None:
+    """Raise AssertionError where `memplan check` would exit 1, and InputError where it would exit 2.
+
+    `options` are those of `memplan.plan`. With `update` the baseline is written instead of compared.
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    request = CheckRequest(update=flag_option("update", update))
+    entry = _entry_of(model, baseline, False, options | {"dims": dims, "shapes": shapes, "sizes": sizes})
+    if baseline is None and (request.update or capacity in (None, {})):
+        raise InputError("give a baseline" if update else "give a baseline or a capacity, or nothing could fail")
+    if baseline is None and tolerance:
+        warnings.warn("the tolerance is not used: it applies to a baseline, and not to a capacity", stacklevel=2)
+    result = check_entry(replace(entry, capacity=capacity, tolerance=parse_tolerance(tolerance)), request)
+    if result.error is not None:
+        raise InputError(result.error.replace("--update", "update=True"))
+    if result.failures:
+        changes = result.comparison.changes[:_CHANGES_SHOWN] if result.comparison else ()
+        rows = (f"{wording.signed(c.delta):>14} B  {wording.kind_text(c)} {c.register!r}" for c in changes)
+        raise AssertionError("\n".join([f"{result.label} fails its memory check.", *result.messages, *rows]))
+
+
+def select(
+    model: Model | None, *, baseline: Place, tolerance: Size | None, capacity: Capacity, config: Place, **options: Any
+) -> Selection:
+    """What `check` would judge."""
+    update, allow_new, as_is = (flag_option(name, options.pop(name)) for name in ("update", "allow_new", "as_is"))
+    request = CheckRequest(update=update, against=options.pop("against"), allow_new=allow_new)
+    each = capacity if isinstance(capacity, Mapping) or capacity is None else {EACH_MEMORY: capacity}
+    sizes = {memory: size_option("capacity", size) for memory, size in named_values("capacity", each).items()}
+    has_file, has_old = isinstance(model, str | os.PathLike), baseline is not None or request.against is not None
+    _refuse_if(
+        request.against is not None and (update or baseline is not None),
+        "--against uses no baseline, so it goes with neither --baseline nor --update",
+    )
+    _refuse_if(allow_new and request.against is None, "--allow-new needs --against")
+    _refuse_if(
+        baseline is not None and (model is None or config is not None), "--baseline needs an INPUT, and no --config"
+    )
+    _refuse_if(
+        request.against is not None and model is not None and (not has_file or model == "-"),
+        "--against needs a file, not standard input",
+    )
+    if model is not None and config is None and (has_old or (sizes and not update)):
+        _refuse_if(tolerance is not None and not has_old, "--tolerance needs --baseline or --against")
+        project, entries = None, [_entry_of(model, baseline, as_is, options)]
+    else:
+        if config is not None:
+            check_path("config", config)
+        project, (bindings, given) = find_config(config), split_options(options)
+        entries = [replace(entry, options={**entry.options, **given}) for entry in _configured(model, project)]
+        is_overridden = as_is or bindings != Bindings() or bool(set(given) - {"threads"})
+        _refuse_if(is_overridden, "a configured model takes its planning options from the configuration")
+    if tolerance is not None:
+        entries = [replace(entry, tolerance=parse_tolerance(tolerance)) for entry in entries]
+    return Selection([_with_capacity(entry, sizes) for entry in entries], request, project, is_whole=model is None)
+
+
+def _refuse_if(is_wrong: bool, message: str) -> None:
+    if is_wrong:
+        raise InputError(message)
+
+
+def _entry_of(model: Model, baseline: Place, as_is: bool, options: Mapping[str, Any]) -> ModelEntry:
+    bindings, given = split_options(options)
+    if baseline is not None:
+        check_path("baseline", baseline)
+    file = None if baseline is None else Path(baseline)
+    entry = ModelEntry(path="the model", baseline=file, bindings=bindings, options=given, as_is=as_is)
+    if isinstance(model, str | os.PathLike):
+        check_path("the model", model)
+        return replace(entry, path=os.fspath(model))
+    return replace(entry, source=open_source(model, bindings))
+
+
+def _with_capacity(entry: ModelEntry, sizes: dict[str, int]) -> ModelEntry:
+    own: Any = entry.capacity
+    kept = {} if own is None or EACH_MEMORY in sizes else own if isinstance(own, dict) else {EACH_MEMORY: own}
+    return replace(entry, capacity=kept | sizes)
+
+
+def _configured(model: Model | None, config: Config | None) -> list[ModelEntry]:
+    if config is None and model is None:
+        raise InputError(f"there is no {FILE_NAME} or [tool.memplan] here or above; `memplan init` writes one")
+    entries = entries_of(config) if config else []
+    if model is not None:
+        entries = [e for e in entries if isinstance(model, str | os.PathLike) and is_same_file(e.path, Path(model))]
+    _refuse_if(not entries, "no configuration lists INPUT, so it needs --baseline, --against or --capacity")
+    return entries
+
+
+def run_checks(selection: Selection) -> CheckResult:
+    entries, request, config, is_whole = selection
+    results = [
+        check_entry(entry, request) for entry in (guard_baselines(entries, config) if request.update else entries)
+    ]
+    cautions = list(unused_settings(config)) if config else []
+    if config and is_whole:
+        results += check_orphans(config, entries, request.update)
+        cautions += [] if request.against is None else departed_models(config, request.against)
+    return CheckResult(tuple(results), tuple(cautions))
+
+
+def write_reports(
+    results: Sequence[ModelResult], folder: str, taken: Sequence[str | Path], config: Config | None
+) -> Iterator[Path]:
+    """An HTML page for each model that has failed."""
+    from memplan_viz.html.page import report_html  # late: it is seldom needed
+
+    names: set[str] = set()
+    for result in results:
+        if result.plan is None or result.verdict is None or not result.failures:
+            continue
+        name = quote(os.fsencode(result.label.replace("/", "_").replace(" [", ".").removesuffix("]")), safe="")
+        name = name[-_LONGEST_FILE_NAME:].lstrip("._")
+        while name.lower() in names:
+            name += "_"
+        names.add(name.lower())
+        old = result.comparison.old if result.comparison else None
+        page = report_html(result.plan, result.verdict, title=result.label, baseline=old)
+        refuse_output(path := Path(folder, f"{name}.html"), taken, config)
+        make_folder(path.parent)
+        write_whole(path, page.encode(errors="backslashreplace"))
+        yield path
+
+
+def start_project(named: Sequence[str], options: Mapping[str, Any]) -> CheckResult:
+    """Writes the baselines, and the configuration if all went well. The warnings name baselines that have no model."""
+    for file in (Path(FILE_NAME), Path(PYPROJECT)):
+        if file.exists() and (file.name == FILE_NAME or read_config(file)):
+            raise OutputError(f"{file}: memplan is set up there already; edit it, then run `memplan check --update`")
+    _refuse_if("time_limit" in options, "a time limit would make the result depend on the machine; use --effort")
+    paths = list(dict.fromkeys(Path(relative_path(path or ".", ".")).as_posix() for path in named)) or find_models(
+        Path()
+    )
+    _refuse_if(not paths, "no model was found under this folder; name one, as in `memplan init model.onnx`")
+    text = config_text(model_tables(paths, dict(options)))
+    entries = entries_of(config := parse_config(text, Path(FILE_NAME)))
+    result = CheckResult(tuple(check_entry(entry, CheckRequest(update=True)) for entry in entries))
+    if not result.passed:
+        return result
+    write_whole(Path(FILE_NAME), text.encode())
+    return result._replace(warnings=tuple(f"{o.path}: {o.error}" for o in check_orphans(config, entries, update=False)))

@@ -1,0 +1,95 @@
+"""`pipeline`, and the runtime graph of a training step."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from memplan.api.loading import Model, open_source, split_options
+from memplan.api.saving import check_output, save_verified
+from memplan.formats.files import write_whole
+from memplan.formats.memplan_json.plans import write_graph
+from memplan.gate.protection import refuse_output
+from memplan.model.graph import Graph
+from memplan.passes.driver.planning import plan_graph
+from memplan.runtimes import CUSTOM
+from memplan.training.partition.grains import coarse_graph, fine_graph
+from memplan.training.partition.nodes import RuntimeGraph, runtime_graph_of
+from memplan.training.partition.notes import reading_notes
+from memplan.training.pipeline.figures import PipelinePlan
+from memplan.training.pipeline.planner import plan_pipelines
+from memplan.util.bulk import paused_gc
+from memplan.util.errors import InputError, OutputError, located
+
+_GRAPH_KINDS = {".json": "json", ".dot": "dot", ".gv": "dot", ".svg": "svg"}
+
+
+def pipeline(
+    model: Model,
+    *,
+    microbatches: int,
+    schedule: str = "1f1b",
+    stages: int | None = None,
+    chunks: int | None = None,
+    **options: Any,
+) -> PipelinePlan:
+    """One training step, unrolled under a pipeline schedule. `model` is the program of one micro-batch.
+
+    `options` are those of `load`, `capacity`, `recompute`, and those of `plan` that leave the tasks alone.
+    """
+    if chunks is not None and schedule != "interleaved":
+        raise InputError("chunks is for the schedule 'interleaved'")
+    return plan_schedules(model, [schedule], None, microbatches=microbatches, stages=stages, chunks=chunks, **options)[
+        0
+    ]
+
+
+def plan_schedules(
+    model: Model,
+    schedules: Sequence[str],
+    output: str | None,
+    *,
+    microbatches: int,
+    stages: int | None,
+    chunks: int | None,
+    **options: Any,
+) -> list[PipelinePlan]:
+    """The first plan is written to `output`."""
+    bindings, given = split_options(options)
+    source = open_source(model, bindings)
+    if output is not None and not check_output(output, source.content.origin).holds_whole_plan:
+        raise OutputError(f"{output}: an unrolled plan is written only as .json")
+    results = plan_pipelines(
+        source.graph(), schedules, microbatches, stages=stages, chunks=2 if chunks is None else chunks, **given
+    )
+    if output is not None:
+        save_verified(results[0].plan, output)
+    return results
+
+
+def build_runtime_graph(
+    path: str, grain: str, stages: int | None, output: str | None, options: Mapping[str, Any]
+) -> tuple[RuntimeGraph, list[str]]:
+    """With the notes on how the program was read."""
+    if output is not None:
+        refuse_output(output, [path])
+        if (kind := _GRAPH_KINDS.get(Path(Path(output).name.lower().removesuffix(".gz")).suffix)) is None:
+            raise OutputError(f"{Path(output)}: a runtime graph's name must end in .json, .dot or .svg")
+    bindings, given = split_options(options)
+    source = open_source(path, bindings)
+    with paused_gc(), located(source.name):
+        if not isinstance(graph := source.content, Graph):
+            raise InputError("a CSV has only fixed lifetimes, and no tasks to build a runtime graph of")
+        graph = replace(graph, alignment=given.get("align", graph.alignment), mode=given.get("mode", graph.mode))
+        fine = graph = fine_graph(graph, stages)
+        if grain == "coarse":
+            graph = coarse_graph(fine, partial(plan_graph, given=given | {"target": CUSTOM.name}))
+        nodes = runtime_graph_of(graph)
+    if output is not None and kind == "json":
+        write_whole(Path(output), write_graph(graph))
+    elif output is not None:
+        from memplan_viz.dot import draw_runtime_graph
+
+        write_whole(Path(output), draw_runtime_graph(nodes, grain == "coarse", as_svg=kind == "svg").encode())
+    return nodes, list(reading_notes(fine))

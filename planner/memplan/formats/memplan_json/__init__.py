@@ -1,0 +1,44 @@
+"""memplan's own graph and plan files."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from memplan.formats import Format
+from memplan.formats.files import decode_text, text_start
+from memplan.formats.json_values import parse_json
+from memplan.formats.memplan_json.graphs import dims_from_shapes, read_graph, with_notes_on_idle_keys
+from memplan.formats.memplan_json.plans import is_plan, read_plan, read_planned_graph, write_plan
+from memplan.model.graph import Graph, Origin
+from memplan.model.source import Bindings, Source, StoredPlan
+from memplan.util.errors import InputError, listed
+
+
+def read_document(document: Any, bindings: Bindings, origin: Origin | None = None) -> Source:
+    if bindings.sizes:
+        raise InputError("--size is for models; in a graph file, give the register its 'bytes'")
+    name, dims = origin.name if origin else None, dims_from_shapes(document, bindings.dims, bindings.shapes)
+    if not is_plan(document):
+        return Source(name, replace(with_notes_on_idle_keys(read_graph(document, dims)), origin=origin))
+    graph = replace(read_planned_graph(document, dims), origin=origin)
+    return Source(name, graph, partial(_read_stored, document, graph), is_plan=True)
+
+
+def _read_stored(document: Any, graph: Graph) -> StoredPlan:
+    plan = read_plan(document, graph)
+    outside = [register.id for register in graph.registers if register.external and register.id in plan.placements]
+    ignored = f"the offsets of {listed(outside)} mean nothing, because an external register is in no arena"
+    return StoredPlan("the file", plan, assumptions=(ignored,) if outside else ())
+
+
+FORMAT = Format(
+    id="memplan",
+    title="memplan JSON",
+    suffixes=(".json",),
+    recognises=lambda data: text_start(data).lstrip().startswith(("{", "[", "//", "/*")),
+    is_guessed=True,
+    is_model=lambda data: b'"registers"' in data and b'"tasks"' in data and b'"memplan_baseline"' not in data,
+    read=lambda origin, bindings: read_document(parse_json(decode_text(origin.data)), bindings, origin),
+    write=lambda plan, path: write_plan(plan),
+    holds_whole_plan=True,
+)

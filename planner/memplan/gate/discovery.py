@@ -1,0 +1,105 @@
+"""A first configuration for a project."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from memplan.formats.files import read_origin
+from memplan.formats.registry import ModelFile, all_formats, detect
+from memplan.gate.config import BASELINES, FORMAT_VERSION, toml_value
+from memplan.gate.revisions import git
+from memplan.model.options import EACH_MEMORY
+from memplan.model.source import check_bindings
+from memplan.util.errors import InputError, listed, log_text
+
+_COMMON_SUFFIXES = (".json", ".csv", ".pb", ".txt")  # a file with one of these is mostly something else
+_LARGEST_GUESS = 1 << 26
+_NEVER_SEARCHED = (BASELINES, "node_modules", "site-packages")
+
+_PREAMBLE = f"""\
+# `memplan check` fails if a model needs more memory than its baseline. `memplan check --update` accepts the change.
+format = {FORMAT_VERSION}
+baselines = "{BASELINES}"
+tolerance = 0  # or "2%", or "4KiB"
+
+# A path may be a glob. A model may also have, among others:
+#   dims = {{ batch = 1 }}
+#   capacity = "256KiB"
+"""
+
+
+def find_models(root: Path) -> list[str]:
+    """Files that look like models, leaving out what git ignores."""
+    names = (name for name in files_under(root) if not any(map(_is_skipped, Path(name).parts)))
+    return sorted(name for name in set(names) if _looks_like_a_model(root / name))
+
+
+def _is_skipped(name: str) -> bool:
+    return name.startswith(".") or name in _NEVER_SEARCHED
+
+
+def files_under(root: Path) -> Iterator[str]:
+    try:
+        listing = git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    except InputError:
+        listing = None
+    if listing and not listing.returncode:
+        yield from filter(None, os.fsdecode(listing.stdout).split("\0"))
+        return
+    for folder, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if not _is_skipped(name)]
+        yield from (Path(folder, name).relative_to(root).as_posix() for name in names)
+
+
+def _looks_like_a_model(path: Path) -> bool:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if not path.is_file() or not any(known.read and suffix in known.suffixes for known in all_formats()):
+        return False
+    if suffix not in _COMMON_SUFFIXES:
+        return True
+    try:
+        found = detect(data := read_origin(path).data if path.stat().st_size <= _LARGEST_GUESS else b"")
+        return suffix in found.suffixes and found.is_model(data)
+    except InputError:
+        return False
+
+
+def model_tables(paths: Sequence[str], options: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each dimension goes to the models that have it, and the other options go to all."""
+    bindings = check_bindings(options.pop("dims", None), options.get("shapes"), options.get("sizes"))
+    options.pop("threads", None)
+    if list(options.get("capacity", ())) == [EACH_MEMORY]:
+        options["capacity"] = options["capacity"][EACH_MEMORY]
+    tables, errors = [], []
+    for path in paths:
+        try:
+            dims = _own_dims(ModelFile(path, bindings))
+            tables.append({"path": path, **({"dims": dims} if dims else {}), **options})
+        except InputError as error:
+            errors.append(log_text(f"- {error}"))
+    if errors:
+        raise InputError("\n".join(["nothing was written; mend these, or name the models that you want:", *errors]))
+    if unused := [name for name in bindings.dims if not any(name in table.get("dims", ()) for table in tables)]:
+        raise InputError(f"--dim: no model has a dimension named {listed(unused)}")
+    return tables
+
+
+def _own_dims(model: ModelFile) -> dict[str, int]:
+    """Those that the model has, since a loader refuses any others. Raises if it cannot be loaded."""
+    dims = model.bindings.dims
+    errors = []
+    for count in range(len(dims), -1, -1):
+        for names in combinations(dims, count):
+            try:
+                model.graph(dims=(own := {name: dims[name] for name in names}))
+                return own
+            except InputError as error:
+                errors.append(error)
+    raise errors[0]
+
+
+def config_text(models: Sequence[Mapping[str, Any]]) -> str:
+    tables = ("".join(f"{key} = {toml_value(value)}\n" for key, value in model.items()) for model in models)
+    return _PREAMBLE + "".join(f"\n[[models]]\n{table}" for table in tables)

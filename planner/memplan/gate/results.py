@@ -1,0 +1,118 @@
+"""A plan against its baseline and its capacity."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from memplan.analysis.compare import Comparison, wording
+from memplan.gate.baseline import Baseline
+from memplan.gate.entries import Tolerance, label_of
+from memplan.model.faults import Fault
+from memplan.model.plans import Plan, Verdict
+from memplan.model.registry import all_passes
+from memplan.model.source import Bindings
+from memplan.util.errors import InputError, quoted
+
+_FAULTS_SHOWN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelResult:
+    """The gate's answer for one model. Its `status` is "passed", "improved", "updated", "failed" or "error"."""
+
+    path: str
+    name: str | None = None  # tells apart several entries of one file
+    plan: Plan | None = None
+    verdict: Verdict | None = None
+    comparison: Comparison | None = None
+    error: str | None = None  # it could not be judged in full
+    failures: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    only_version: bool = False  # an arena changed with memplan's version, and not with the model
+    updated: bool = False
+
+    @property
+    def label(self) -> str:
+        return label_of(self.path, self.name)
+
+    @property
+    def status(self) -> str:
+        if self.error is not None or self.failures:
+            return "failed" if self.error is None else "error"
+        if self.updated:
+            return "updated"
+        deltas = [memory.delta for memory in self.comparison.memories] if self.comparison else [0]
+        return "improved" if max(deltas) <= 0 and min(deltas) < 0 else "passed"
+
+    @property
+    def messages(self) -> tuple[str, ...]:
+        return (*([] if self.error is None else [self.error]), *self.failures, *self.notes)
+
+
+class CheckResult(NamedTuple):
+    """What `memplan.check` returns."""
+
+    models: tuple[ModelResult, ...]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_status == 0
+
+    @property
+    def exit_status(self) -> int:
+        return max({"error": 2, "failed": 1}.get(model.status, 0) for model in self.models)
+
+
+def describe_faults(faults: Sequence[Fault]) -> Iterator[str]:
+    yield from (f"The plan is unsafe: {fault}" for fault in faults[:_FAULTS_SHOWN])
+    if len(faults) > _FAULTS_SHOWN:
+        yield f"`memplan verify` lists {len(faults) - _FAULTS_SHOWN:,} more faults."
+
+
+def describe_excess(verdict: Verdict) -> Iterator[str]:
+    for name, excess in verdict.excess_bytes.items():
+        size, limit = verdict.needed_bytes[name], verdict.capacity[name]
+        yield f"Memory {quoted(name)} takes {size:,} B: {excess:,} B over its capacity of {limit:,} B."
+
+
+def describe_movements(comparison: Comparison, tolerance: Tolerance, only_version: bool) -> tuple[list[str], list[str]]:
+    """Those that fail, and those that are worth a note."""
+    failures, notes = [], []
+    for memory in comparison.memories:
+        allowed, line = tolerance.allowed(memory.old_bytes), wording.describe_movement(memory)
+        if memory.delta > allowed:
+            limit = f" The tolerance is {allowed:,} B." if allowed else ""
+            failures.append(line + limit if only_version else f"{line} {wording.describe_cause(memory)}{limit}")
+        elif memory.delta > 0:
+            notes.append(f"{line} That is within the tolerance of {allowed:,} B.")
+        elif memory.delta:
+            notes.append(line)
+    return failures, notes
+
+
+def version_change(comparison: Comparison) -> str | None:
+    """In words, if an arena changed and the two plans were made by different versions."""
+    old, new = comparison.old.made_by, comparison.new.made_by
+    if not any(memory.delta for memory in comparison.memories):
+        return None
+    return ", ".join(f"{tool} {old[tool]} -> {new[tool]}" for tool in new if old.get(tool, new[tool]) != new[tool])
+
+
+def refuse_other_options(baseline: Baseline, plan: Plan, bindings: Bindings) -> None:
+    """Plans made with other options can differ by any amount, so a pass would mean nothing."""
+    if baseline.plan.summary.cut_short:
+        raise InputError("its search was cut short by the clock, so it cannot serve as a baseline")
+    known = baseline.bindings
+    old, new = _settings(baseline.plan, known), _settings(plan, bindings if known else None)
+    if unlike := [f"{key} was {quoted(old[key])}, now {quoted(new[key])}" for key in old if old[key] != new[key]]:
+        raise InputError(f"it was made with other options ({'; '.join(unlike)}); give the same, or use --update")
+
+
+def _settings(plan: Plan, bindings: Bindings | None) -> dict[str, Any]:
+    settings = dict.fromkeys(all_passes(), False) | {"target": None} | plan.options.as_given()
+    del settings["capacity"]
+    settings |= {"dims": dict(plan.graph.dims), "align": plan.graph.alignment, "execution": plan.graph.execution}
+    if bindings:
+        settings |= {"shapes": dict(bindings.shapes), "sizes": dict(bindings.sizes)}
+    return settings

@@ -1,0 +1,207 @@
+"""A plan as it unfolds: which bytes each register holds, at which steps, and why."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from memplan import _native
+from memplan.lifetimes.overlap import covered_operands
+from memplan.lifetimes.storages import Storage, StorageMap, gaps_in_steps, map_storages
+from memplan.model.graph import Register, Task
+from memplan.model.plans import Placement, Plan
+from memplan.util.bulk import ints, paused_gc
+
+# Why a register keeps its bytes after its last user. With all but the first three, it never shares them.
+HOLD_REASONS = {
+    "output": "an output, kept to the end",
+    "kept input": "an input that is kept to the end",
+    "other chain": "used in another chain, so never given up",
+    "state": "state, kept for ever",
+    "copies": "has several copies in flight, so not shared",
+    "boundary": "an input or output, so not shared",
+    "unshared": "not allowed to share",
+}
+
+
+class Rectangle(NamedTuple):
+    """Steps and addresses, both half-open."""
+
+    lower: int
+    upper: int
+    begin: int
+    end: int
+
+
+@dataclass(slots=True, eq=False)
+class LiveRange:
+    """A placed register, with its views. Steps are indices into `Timeline.steps`."""
+
+    storage: Storage
+    register: Register
+    offset: int
+    size: int  # rounded, and for all copies
+    block: int  # its mem_shared_id
+    chain: int | None  # None if it may not share
+    writer: int | None
+    users: list[int]  # rising, and without the writer
+    lower: int
+    upper: int  # an in-place result takes over at its own writer, so that no byte counts twice
+    hold: str | None  # a key of HOLDS
+    is_input: bool
+    overwrites: str | None
+    gaps: Sequence[Rectangle] = ()  # what it still uses while partly idle
+    views: list[Register] = field(default_factory=list)
+    overlaps: dict[str, int] = field(default_factory=dict)  # operands that it lies partly over, and how many bytes
+
+    @property
+    def padding(self) -> int:
+        return self.size - self.register.bytes * self.register.register_num
+
+    @property
+    def last_use(self) -> int:
+        return self.users[-1] if self.users else self.writer or 0
+
+    def parts(self) -> Iterator[Rectangle]:
+        now, end = self.lower, self.offset + self.size
+        pieces = []
+        for gap in self.gaps:
+            pieces.append(Rectangle(now, min(gap.lower, self.upper), self.offset, end))
+            pieces.append(gap._replace(lower=max(gap.lower, now), upper=min(gap.upper, self.upper)))
+            now = max(now, gap.upper)
+        pieces.append(Rectangle(now, self.upper, self.offset, end))
+        return (part for part in pieces if part.lower < part.upper and part.begin < part.end)
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    plan: Plan
+    storage_map: StorageMap
+    steps: Sequence[Task | None]  # None is the start, at which only inputs and state are live
+    memories: Mapping[str, Sequence[LiveRange]]
+    spans: Mapping[str, LiveRange]  # by register; a view gives its base's
+
+    @property
+    def first_task(self) -> int:
+        """The step of the first task."""
+        return len(self.steps) - len(self.plan.graph.tasks)
+
+    def arena_bytes(self, memory: str) -> int:
+        """What the plan states, unless it is damaged and its registers reach further."""
+        stated = self.plan.memories[memory].bytes if memory in self.plan.memories else 0
+        return max(stated, self.highest_address(memory))
+
+    def highest_address(self, memory: str) -> int:
+        return max((span.offset + span.size for span in self.memories.get(memory, ()) if span.size), default=0)
+
+
+def timeline_of(plan: Plan) -> Timeline:
+    graph = plan.graph
+    with paused_gc():
+        storage_map = map_storages(graph, plan.options.keep_inputs, plan.options.across_chains)
+        steps: list[Task | None] = [None] if graph.inputs or not graph.tasks else []
+        steps += graph.tasks
+        spans = {
+            storage.register.id: _live_range(storage, plan.placements[storage.register.id], plan, len(steps))
+            for storage in storage_map.storages
+            if storage.register.id in plan.placements and not storage.register.external
+        }
+        memories: dict[str, list[LiveRange]] = defaultdict(list, {name: [] for name in plan.memories})
+        for span in spans.values():
+            memories[span.register.memory].append(span)
+        _add_views(storage_map, spans)
+        if plan.options.mode == "offsets":
+            _add_gaps(storage_map, spans, len(steps) - len(graph.tasks))
+        _add_overlaps(plan, storage_map, spans)
+        for members in memories.values():
+            _hand_over_in_place(members, spans)
+            _release_reused(members)
+    return Timeline(plan, storage_map, steps, dict(memories), spans)
+
+
+def _live_range(storage: Storage, placement: Placement, plan: Plan, steps: int) -> LiveRange:
+    shift = steps - len(plan.graph.tasks)
+    writer = None if storage.writer is None else storage.writer + shift
+    hold = _hold_reason(storage, storage.is_input and plan.options.keep_inputs)
+    return LiveRange(
+        storage=storage,
+        register=storage.register,
+        offset=placement.offset,
+        size=storage.size * storage.register.register_num,
+        block=placement.mem_shared_id,
+        chain=storage.region if storage.may_share else None,
+        writer=writer,
+        users=[user + shift for user in storage.users if user != storage.writer],
+        lower=(writer or 0) if storage.may_share or not hold else 0,
+        upper=steps if hold else (storage.users[-1] + shift if storage.users else 0) + 1,
+        hold=hold,
+        is_input=storage.is_input,
+        overwrites=placement.overwrites,
+    )
+
+
+def _hold_reason(storage: Storage, kept_input: bool) -> str | None:
+    register = storage.register
+    if not storage.size:
+        return None
+    if storage.may_share:
+        if storage.outlives_graph:
+            return "kept input" if kept_input else "output"
+        return "other chain" if storage.lasting else None
+    if register.persistable:
+        return "state"
+    if register.register_num > 1:
+        return "copies"
+    at_boundary = storage.is_input or storage.outlives_graph
+    return "boundary" if at_boundary and register.enable_mem_sharing else "unshared"
+
+
+def _add_views(storage_map: StorageMap, spans: dict[str, LiveRange]) -> None:
+    for register in storage_map.graph.registers:
+        if register.view_of is not None and (base := spans.get(storage_map.aliases[register.id].storage.register.id)):
+            base.views.append(register)
+            spans[register.id] = base
+
+
+def _add_gaps(storage_map: StorageMap, spans: Mapping[str, LiveRange], shift: int) -> None:
+    ranks = [task.order_in_graph for task in storage_map.graph.tasks]
+    for storage in storage_map.storages:
+        if storage.register.gaps and (span := spans.get(storage.register.id)):
+            span.gaps = [
+                Rectangle(gap.lower + shift, gap.upper + shift, span.offset + gap.begin, span.offset + gap.end)
+                for gap in gaps_in_steps(storage_map.graph, storage, ranks)
+            ]
+
+
+def _add_overlaps(plan: Plan, storage_map: StorageMap, spans: Mapping[str, LiveRange]) -> None:
+    """At the writer's step the common bytes count as the result's, as they do in place."""
+    for covered in covered_operands(plan, storage_map).values():
+        result, source = spans[covered.result.register.id], spans[covered.source.register.id]
+        step, begin = source.last_use, source.offset + covered.bytes
+        earlier = [gap._replace(upper=min(gap.upper, step)) for gap in source.gaps if gap.lower < step]
+        source.gaps = [*earlier, Rectangle(step, step + 1, begin, source.offset + source.size)]
+        source.upper, source.hold, result.lower = step + 1, None, step
+        result.overlaps[source.register.id] = begin - max(result.offset, source.offset)
+
+
+def _hand_over_in_place(members: Sequence[LiveRange], spans: Mapping[str, LiveRange]) -> None:
+    for span in members:
+        source = spans.get(span.overwrites) if span.overwrites is not None else None
+        span.overwrites = source.register.id if source else None
+        if source and span.writer is not None and source.last_use == span.writer:
+            source.upper, source.hold, span.lower = span.writer, None, span.writer
+
+
+def _release_reused(members: Sequence[LiveRange]) -> None:
+    """A framework's placement may reuse bytes that our rules would hold. Then the placement is what counts."""
+    if not any(span.hold for span in members):
+        return
+    solid = [span for span in members if span.size]
+    columns = zip(*((span.lower, span.upper, span.offset, span.offset + span.size) for span in solid), strict=True)
+    lower, upper, begin, end = map(ints, columns)
+    for one, other in _native.collisions(lower, upper, begin, end, 64 * len(solid)).tolist():
+        for span, rival in ((solid[one], solid[other]), (solid[other], solid[one])):
+            if span.hold and (rival.writer or 0) > span.last_use:
+                span.lower, span.upper, span.hold = span.writer or 0, span.last_use + 1, None
+            elif span.hold and rival.last_use < (span.writer or 0):
+                span.lower = span.writer or 0

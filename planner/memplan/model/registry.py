@@ -1,0 +1,117 @@
+"""Every option of planning and every pass, declared once.
+
+The library, the command line, the configuration and the plan file all read these tables. `--help` does too, so
+neither this module nor a pass's declaration may import anything that is slow to load.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from memplan.model.graph import Graph
+    from memplan.model.plans import Plan
+
+# In the order in which they are tried.
+_PASSES = (
+    "memplan.passes.inplace:PASS",
+    "memplan.passes.reorder:PASS",
+    "memplan.passes.overlap:PASS",
+    "memplan.passes.across_chains:PASS",
+    "memplan.passes.fuse:PASS",
+    "memplan.passes.recompute:PASS",
+    "memplan.passes.buffers:PASS",
+)
+
+EXECUTIONS = ("sequential", "dataflow", "pipelined")
+MODES = ("offsets", "blocks")
+VIEWS = ("lifetimes", "arena", "graph", "conflicts")  # of a report
+SCHEDULES = ("1f1b", "gpipe", "interleaved", "zb-h1")  # of a pipeline
+# What a pass can change. The last two are rules for the layout, and leave the graph as it is.
+ORDER, TASKS, COPIES, LAYOUT, WAITS = "order", "tasks", "copies", "layout", "waits"
+ALL_CHANGES = frozenset((ORDER, TASKS, COPIES, LAYOUT, WAITS))
+ALWAYS, IN_FIT, WHEN_NAMED = "on", "in fit", ""
+
+
+class Pass(NamedTuple):
+    name: str
+    help: str
+    changes: str
+    run: Callable[[Graph, Any], Any] | None = None  # from a PassContext to a PassResult or None; a rule has none
+    price: str = ""  # in words, apart from the cost and the ctrl registers that it adds
+    default: str = WHEN_NAMED  # one that is ALWAYS on is a part of packing, and gets no record in the plan
+    applies_to: Callable[[Graph], bool] = lambda graph: True
+    obstacle: Callable[[Plan], str | None] = lambda plan: None  # why it had nothing to work on
+    keeps_tie: Callable[[Plan, Plan], bool] = lambda old, new: False  # whether it is kept when it saves no bytes
+    affects_order: bool = False  # the best order may be another after it
+    check_graph: Callable[[Graph], None] = lambda graph: None  # raises if asking for the pass was a mistake
+    shows_in: Callable[[Graph], bool] | None = None  # for a graph whose record of passes is lost
+    why_unwritable: str = "memplan does not make such a change to a framework's file"
+
+    @property
+    def changes_graph(self) -> bool:
+        return self.run is not None
+
+
+class Option(NamedTuple):
+    name: str
+    kind: str  # "flag", "choice", "name", "amount", "seconds", "count" or "size"
+    help: str
+    default_text: str = ""  # for the help
+    choices: tuple[str, ...] = ()
+    is_packing: bool = False  # it leaves the tasks and their order alone, so `graph` and `pipeline` take it too
+    is_recorded: bool = False  # among a plan file's options
+
+
+_OPTIONS = (
+    Option("target", "name", "What will run the plan.", "the input's own runtime", is_recorded=True),
+    Option(
+        "mode",
+        "choice",
+        "An offset for each register, or whole shared blocks.",
+        "the graph's, else offsets",
+        MODES,
+        is_packing=True,
+        is_recorded=True,
+    ),
+    Option(
+        "effort",
+        "amount",
+        "Scale the work spent searching; 0 takes the first plan.",
+        "1",
+        is_packing=True,
+        is_recorded=True,
+    ),
+    Option("time_limit", "seconds", "Stop by the clock, with the best plan so far.", is_packing=True),
+    Option("threads", "count", "The result does not depend on it.", "all cores", is_packing=True),
+    Option("align", "size", "Round sizes and offsets to this, in place of the graph's alignment.", is_packing=True),
+    Option("execution", "choice", "How the runtime orders tasks.", "the graph's", EXECUTIONS),
+    Option("keep_inputs", "flag", "Never reuse the bytes of an input.", is_recorded=True),
+)
+
+
+@cache
+def all_passes() -> dict[str, Pass]:
+    return {declared.name: declared for declared in map(resolve_name, _PASSES)}
+
+
+@cache
+def all_options() -> dict[str, Option]:
+    flags = (
+        Option(p.name, "flag", p.help, p.default, is_packing=p.default == ALWAYS, is_recorded=True)
+        for p in all_passes().values()
+    )
+    return {option.name: option for option in (*_OPTIONS, *flags)}
+
+
+def flag_of(name: str, value: object = True) -> str:
+    """An option as the command line spells it."""
+    return f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+
+
+def imported_late(name: str) -> Callable[..., Any]:
+    """The function "module:function", whose module is imported only when it is called."""
+    return lambda *arguments: resolve_name(name)(*arguments)

@@ -1,0 +1,14 @@
+"""Different chains share bytes: where that is free, and at the price of ctrl registers if a capacity demands it."""
+
+from memplan.model.registry import WAITS, Pass, imported_late
+
+_mergeable_chains = imported_late("memplan.lifetimes.storages:mergeable_chains")
+
+PASS = Pass(
+    name="across_chains",
+    help="Let different chains share bytes.",
+    changes=WAITS,
+    applies_to=lambda graph: bool(_mergeable_chains(graph)),
+    obstacle=lambda plan: None if _mergeable_chains(plan.graph) else "there are no two chains that could share",
+    affects_order=True,
+)

@@ -1,0 +1,142 @@
+"""A planned model beside its original, in the real interpreter."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+from memplan.formats.tflite import FORMAT, decoding
+from memplan.formats.tflite.head import head_of
+from memplan.formats.tflite.model import ALIGNMENT, Model, parse_model
+from memplan.formats.tflite.stored import layout_of
+from memplan.model.graph import Origin
+from memplan.model.measurements import AlternateMemoryRun, InterpreterComparison, Measurement, TensorComparison
+from memplan.runtimes.tflite_micro import interpreter
+from memplan.runtimes.tflite_micro.interpreter import Request
+from memplan.runtimes.tflite_micro.probes import intermediate_tensors
+from memplan.util.errors import InputError, located, quoted
+from memplan.util.units import round_up
+
+_LARGEST_ARENA = 2**31 - ALIGNMENT
+
+
+class DoesNotRun(InputError):
+    pass
+
+
+def compare_in_interpreter(planned: Origin, original: Origin) -> InterpreterComparison:
+    for origin in (planned, original):
+        if not FORMAT.recognises(origin.data):
+            raise InputError(f"{origin.name}: --against compares two TFLite models, and this is not one")
+    if not hasattr(os, "fork"):
+        raise InputError("--against runs the interpreter in forked processes, so it needs Linux or macOS")
+    if find_spec("tflite_micro") is None:
+        raise InputError('--against needs the real interpreter; in a checkout, run pip install ".[tflite-micro]"')
+    with located(original.name):
+        expected = measure(original.data)
+    try:
+        found = measure(planned.data)
+    except DoesNotRun as error:
+        return InterpreterComparison(
+            expected, None, str(error), TensorComparison(why_not="the planned model does not run")
+        )
+    models = parse_model(planned.data), parse_model(original.data)
+    tensors, alternate = _compare_tensors(*models, found.head), _try_alternate_memory(*models, expected)
+    differences = (_first_difference(found, expected), tensors.difference, alternate.difference if alternate else None)
+    return InterpreterComparison(expected, found, "; ".join(filter(None, differences)) or None, tensors, alternate)
+
+
+def measure(data: bytes, *, smallest: bool = True, decompression_memory: int = 0) -> Measurement:
+    """Raises InputError if the model does not run."""
+    result, log = _run(data, Request(_ample_arena(parse_model(data)), smallest, decompression_memory))
+    if len(sizes := dict(re.findall(r"Arena allocation (head|tail) (\d+) bytes", log))) != 2:
+        raise DoesNotRun("the tflite-micro interpreter did not report its head and tail")
+    return Measurement(head=int(sizes["head"]), tail=int(sizes["tail"]), **result)
+
+
+def _ample_arena(model: Model, more: int = 0) -> int:
+    """Scratch is at most a few times a tensor or a filter, and the tail grows with the file."""
+    needed = 16 * (layout_of(model).head + len(model.root.file.data)) + more + (1 << 20)
+    return min(round_up(needed, ALIGNMENT), _LARGEST_ARENA)
+
+
+def _run(data: bytes, request: Request) -> tuple[Any, str]:
+    """The result, and what the runtime printed."""
+    command = [sys.executable, "-P", "-m", interpreter.__name__, json.dumps(request._asdict())]
+    done = subprocess.run(command, input=data, capture_output=True, check=False)
+    log = done.stderr.decode(errors="replace")
+    _, mark, result = done.stdout.decode(errors="replace").rpartition(interpreter.RESULT_MARK)
+    if done.returncode or not mark:
+        raise DoesNotRun(f"it does not run in the tflite-micro interpreter: {_cause(done.returncode, log)}")
+    return json.loads(result), log
+
+
+def _compare_tensors(planned: Model, original: Model, head: int) -> TensorComparison:
+    """The original runs with no bytes shared, and twice, to tell which values depend on what memory held before."""
+    writers = intermediate_tensors(planned)
+    if _describe_tensor(planned) != _describe_tensor(original):
+        return TensorComparison(why_not="the two files do not have the same tensors")
+    if not writers:
+        return TensorComparison(why_not="the model has none")
+    try:
+        runs = _probe(planned, (0,), head) + _probe(original, (0, 255), None)
+    except DoesNotRun as error:
+        return TensorComparison(why_not=f"with a copy after each operator, {error}")
+    compared, difference = set(), None
+    for invoke, (found, expected, again) in enumerate(zip(*runs, strict=True), start=1):
+        for key in (key for key in writers if expected[key.id] == again[key.id]):
+            compared.add(key)
+            if difference is None and found[key.id] != expected[key.id]:
+                name = quoted(planned.tensors[key].name or key.id)
+                difference = f"the first tensor to differ is {name}, from {writers[key].id}, on invoke {invoke}"
+    left_out = tuple(key.id for key in writers if key not in compared)
+    return TensorComparison(len(compared), left_out, difference=difference)
+
+
+def _describe_tensor(model: Model) -> object:
+    tensors = {key: model.tensors[key] for key in intermediate_tensors(model)}
+    return {key: (tensor.name, tensor.shape, tensor.type) for key, tensor in tensors.items()}
+
+
+def _probe(model: Model, fills: tuple[int, ...], head: int | None) -> list[list[dict[str, str]]]:
+    """For each fill and invoke, a digest of each intermediate tensor."""
+    arena = _ample_arena(model, 2 * int(head_of(model, {}).size.sum()))
+    return list(_run(model.root.file.data, Request(arena, fills=fills, head=head))[0])
+
+
+def _try_alternate_memory(planned: Model, original: Model, expected: Measurement) -> AlternateMemoryRun | None:
+    if not (size := decoding.decompression_bytes(planned)):
+        return None
+    try:
+        before = measure(original.root.file.data, smallest=False, decompression_memory=size)
+    except DoesNotRun as error:
+        return AlternateMemoryRun(size, why_not=f"given that memory, the original fails: {error}")
+    if _first_difference(before, expected):
+        return AlternateMemoryRun(size, before, why_not="given that memory, the original's own outputs change")
+    try:
+        after = measure(planned.root.file.data, smallest=False, decompression_memory=size)
+    except DoesNotRun as error:
+        return AlternateMemoryRun(size, before, difference=f"with alternate decompression memory, {error}")
+    found = _first_difference(after, expected)
+    return AlternateMemoryRun(size, before, after, difference=found and f"with alternate decompression memory, {found}")
+
+
+def _cause(status: int, log: str) -> str:
+    if status < 0:
+        return "an invoke did not finish in time" if status == -signal.SIGALRM else f"it crashed with signal {-status}"
+    from_runtime, _, traceback = log.partition("Traceback (most recent call last):")
+    lines = from_runtime.strip().splitlines()[-3:] or traceback.strip().splitlines()[-1:]
+    return "; ".join(line.strip()[:200] for line in lines if line.strip()) or f"exit status {status}"
+
+
+def _first_difference(found: Measurement, expected: Measurement) -> str | None:
+    for invoke, (ours, theirs) in enumerate(zip(found.digests, expected.digests, strict=True), start=1):
+        if len(ours) != len(theirs):
+            return f"it has {len(ours)} outputs, and the original has {len(theirs)}"
+        for index in (index for index, digest in enumerate(ours) if digest != theirs[index]):
+            return f"output {index} differs from the original's on invoke {invoke}"
+    return None

@@ -1,0 +1,1 @@
+"""Training steps: roles, stages and blocks, and pipeline schedules."""

@@ -1,0 +1,37 @@
+"""The runtime graph at either grain."""
+
+from dataclasses import replace
+
+from memplan.model.graph import Graph
+from memplan.passes.fillers import with_fillers_as_updaters
+from memplan.training.partition.blocks import blocks_of
+from memplan.training.partition.contraction import Place, contract_blocks
+from memplan.training.partition.flow import DataFlow
+from memplan.training.partition.stages import stage_count, with_stages
+from memplan.training.partition.transfers import with_transfers
+
+
+def fine_graph(graph: Graph, stages: int | None = None) -> Graph:
+    """A task for each operator, with its role and stage, and sends and receives between the stages."""
+    graph = with_stages(with_fillers_as_updaters(graph), stages)
+    return _after_feeds(with_transfers(graph) if stage_count(graph) > 1 else graph)
+
+
+def _after_feeds(graph: Graph) -> Graph:
+    """An input has no writer, so only `after` can put the task that feeds it upstream of its users."""
+    feeds: dict[str, str] = {}
+    inputs, tasks = set(graph.inputs), []
+    for task in graph.tasks:
+        if waits := [feeds[name] for name in task.reads + task.updates if name in feeds]:
+            task = replace(task, after=tuple(dict.fromkeys((*task.after, *waits))))
+        if task.role == "feed":
+            feeds.update((name, task.id) for name in task.reads if name in inputs and name not in feeds)
+        tasks.append(task)
+    return replace(graph, tasks=tuple(tasks))
+
+
+def coarse_graph(fine: Graph, place: Place) -> Graph:
+    """A task for each block of a staged graph. A block may gather several chains, so each stage becomes one."""
+    flow = DataFlow(fine)
+    graph = contract_blocks(flow, blocks_of(flow), place)
+    return replace(graph, tasks=tuple(replace(task, chain_id=task.stage or 0) for task in graph.tasks))

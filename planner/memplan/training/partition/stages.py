@@ -1,0 +1,96 @@
+"""Each task's pipeline stage: from its `stage`, from the file's placement, or from a cut of our own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from memplan.lifetimes.guards import without_guards, without_ordering
+from memplan.model.graph import Graph
+from memplan.model.options import whole_number
+from memplan.training.partition.balancing import balance_stages
+from memplan.training.partition.devices import is_placed, placed_stages
+from memplan.training.partition.flow import DataFlow, reach
+from memplan.training.partition.forward_matching import match_to_forward
+from memplan.training.partition.gradients import with_gradients_kept
+from memplan.training.partition.roles import is_inferred, phases_of, with_roles
+from memplan.util.errors import InputError, counted, listed, quoted
+
+
+def with_stages(graph: Graph, count: int | None = None) -> Graph:
+    """Every task gets a role and a stage. The file's stages stand unless `count` asks for another number."""
+    if not graph.tasks:
+        raise InputError("there are no tasks to put into stages")
+    graph = with_gradients_kept(with_roles(without_ordering(without_guards(graph))))
+    flow = DataFlow(graph)
+    stages = _stages(flow, phases_of(flow), None if count is None else whole_number("stages", count, 1))
+    return replace(graph, tasks=tuple(replace(t, stage=stage) for t, stage in zip(graph.tasks, stages, strict=True)))
+
+
+def stage_count(graph: Graph) -> int:
+    return 1 + max(task.stage or 0 for task in graph.tasks)
+
+
+def _stages(flow: DataFlow, phases: Sequence[str], count: int | None) -> list[int]:
+    stated, placed = [task.stage for task in flow.tasks], is_placed(flow.graph)
+    if count == 1 and not placed:
+        return [0] * len(phases)
+    if placed and all(stage is None for stage in stated):
+        stated = placed_stages(flow, phases)
+    own_count = 1 + max(stage or 0 for stage in stated)
+    if count is None or count == own_count:
+        return _complete_stages(flow, phases, stated) if own_count > 1 else [0] * len(phases)
+    if placed:
+        raise InputError(
+            f"it is already placed on several devices, as {counted(own_count, 'stage')}, so it cannot be "
+            f"cut into {count}; give the program as it was before it was placed"
+        )
+    return balance_stages(flow, phases, count)
+
+
+def _complete_stages(flow: DataFlow, phases: Sequence[str], stated: Sequence[int | None]) -> list[int]:
+    forward = [position for position, phase in enumerate(phases) if phase == "forward"]
+    known = {position: stage for position in forward if (stage := stated[position]) is not None}
+    for links, order, pick in ((flow.upstream, forward, max), (flow.downstream, forward[::-1], min)):
+        for position in order:
+            if position not in known and (near := [known[other] for other in links[position] if other in known]):
+                known[position] = pick(near)
+    sequence = sorted(forward, key=lambda position: known.get(position, 0))
+    _check_none_is_empty({known.get(position, 0) for position in forward}, stated, flow)
+    places = match_to_forward(sequence, flow, phases)
+    stages = [known.get(sequence[p], 0) if stage is None else stage for p, stage in zip(places, stated, strict=True)]
+    _check_direction(flow, phases, stages)
+    _check_loops(flow, stages)
+    return stages
+
+
+def _check_none_is_empty(working: set[int], stated: Sequence[int | None], flow: DataFlow) -> None:
+    last = max(range(len(stated)), key=lambda position: stated[position] or 0)
+    empty = next(stage for stage in range(len(working) + 1) if stage not in working)
+    if empty <= (stated[last] or 0):
+        raise InputError(
+            f"stage {empty} is empty: no forward task is in it, though task {quoted(flow.tasks[last].id)} is in "
+            f"stage {stated[last]}; number the stages from 0 without gaps"
+        )
+
+
+def _check_direction(flow: DataFlow, phases: Sequence[str], stages: Sequence[int]) -> None:
+    """A forward value may be sent to an earlier stage, for the backward pass or a report."""
+    within = [[other for other in sources if phases[other] == "forward"] for sources in flow.upstream]
+    for target in sorted(reach((p for p, task in enumerate(flow.tasks) if task.role == "forward"), within)):
+        for source in within[target]:
+            if stages[source] > stages[target]:
+                one, other = flow.tasks[source], flow.tasks[target]
+                carried = [name for name in other.reads + other.updates if name in one.writes + one.updates]
+                raise InputError(
+                    f"the edge {quoted(one.id)} -> {quoted(other.id)}"
+                    f"{f' (register {quoted(carried[0])})' if carried else ''} runs backwards through the forward "
+                    f"pass, from stage {stages[source]} to stage {stages[target]}"
+                    + "; the roles are inferred, so give a 'role' to any task that is not forward"
+                    * is_inferred(other)
+                )
+
+
+def _check_loops(flow: DataFlow, stages: Sequence[int]) -> None:
+    for loop in flow.loops:
+        if len(found := sorted({stages[position] for position in loop})) > 1:
+            end = quoted(flow.tasks[loop[-1]].id)
+            raise InputError(f"the loop that ends in task {end} lies in stages {listed(found)}, and must lie in one")

@@ -1,0 +1,141 @@
+"""From a training program to a verified plan of one step under a pipeline schedule."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+from memplan.model.graph import Graph
+from memplan.model.options import (
+    Capacity,
+    Options,
+    capacity_by_memory,
+    check_options,
+    one_of,
+    options_for,
+    whole_number,
+)
+from memplan.model.plans import Plan
+from memplan.model.registry import SCHEDULES, all_options
+from memplan.model.validation import validate_graph
+from memplan.runtimes.verdict import judge, judge_bytes, with_status
+from memplan.solve.budget import Budget, budget_for
+from memplan.solve.placing import place_graph
+from memplan.training.pipeline.blocks import coarse_program
+from memplan.training.pipeline.bundling import bundle_registers
+from memplan.training.pipeline.figures import PASS_NAME, PipelinePlan, figures_of
+from memplan.training.pipeline.parts import model_parts
+from memplan.training.pipeline.phases import assign_phases
+from memplan.training.pipeline.program import REPEATED, TrainingProgram
+from memplan.training.pipeline.recomputing import with_recomputation
+from memplan.training.pipeline.schedules import PipelineShape
+from memplan.training.pipeline.splitting import split_backward
+from memplan.training.pipeline.unrolling import schedule_ctrl, unroll
+from memplan.util.bulk import paused_gc
+from memplan.util.errors import InputError, listed, located
+from memplan.verifier import check_plan, require_safe
+
+_MOST_TASKS = 2_000_000
+
+
+@dataclass(frozen=True)
+class _Job:
+    schedule: str
+    layout: PipelineShape
+    options: Options
+    capacity: Capacity
+    budget: Budget
+
+
+def plan_pipelines(
+    graph: Graph,
+    schedules: Sequence[str],
+    microbatches: int,
+    *,
+    stages: int | None = None,
+    chunks: int = 2,
+    **given: Any,
+) -> list[PipelinePlan]:
+    """One plan for each schedule. `graph` is the program of one micro-batch; `chunks` is for interleaving."""
+    results = []
+    with (
+        paused_gc(),
+        located(graph.origin.name if graph.origin else None),
+        budget_for(given := check_options(given)) as budget,
+    ):
+        usable = ("capacity", "recompute", *(name for name, option in all_options().items() if option.is_packing))
+        if refused := [name for name in given if name not in usable]:
+            raise InputError(f"a pipeline does not take {listed(refused)}")
+        for name, count in {
+            "microbatches": microbatches,
+            "chunks": chunks,
+            "stages": 1 if stages is None else stages,
+        }.items():
+            whole_number(name, count, 1)
+        graph, capacity = replace(graph, alignment=given.get("align", graph.alignment)), given.pop("capacity", None)
+        options = options_for(given | {"across_chains": True}, graph.mode, ())
+        program_of = cache(partial(_program, graph, stages))
+        for schedule in schedules:
+            own_chunks = chunks if one_of("schedule", schedule, SCHEDULES) == "interleaved" else 1
+            program, devices = program_of(own_chunks)
+            job = _Job(schedule, PipelineShape(devices, microbatches, own_chunks), options, capacity, budget)
+            planner = partial(_plan_schedule, job=job)
+            results.append(
+                with_recomputation(program, planner, budget.clock) if options.recompute else planner(program)
+            )
+            require_safe(check_plan(results[-1].plan).faults)
+    return results
+
+
+def _program(graph: Graph, stages: int | None, chunks: int) -> tuple[TrainingProgram, int]:
+    staged, devices = model_parts(graph, stages, chunks)
+    return assign_phases(staged), devices
+
+
+def _plan_schedule(program: TrainingProgram, job: _Job) -> PipelinePlan:
+    layout = job.layout
+    clones = [task for task in program.graph.tasks if task.clone_of and program.phases[task.id] in REPEATED]
+    if job.schedule == "zb-h1":
+        program = split_backward(program)
+    budget = job.budget.share(1 / layout.devices)  # it is spent on each memory
+    alone = partial(
+        _workspaces,
+        options=job.options.with_passes(set(job.options.passes) - {"across_chains"}),
+        budget=budget.share(1 / 4),
+    )
+    coarse = bundle_registers(coarse_program(program, layout.devices, alone), layout.devices)
+    if len(validate_graph(coarse.graph).tasks) * layout.microbatches > _MOST_TASKS:
+        raise InputError(f"{layout.microbatches:,} micro-batches would unroll to more than {_MOST_TASKS:,} tasks")
+    # Placed with each device as a sequential chain, the plan lacks only the waits that make the devices so.
+    plan = place_graph(unroll(coarse, job.schedule, layout), job.options, budget, merge_chains=True)
+    ctrl = (*schedule_ctrl(plan.graph), *plan.ctrl_registers)
+    limits = capacity_by_memory(job.capacity, plan.memories)
+    extra_cost = layout.microbatches * sum(task.cost or 0.0 for task in clones)
+    record = {
+        "pass": PASS_NAME,
+        "schedule": job.schedule,
+        "stages": layout.devices,
+        "microbatches": layout.microbatches,
+    }
+    plan = replace(
+        plan,
+        graph=replace(plan.graph, execution="dataflow"),
+        ctrl_registers=ctrl,
+        options=replace(job.options, capacity=limits),
+        passes=(record,),
+        summary=replace(plan.summary, ctrl_registers=len(ctrl), extra_cost=extra_cost),
+    )
+    floors: Counter[str] = Counter()
+    for region in plan.regions:
+        floors[region.memory] += region.lower_bound_bytes
+    figures = figures_of(with_status(plan, is_ruled_out=not judge_bytes(floors, limits).fits), judge(plan))
+    assert figures is not None
+    return figures
+
+
+def _workspaces(insides: Graph, options: Options, budget: Budget) -> Plan:
+    """The unrolled plan keeps only their sizes, so its own check could not find a fault in them."""
+    plan = place_graph(insides, options, budget)
+    require_safe(check_plan(plan).faults)
+    return plan

@@ -1,0 +1,216 @@
+// Each round works on the tallest piece. It fills a fixed number of slots with lanes, runs each for a quota of work on
+// however many threads there are, and merges their findings in slot order. So threads change only the time taken.
+#include "pack/strategy.hpp"
+
+#include <array>
+#include <future>
+#include <queue>
+
+#include "pack/first_fit.hpp"
+#include "pack/lanes.hpp"
+#include "pack/search.hpp"
+
+namespace memplan {
+namespace {
+
+constexpr double kWorkPerEffort = 9e9;
+constexpr int kSlots = 4;
+constexpr Work kFirstQuota = 200'000, kLastQuota = 40'000'000;
+constexpr Work kGreedyAllowance = 50'000'000;
+constexpr int kMostForGreedy = 10'000;
+
+using MakeLane = std::unique_ptr<Lane> (*)(const Problem&, int);
+
+// One kind of lane. Its share of the work grows with what it has lately gained.
+struct Method {
+  MakeLane make;
+  int share;
+  int credit = 0;
+  Work charged = 0;  // its work so far, divided by the share that it had at the time
+  std::array<std::unique_ptr<Lane>, kSlots> lanes{};
+
+  Work weight() const { return share + credit; }
+};
+
+struct Job {
+  Piece piece;
+  Standing standing;
+  std::vector<Method> methods;
+  Work quota = kFirstQuota;
+  Work pass = 0;  // what building it once takes
+
+  Bytes top() const { return piece.base + standing.height; }
+};
+
+struct Turn {
+  Method* method;
+  int copy;  // which of the method's lanes
+  Findings findings;
+};
+
+std::vector<Method> methods_for(const Problem& problem, Bytes height) {
+  std::vector<Method> methods;
+  const bool searchable = is_searchable(problem, height);
+  if (searchable) methods.push_back({make_goal_lane, 10});
+  methods.push_back({make_blame_lane, searchable ? 3 : 24});
+  if (searchable) methods.push_back({make_descent_lane, 24});
+  if (problem.size() > 100) methods.push_back({make_repair_lane, searchable ? 3 : 12});
+  if (problem.size() > 12 && !problem.shaped()) methods.push_back({make_proof_lane, 1});
+  return methods;
+}
+
+class Strategy {
+ public:
+  Strategy(const Problem& problem, const Request& request, Control& control)
+      : request_(request),
+        control_(control),
+        offsets_(problem.size()),
+        floor_(std::max(request.floor, problem.floor())) {
+    for (Piece& piece : split(problem, offsets_)) jobs_.push_back({std::move(piece), {}, {}});
+  }
+
+  Packing solve(const Problem& problem) {
+    std::priority_queue<std::pair<Bytes, int>> tallest;
+    for (int index = 0; index < count(jobs_); ++index) {
+      start(jobs_[index]);
+      tallest.emplace(jobs_[index].top(), index);
+    }
+    while (!tallest.empty() && tallest.top().first > goal()) {
+      const auto [top, index] = tallest.top();
+      if (static_cast<double>(spent_ + kSlots * jobs_[index].pass / 2) >= request_.effort * kWorkPerEffort) break;
+      control_.report(top, floor_);
+      if (control_.must_stop()) break;
+      tallest.pop();
+      play_round(jobs_[index]);
+      if (jobs_[index].top() <= goal()) jobs_[index].methods.clear();
+      tallest.emplace(jobs_[index].top(), index);
+    }
+    for (const Job& job : jobs_) {
+      const std::vector<int>& source = job.piece.problem.source;
+      for (int i = 0; i < count(source); ++i) offsets_[source[i]] = job.piece.base + job.standing.offsets[i];
+    }
+    const Bytes height = problem.height(offsets_);
+    return {std::move(offsets_), height, floor_};
+  }
+
+ private:
+  Bytes goal() const { return std::max(floor_, request_.capacity); }
+
+  void start(Job& job) {
+    const Problem& problem = job.piece.problem;
+    Standing& standing = job.standing;
+    Skyline(problem).build(shape_priorities(problem, 2), standing.offsets, job.pass, nullptr);
+    standing.height = problem.height(standing.offsets);
+    spent_ += job.pass;
+    if (job.top() <= goal()) return;
+    Offsets greedy;
+    if (problem.size() > kMostForGreedy || spent_ > kWorkPerEffort / 8) return;
+    if (!first_fit(problem, size_priorities(problem), greedy, spent_, kGreedyAllowance, nullptr)) return;
+    if (const Bytes height = problem.height(greedy); height < standing.height) standing = {std::move(greedy), height};
+  }
+
+  void play_round(Job& job) {
+    if (job.methods.empty()) job.methods = methods_for(job.piece.problem, job.standing.height);
+    job.standing.floor = floor_ - job.piece.base;
+    job.standing.goal = goal() - job.piece.base;
+    const Work quota = std::max(job.quota, job.pass);
+    std::vector<Turn> turns = take_turns(job, quota);
+    run_all(job, turns, quota);
+    merge(job, turns, quota);
+    job.quota = std::min(job.quota + job.quota / 2, kLastQuota);
+  }
+
+  static std::vector<Turn> take_turns(Job& job, Work quota) {
+    std::vector<Turn> turns;
+    for (int slot = 0; slot < kSlots; ++slot) {
+      Method* next = &job.methods.front();
+      for (Method& method : job.methods) {
+        if (method.charged + quota / method.weight() / 2 < next->charged + quota / next->weight() / 2) next = &method;
+      }
+      int copy = 0;
+      for (const Turn& turn : turns) copy += turn.method == next;
+      next->charged += quota / next->weight();
+      turns.push_back({next, copy, {}});
+    }
+    return turns;
+  }
+
+  void run_all(const Job& job, std::vector<Turn>& turns, Work quota) {
+    std::atomic<int> next = 0;
+    const auto work_through = [&] {
+      for (int slot; (slot = next++) < kSlots;) {
+        Turn& turn = turns[slot];
+        std::unique_ptr<Lane>& lane = turn.method->lanes[turn.copy];
+        if (!lane) lane = turn.method->make(job.piece.problem, turn.copy);
+        if (!control_.must_stop()) lane->run(job.standing, quota, control_, turn.findings);
+      }
+    };
+    std::vector<std::future<void>> helpers;
+    for (int k = 1; k < std::min(request_.threads, kSlots); ++k) {
+      // Deferred if no thread can be had; there is then nothing left for it to do.
+      helpers.push_back(std::async(std::launch::async | std::launch::deferred, work_through));
+    }
+    work_through();
+    for (std::future<void>& helper : helpers) {
+      while (helper.wait_for(Control::kPollInterval) == std::future_status::timeout) control_.must_stop();
+      helper.get();
+    }
+  }
+
+  void merge(Job& job, std::vector<Turn>& turns, Work quota) {
+    Standing& standing = job.standing;
+    const Bytes before = standing.height;
+    std::vector<Method*> patchers = apply_patches(turns, standing.offsets);
+    Method* winner = nullptr;
+    if (!patchers.empty()) standing.height = job.piece.problem.height(standing.offsets), winner = patchers.front();
+    for (Turn& turn : turns) {
+      Findings& findings = turn.findings;
+      spent_ += std::max(findings.work, quota / 16);
+      turn.method->charged += std::max<Work>(findings.work - quota, 0) / turn.method->weight();
+      floor_ = std::max(floor_, job.piece.base + findings.floor);
+      if (findings.height >= standing.height) continue;
+      standing.height = findings.height, standing.offsets = std::move(findings.offsets);
+      winner = turn.method;
+    }
+    if (standing.height == before) return;
+    for (Method& method : job.methods) method.credit = method.credit * 3 / 4 + (&method == winner ? 16 : 0);
+  }
+
+  // A patch is sound only if its window has not changed under it. So it is dropped if it meets another lane's, or an
+  // earlier one of its own lane that was dropped.
+  static std::vector<Method*> apply_patches(const std::vector<Turn>& turns, Offsets& offsets) {
+    std::vector<const Patch*> applied;
+    std::vector<Method*> patchers;
+    for (const Turn& turn : turns) {
+      std::vector<const Patch*> unseen = applied;
+      for (const Patch& patch : turn.findings.patches) {
+        const auto meets = [&](const Patch* other) {
+          return overlap(patch.first, patch.stop, other->first, other->stop);
+        };
+        if (std::any_of(unseen.begin(), unseen.end(), meets)) {
+          unseen.push_back(&patch);
+          continue;
+        }
+        for (const auto& [item, offset] : patch.moves) offsets[item] = offset;
+        applied.push_back(&patch);
+        patchers.push_back(turn.method);
+      }
+    }
+    return patchers;
+  }
+
+  const Request& request_;
+  Control& control_;
+  Offsets offsets_;
+  Bytes floor_;
+  std::vector<Job> jobs_;
+  Work spent_ = 0;
+};
+
+}  // namespace
+
+Packing pack(const Problem& problem, const Request& request, Control& control) {
+  return Strategy(problem, request, control).solve(problem);
+}
+
+}  // namespace memplan

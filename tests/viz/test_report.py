@@ -1,0 +1,171 @@
+import json
+import os
+import re
+import subprocess
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+
+import memplan
+from memplan_viz.dot import graphviz_runner
+from places import CASES, MEMPLAN, SAMPLES
+from report_cases import AWKWARD_NAMES, awkward_graph, line_of_tasks, saved
+
+VIEWS = ("lifetimes", "arena", "graph", "conflicts")
+LENET = SAMPLES / "oneflow" / "lenet_train.plan.pb.gz"
+TOWERS = SAMPLES / "two_towers.json"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.scripts, self.words = [], [], []
+        self.feed(path.read_text(encoding="utf-8"))
+        self.text = " ".join(" ".join(self.words).split())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        if self.cdata_elem != "style":
+            (self.scripts if self.cdata_elem else self.words).append(data)
+
+    @property
+    def data(self):
+        return json.loads(self.scripts[0])
+
+
+@pytest.fixture
+def report(cli, tmp_path):
+    def run(*arguments, name="report.html", status=0):
+        result = cli("report", *arguments, "-o", tmp_path / name)
+        assert result.exit_code == status, result.output
+        return tmp_path / name
+
+    return run
+
+
+def svg_texts(path):
+    return [node.text for node in ElementTree.parse(path).findall(".//{*}text")]
+
+
+def test_the_page_holds_the_figures_and_refers_to_nothing_else(report):
+    page = Page(report(LENET, "--capacity", "1GiB"))
+    for phrase in ("Verified safe", "Against OneFlow's plan", "to spare", "CP-SAT colouring", "tasks nearest the peak"):
+        assert phrase in page.text
+    links = [value for _, attrs in page.tags for key, value in attrs.items() if key.endswith(("href", "src"))]
+    assert links == ["data:,"]
+    plan = memplan.plan(memplan.load(LENET))
+    assert {m["name"]: m["arena"] for m in page.data["memories"]} == {k: m.bytes for k, m in plan.memories.items()}
+
+
+def test_as_is_shows_the_frameworks_own_placement(report):
+    page = Page(report(LENET, "--as-is"))
+    assert "as OneFlow placed it" in page.text
+    assert "proved optimal" not in page.text
+
+
+def test_an_unsafe_plan_is_drawn_and_called_unsafe(cli, report, tmp_path):
+    cli("plan", saved(tmp_path, line_of_tasks([8, 8])), "-o", tmp_path / "plan.json")
+    plan = json.loads((tmp_path / "plan.json").read_text())
+    for register in plan["registers"]:
+        register["offset"] = 0
+    text = Page(report(saved(tmp_path, plan), status=1)).text
+    assert "This placement is unsafe" in text
+    assert "Verified safe" not in text
+
+
+def test_a_missed_capacity_still_gives_the_page(report, tmp_path):
+    assert "6 B over" in Page(report(saved(tmp_path, line_of_tasks([8, 8])), "--capacity", "10", status=1)).text
+
+
+def test_what_grew_comes_first(report, tmp_path):
+    old = saved(tmp_path, line_of_tasks([10, 20, 900, 40]), "old.json")
+    page = Page(report(saved(tmp_path, line_of_tasks([15, 990, 100, 40])), "--baseline", old))
+    assert [attrs["data-find"] for _, attrs in page.tags if "data-find" in attrs] == ["r1", "r0", "r2"]
+    assert page.data["baseline"]["memories"][0]["arena"] == 940
+
+
+def test_a_saved_plan_is_a_baseline_for_other_dimensions(cli, report, tmp_path):
+    cli("plan", SAMPLES / "training_step.json", "--dim", "batch=1", "-o", tmp_path / "old.json")
+    path = report(SAMPLES / "training_step.json", "--dim", "batch=9", "--baseline", tmp_path / "old.json")
+    assert "Memory 'default' grew by" in Page(path).text
+
+
+def test_names_stay_text_in_the_page(report, tmp_path):
+    path = saved(tmp_path, awkward_graph())
+    page = Page(report(path, "--baseline", saved(tmp_path, line_of_tasks([1]), "old.json")))
+    tags = [tag for tag, _ in page.tags]
+    assert (tags.count("script"), tags.count("svg"), tags.count("lambda")) == (2, 1, 0)
+    assert page.data["memories"][0]["registers"]["name"][:5] == AWKWARD_NAMES[:5]
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("dot_on_path", [True, False])
+def test_names_stay_text_in_valid_svg(report, tmp_path, monkeypatch, view, dot_on_path):
+    if not dot_on_path:
+        monkeypatch.setenv("PATH", str(tmp_path))
+    texts = svg_texts(report(saved(tmp_path, awkward_graph()), "--view", view, name="chart.svg"))
+    assert {"conv:0", "卷积层/输出", "<lambda>", "backslash\\", "&amp; \\N \\n", "{{ 7 * 7 }}"} <= set(texts)
+
+
+def test_the_lifetime_chart_has_a_row_for_each_block_and_an_arrow_for_each_ctrl_register(report, tmp_path):
+    graph = line_of_tasks([8] * 6, execution="pipelined", mode="blocks")
+    path = report(saved(tmp_path, graph), name="chart.svg")
+    assert [text for text in svg_texts(path) if text.startswith("#")] == ["#0", "#1"]
+    assert path.read_text().count("stroke-dasharray") == len(memplan.plan(memplan.load(graph)).ctrl_registers) > 0
+
+
+def test_conflicts_join_registers_that_are_live_together(report, tmp_path):
+    dot = report(saved(tmp_path, line_of_tasks([8] * 4)), "--view", "conflicts", name="chart.dot").read_text()
+    assert re.findall(r"r(\d) -- r(\d)", dot) == [("0", "1"), ("1", "2"), ("2", "3")]
+
+
+def test_a_large_task_graph_is_cut_to_the_neighbourhood_of_the_peak(report, tmp_path):
+    path = saved(tmp_path, line_of_tasks([1] * 300 + [99] + [1] * 300))
+    steps = re.findall(r'id="step-(\d+)"', report(path, "--view", "graph", name="chart.dot").read_text())
+    assert len(steps) == 24
+    assert all(abs(int(step) - 300) <= 12 for step in steps)
+
+
+@pytest.mark.parametrize("name", ["empty_and_scalar.json", "zero_size.csv", "view_keeps_its_base.json"])
+def test_edge_cases_draw(name):
+    plan = memplan.plan(memplan.load(CASES / name))
+    boxes = ElementTree.fromstring(plan._repr_svg_()).findall(".//{*}rect/{*}title")
+    assert len(boxes) == sum(bool(r.bytes and not r.view_of and not r.external) for r in plan.graph.registers)
+
+
+def test_graphviz_is_stopped_when_it_takes_too_long():
+    edges = "".join(f"{i}->{i + 1};{i}->{i * 37 % 900};" for i in range(900))
+    with pytest.raises(memplan.OutputError, match=r"did not finish in 0\.2 s"):
+        graphviz_runner.svg_of_dot(f"digraph {{{edges}}}", timeout=0.2)
+
+
+def test_without_graphviz_the_page_says_so_and_a_chart_is_refused(report, monkeypatch):
+    monkeypatch.setattr(graphviz_runner, "_commands", list)
+    assert "pip install pygraphviz" in Page(report(TOWERS)).text
+    assert not report(TOWERS, name="chart.svg", status=2).exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.png", ()), ("a.html", ("--view", "graph")), ("a.dot", ("--view", "arena")), ("a.svg", ("--baseline", LENET))],
+)
+def test_a_call_that_makes_no_sense_writes_nothing(report, name, options):
+    assert not report(TOWERS, *options, name=name, status=2).exists()
+
+
+def test_an_input_is_never_overwritten(report, tmp_path):
+    path = saved(tmp_path, line_of_tasks([1]), "report.html")
+    report(path, status=2)
+    report(TOWERS, "--baseline", path, status=2)
+    assert json.loads(path.read_text()) == line_of_tasks([1])
+
+
+@pytest.mark.parametrize("name", ["report.html", "chart.svg"])
+def test_the_same_plan_gives_the_same_bytes(report, tmp_path, name):
+    again = tmp_path / f"again-{name}"
+    command = [*MEMPLAN, "report", TOWERS, "-o", again]
+    subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": "7"}, check=True, capture_output=True)
+    assert report(TOWERS, name=name).read_bytes() == again.read_bytes()

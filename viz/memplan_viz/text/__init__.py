@@ -1,0 +1,1 @@
+"""Results as text: for a terminal, and in JSON, Markdown and CSV."""

@@ -1,0 +1,73 @@
+"""`memplan verify --against`: what the real TFLite Micro interpreter measured."""
+
+from collections.abc import Iterator
+
+from memplan.model.measurements import AlternateMemoryRun, InterpreterComparison, Measurement
+from memplan.util.errors import counted, listed
+from memplan_viz.text.terminal import Output, plain_table
+
+
+def interpreter_entry(trial: InterpreterComparison) -> dict[str, object]:
+    return {
+        "invokes": len(trial.original.digests),
+        "identical": trial.difference is None,
+        "outputs_vary": _outputs_vary(trial),
+        "original": _figures(trial.original),
+        "planned": _figures(trial.planned) if trial.planned else None,
+        "tensors_compared": trial.tensors.compared,
+        "tensors_left_out": trial.tensors.left_out,
+        "why_no_tensors": trial.tensors.why_not,
+        "alternate_memory": _alternate_entry(trial.alternate) if trial.alternate else None,
+    }
+
+
+def interpreter_output(trial: InterpreterComparison) -> Output:
+    runs = {"original": trial.original, "planned": trial.planned}
+    rows = ((label, run.head, run.tail, run.smallest_arena or "") for label, run in runs.items() if run)
+    yield plain_table(["measured bytes", ">head", ">tail", ">smallest arena"], rows)
+    if trial.difference is None:
+        yield f"Outputs are identical over {len(trial.original.digests)} invokes with random inputs."
+        if not _outputs_vary(trial):
+            yield "They were also the same for every input, so this shows little."
+    yield from (*_tensor_lines(trial), *_alternate_lines(trial.alternate))
+    yield "These are the reference kernels on this machine; on a 32-bit target the tail differs."
+
+
+def _tensor_lines(trial: InterpreterComparison) -> Iterator[str]:
+    tensors = trial.tensors
+    if tensors.why_not:
+        yield f"Intermediate tensors were not compared: {tensors.why_not}."
+    elif tensors.compared and not tensors.difference:
+        yield f"Compared {counted(tensors.compared, 'intermediate tensor')}, and found no difference."
+    if tensors.why_not and "" in trial.original.digests[0]:
+        yield "Nor were the outputs that a kernel resizes, since the interpreter cannot return them."
+    if tensors.left_out:
+        yield f"Not compared, because no invoke of the original wrote them in full: {listed(tensors.left_out)}."
+
+
+def _alternate_lines(alternate: AlternateMemoryRun | None) -> Iterator[str]:
+    if alternate and alternate.why_not:
+        yield f"Alternate decompression memory could not be tried: {alternate.why_not}."
+    elif alternate and alternate.original and alternate.planned and not alternate.difference:
+        yield (
+            f"With {alternate.bytes:,} B of alternate decompression memory the outputs are identical. The head is then "
+            f"{alternate.original.head:,} B for the original, and {alternate.planned.head:,} B for the planned model."
+        )
+
+
+def _alternate_entry(alternate: AlternateMemoryRun) -> dict[str, object]:
+    return {
+        "bytes": alternate.bytes,
+        "identical": None if alternate.why_not else alternate.difference is None,
+        "why_not_tried": alternate.why_not,
+        "original_head_bytes": alternate.original.head if alternate.original else None,
+        "planned_head_bytes": alternate.planned.head if alternate.planned else None,
+    }
+
+
+def _outputs_vary(trial: InterpreterComparison) -> bool:
+    return len(set(map(tuple, trial.original.digests))) > 1
+
+
+def _figures(run: Measurement) -> dict[str, int | None]:
+    return {"head_bytes": run.head, "tail_bytes": run.tail, "smallest_arena_bytes": run.smallest_arena}

@@ -1,0 +1,109 @@
+"""What `memplan pipeline` prints."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from memplan.formats.memplan_json.plans import summary_entry
+from memplan.training.pipeline.figures import PipelinePlan, Stage
+from memplan.util.errors import counted
+from memplan.util.units import format_size, size_text
+from memplan_viz.text.terminal import Output, plain_table
+
+
+def pipeline_entry(result: PipelinePlan) -> dict[str, Any]:
+    plan = result.plan
+    return {
+        "schedule": result.schedule,
+        "microbatches": result.microbatches,
+        "chunks": result.chunks,
+        "bubble": result.bubble,
+        "time": result.time,
+        "fits": result.fits,
+        **summary_entry(plan.summary),
+        "notes": plan.graph.notes,
+        "stages": [_stage_entry(result, stage) for stage in result.stages],
+    }
+
+
+def _stage_entry(result: PipelinePlan, stage: Stage) -> dict[str, Any]:
+    names = ("stage", "in_flight", "arena_bytes", "weight_bytes", "gradient_bytes", "optimizer_bytes")
+    return {
+        **{name: getattr(stage, name) for name in (*names, "activation_bytes", "busy", "extra_cost")},
+        "fits": not stage.excess_bytes,
+        "memories": {name: result.plan.memories[name].bytes for name in stage.memories},
+    }
+
+
+def pipeline_output(name: str, results: Sequence[PipelinePlan], output: str | None) -> Output:
+    first = results[0]
+    batches = f"{first.microbatches:,} micro-batch{'' if first.microbatches == 1 else 'es'}"
+    yield f"{name}: {counted(len(first.stages), 'stage')} and {batches}, verified safe."
+    for result in results:
+        yield ""
+        yield _headline(result)
+        headers = ["stage", "in flight", "weights", "gradients", "optimizer", "activations", "arena bytes", "", "busy"]
+        extra = [">recomputed"] if result.plan.summary.extra_cost else []
+        yield plain_table([*(f">{header}" for header in headers), *extra, ""], _stage_rows(result))
+    if len(results) > 1:
+        yield ""
+        yield plain_table(["schedule", ">largest stage", ">", ">bubble", ">time", ""], _comparison_rows(results))
+    if lines := [*_remarks(results), *([f"Wrote {output}."] if output else [])]:
+        yield ""
+    yield from lines
+
+
+def _headline(result: PipelinePlan) -> str:
+    extra = result.plan.summary.extra_cost
+    chunks = f", {result.chunks} chunks a stage" if result.chunks > 1 else ""
+    line = f"{result.schedule}{chunks}: the bubble is {result.bubble:.1%} of the time."
+    if extra:
+        line += f" Recomputing adds {_added(extra, sum(stage.busy for stage in result.stages))} to the work."
+    return line
+
+
+def _added(extra: float, total: float) -> str:
+    return f"{extra / (total - extra):.1%}" if total > extra else "-"
+
+
+def _stage_rows(result: PipelinePlan) -> Iterator[Sequence[str | int]]:
+    plan = result.plan
+    for stage in result.stages:
+        parts = (stage.weight_bytes, stage.gradient_bytes, stage.optimizer_bytes, stage.activation_bytes)
+        over = stage.excess_bytes
+        yield (
+            stage.stage,
+            stage.in_flight,
+            *map(format_size, parts),
+            stage.arena_bytes,
+            format_size(stage.arena_bytes),
+            f"{stage.busy / result.time:.0%}" if result.time else "-",
+            *([f"+{_added(stage.extra_cost, stage.busy)}"] if plan.summary.extra_cost else []),
+            "" if not plan.options.capacity else f"{format_size(over)} over" if over else "fits",
+        )
+
+
+def _comparison_rows(results: Sequence[PipelinePlan]) -> Iterator[Sequence[str | int]]:
+    shortest = min(result.time for result in results)
+    for result in results:
+        plan = result.plan
+        largest = max(stage.arena_bytes for stage in result.stages)
+        time = f"{result.time / shortest:.2f}x" if shortest else "-"
+        verdict = "" if not plan.options.capacity else "fits" if result.fits else "does not fit"
+        yield result.schedule, largest, format_size(largest), f"{result.bubble:.1%}", time, verdict
+
+
+def _remarks(results: Sequence[PipelinePlan]) -> Iterator[str]:
+    yield from dict.fromkeys(note for result in results for note in result.plan.graph.notes)
+    if any(result.plan.summary.cut_short for result in results):
+        yield "The search was cut short, so a smaller plan may exist."
+    if not any(result.fits for result in results):
+        yield _why_not(min(results, key=lambda result: max(s.excess_bytes for s in result.stages)))
+
+
+def _why_not(result: PipelinePlan) -> str:
+    plan = result.plan
+    worst = max(result.stages, key=lambda stage: stage.excess_bytes)
+    line = f"Does not fit: under {result.schedule}, stage {worst.stage} is {size_text(worst.excess_bytes)} over."
+    if worst.excess_bytes > worst.activation_bytes:
+        return f"{line} Its weights, gradients and optimizer state alone are too large; try more --stages."
+    return f"{line} Try {'' if plan.options.recompute else '--recompute, '}more --stages or a smaller micro-batch."

@@ -1,0 +1,39 @@
+"""What `memplan graph` prints."""
+
+from collections.abc import Iterator
+
+from memplan.training.partition.nodes import RuntimeGraph
+from memplan.util.errors import counted
+from memplan.util.units import format_size
+from memplan_viz.text.terminal import Output, plain_table, short_name
+
+_MOST_ROWS = 60
+
+
+def runtime_graph_output(nodes: RuntimeGraph, grain: str) -> Output:
+    counts = (counted(len(nodes.tasks), "task"), counted(len(nodes.variables), "variable"))
+    yield f"{grain.capitalize()} graph: {', '.join(counts)}, {counted(len(nodes.stages), 'stage')}"
+    yield ""
+    if len(nodes.tasks) <= _MOST_ROWS and grain == "coarse":
+        yield plain_table(["block", "role", ">stage", ">operators", ">cost", ">workspace", "after"], _block_rows(nodes))
+        yield ""
+    headers = [">stage", ">operators", ">cost", ">state", ">variables", ">workspace"]
+    last = len(headers) - (grain == "fine")
+    yield plain_table(headers[:last], (row[:last] for row in _stage_rows(nodes)))
+
+
+def _block_rows(nodes: RuntimeGraph) -> Iterator[list[str | int]]:
+    for task in nodes.tasks:
+        after = ", ".join(task.upstream[-3:]) + (f" and {len(task.upstream) - 3} more" if task.upstream[3:] else "")
+        role, workspace = task.role + " (inferred)" * task.inferred, format_size(task.workspace_bytes)
+        yield [short_name(task.id), role, task.stage, len(task.members), _cost_text(task.cost), workspace, after]
+
+
+def _stage_rows(nodes: RuntimeGraph) -> Iterator[list[str | int]]:
+    for stage in nodes.stages:
+        sizes = map(format_size, (stage.state_bytes, stage.variable_bytes, stage.workspace_bytes))
+        yield [stage.stage, stage.operators, _cost_text(stage.cost), *sizes]
+
+
+def _cost_text(cost: float) -> str:
+    return f"{cost:,.0f}" if cost >= 1000 else f"{cost:.4g}"
