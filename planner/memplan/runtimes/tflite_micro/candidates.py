@@ -16,7 +16,7 @@ from memplan.model.plans import Assessment, Memory, Plan, Region
 from memplan.model.registry import LAYOUT, ORDER, all_passes
 from memplan.model.source import Bindings
 from memplan.runtimes import PlaceAgain
-from memplan.runtimes.tflite_micro.scratch import ScratchRoom
+from memplan.runtimes.tflite_micro.scratch_room import ScratchRoom
 from memplan.runtimes.verdict import judge
 from memplan.util.errors import InputError, OutputError, listed
 from memplan.util.units import size_text
