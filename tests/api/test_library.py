@@ -126,7 +126,7 @@ def test_pipeline_gives_the_commands_figures(cli):
         (lambda: memplan.check(small(), against="main"), "needs a file"),
         (lambda: memplan.pipeline(small(), microbatches=2, fuse=True), "does not take 'fuse'"),
         (lambda: memplan.pipeline(small(), microbatches=2, chunks=2), "interleaved"),
-        (lambda: memplan.plan(small(), target="z80"), "target must be one of"),
+        (lambda: memplan.plan(small(), target="z80"), "there is no target 'z80'"),
     ],
 )
 def test_no_argument_is_ignored_in_silence(call, message):

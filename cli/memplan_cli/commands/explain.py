@@ -40,14 +40,18 @@ def explain(path: str, register: str | None, top: int, as_json: bool, **options:
     """
     from memplan.api import explaining
     from memplan_cli.output import progress_line, say, say_json
-    from memplan_viz.text.terminal import fault_lines, file_bytes_entry
+    from memplan_viz.text.terminal import fault_lines, runtime_entry, runtime_lines
 
     with progress_line() as options["progress"]:
         found = explaining.explain(path, **options)
     chosen = None if register is None else explaining.find_register(found, register)
-    entry = {"safe": found.safe, "fits": found.fits, **file_bytes_entry(found.plan.runtime)}
+    entry = {"safe": found.safe, "fits": found.fits, **runtime_entry(found.plan.runtime)}
     if not as_json:
-        say(*fault_lines(found.faults), *explaining.explanation_lines(found, chosen, top), *found.plan.runtime.caveats)
+        say(
+            *fault_lines(found.faults),
+            *explaining.explanation_lines(found, chosen, top),
+            *runtime_lines(found.plan.runtime),
+        )
     elif chosen:
         say_json(entry | {"register": explaining.register_entry(found, chosen)})
     else:

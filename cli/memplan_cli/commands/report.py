@@ -43,9 +43,11 @@ def report(path: str, output: str, view: str | None, baseline: str | None, **opt
     """
     from memplan.api import reports
     from memplan_cli.output import progress_line, say
-    from memplan_viz.text.terminal import excess_lines, fault_lines
+    from memplan_viz.text.terminal import excess_lines, fault_lines, runtime_lines
 
     with progress_line() as options["progress"]:
         drawn = reports.report(path, output, view=view, baseline=baseline, **options)
-    say(*fault_lines(drawn.faults), *excess_lines(drawn.verdict), *drawn.plan.runtime.caveats, f"Wrote {output}.")
+    say(
+        *fault_lines(drawn.faults), *excess_lines(drawn.verdict), *runtime_lines(drawn.plan.runtime), f"Wrote {output}."
+    )
     exit_unless(drawn.safe and drawn.fits)

@@ -58,7 +58,7 @@ def run(path: str, as_json: bool, **options: Any) -> None:
 
     from memplan.api.verifying import run_file
     from memplan_cli.output import progress_line, say, say_json
-    from memplan_viz.text.terminal import excess_lines, file_bytes_entry
+    from memplan_viz.text.terminal import excess_lines, runtime_entry, runtime_lines
 
     with progress_line() as options["progress"]:
         trial = run_file(path, **options)
@@ -69,9 +69,13 @@ def run(path: str, as_json: bool, **options: Any) -> None:
             key: asdict(part) if part else None
             for key, part in (("run", trial.outcome), ("comparison", trial.comparison))
         }
-        say_json({**entry, "faults": trial.faults, **found, **file_bytes_entry(trial.plan.runtime)})
+        say_json({**entry, "faults": trial.faults, **found, **runtime_entry(trial.plan.runtime)})
     else:
-        say(*_trial_lines(trial, arena, options["scale"]), *excess_lines(trial.verdict), *trial.plan.runtime.caveats)
+        say(
+            *_trial_lines(trial, arena, options["scale"]),
+            *excess_lines(trial.verdict),
+            *runtime_lines(trial.plan.runtime),
+        )
     exit_unless(trial.clean and trial.verdict.fits)
 
 

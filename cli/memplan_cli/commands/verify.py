@@ -36,15 +36,15 @@ def verify(path: str, against: str | None, capacity: dict[str, str], target: str
     from memplan.util.units import size_text
     from memplan_cli.output import say, say_json
     from memplan_viz.text.interpreter import interpreter_entry, interpreter_output
-    from memplan_viz.text.terminal import excess_lines, file_bytes_entry, first_lines
+    from memplan_viz.text.terminal import excess_lines, first_lines, runtime_entry, runtime_lines
 
     name, faults, assumptions, arena, verdict, runtime, measured = verify_file(path, against, capacity, target)
     if as_json:
         entry = {"safe": not faults, "fits": verdict.fits, "arena_bytes": arena, "assumptions": assumptions}
-        entry |= file_bytes_entry(runtime) | ({"interpreter": interpreter_entry(measured)} if measured else {})
+        entry |= runtime_entry(runtime) | ({"interpreter": interpreter_entry(measured)} if measured else {})
         say_json(entry | {"faults": [asdict(fault) for fault in faults]})
     else:
         answer = f"unsafe, with {counted(len(faults), 'fault')}" if faults else f"safe, in {size_text(arena)}"
         say(f"{name}: {answer}.", *first_lines(faults), *(f"Assumed: {assumption}." for assumption in assumptions))
-        say(*runtime.caveats, *(interpreter_output(measured) if measured else ()), *excess_lines(verdict))
+        say(*runtime_lines(runtime), *(interpreter_output(measured) if measured else ()), *excess_lines(verdict))
     exit_unless(not faults and verdict.fits)

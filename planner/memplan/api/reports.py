@@ -83,7 +83,8 @@ def _page(found: Explanation, baseline: Plan | None) -> str:
     from memplan_viz.html.page import report_html
 
     source = found._source
-    stored = None if source.is_plan else source.stored_plan_if_any()
+    has_scratch = found.plan.runtime.head_bytes is not None and not found._is_kept  # the file's layout has none
+    stored = None if source.is_plan or has_scratch else source.stored_plan_if_any()
     stored = replace(stored, plan=found.plan) if stored and found._is_kept else stored
     title = Path(source.name).name if source.name else found.plan.graph.name or "memplan"
     return report_html(found.plan, found.verdict, title=title, baseline=baseline, stored=stored, faults=found.faults)

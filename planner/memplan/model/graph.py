@@ -9,6 +9,7 @@ from memplan.util.bulk import quick_constructor
 
 REGISTER_TYPES = ("dense", "selected_rows", "other")
 DEFAULT_MEMORY = "default"
+SCRATCH = "scratch"  # in the attrs of a register that a target has added for a kernel's own use
 
 
 class Gap(NamedTuple):
@@ -78,6 +79,10 @@ class Task:
     attrs: Mapping[str, Any] | None = None
 
 
+def is_scratch(register: Register) -> bool:
+    return bool(register.attrs and register.attrs.get(SCRATCH))
+
+
 # For making them by the hundred thousand.
 new_register, new_task = quick_constructor(Register), quick_constructor(Task)
 
@@ -90,6 +95,7 @@ class Origin:
     path: Path | None
     data: bytes = field(repr=False)
     format_id: str | None = None  # known once it has been read
+    wrapper: "Origin | None" = None  # the file as it was read, where `data` is a model that lay inside it
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True, kw_only=True)

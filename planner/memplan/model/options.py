@@ -95,6 +95,10 @@ def _check_option(name: str, value: Any) -> Any:
             raise InputError(f"{name} must be at most {MAX_AMOUNT:g}, not {quoted(value)}")
         case "amount" | "seconds":
             return amount(name, value)
+        case "name" if not isinstance(value, str):
+            raise InputError(f"{name} must be a name, not {quoted(value)}")
+        case "name":
+            return value.lower()
         case "count":
             return whole_number(name, value, 1)
         case "size":

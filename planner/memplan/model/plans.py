@@ -43,14 +43,27 @@ class Assessment:
     target: str | None = None
     total_bytes: int = 0
     original_total_bytes: int | None = None  # for the input as it stands, if the runtime can run that
+    # Only on a target of TFLite Micro. The head includes the kernels' scratch.
+    head_bytes: int | None = None
+    tail_bytes: int | None = None
+    original_head_bytes: int | None = None
+    original_tail_bytes: int | None = None
     planned_total_bytes: int | None = None  # for the input once memplan has planned and written it
     extra_bytes: Mapping[str, int] = field(default_factory=dict)  # by memory: what it needs beyond the plan's arena
     placed_by: str = "memplan"  # or "the runtime", or "the file"
     obstacle: str | None = None  # why the runtime cannot follow the plan
     can_run: bool = True  # false if it cannot run the model under any plan
     not_counted: tuple[str, ...] = ()  # sentences on what is known to be missing
+    headline: str | None = None  # the total and its parts, in a sentence
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()  # lines to paste into the program that runs the model
     details: Mapping[str, Any] = field(default_factory=dict)  # more keys for the JSON of `plan`
+
+    def as_json(self) -> dict[str, Any]:
+        parts = ("head_bytes", "tail_bytes", "original_head_bytes", "original_tail_bytes")
+        names = ("target", "total_bytes", "original_total_bytes", *(parts if self.head_bytes is not None else ()))
+        return {name: getattr(self, name) for name in (*names, "not_counted")}
 
     @property
     def may_add_bytes(self) -> bool:
@@ -59,7 +72,10 @@ class Assessment:
 
     @property
     def caveats(self) -> tuple[str, ...]:
-        """What every command says beside the plan's bytes: where the file as it stands would need another number."""
+        """What every command says beside the bytes: what they leave out, and what the file needs as it stands."""
+        return (*self._file_caveats(), *(self.not_counted if self.target else ()))
+
+    def _file_caveats(self) -> tuple[str, ...]:
         now, planned = self.original_total_bytes, self.planned_total_bytes
         if now is None or planned is None or now == planned:
             return self.notes if self.obstacle else ()

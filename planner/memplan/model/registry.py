@@ -67,7 +67,7 @@ class Option(NamedTuple):
 
 
 _OPTIONS = (
-    Option("target", "name", "What will run the plan.", "the input's own runtime", is_recorded=True),
+    Option("target", "name", "What will run the plan, such as cortex-m4; see `memplan targets`.", is_recorded=True),
     Option(
         "mode",
         "choice",

@@ -1,6 +1,6 @@
 """What will really run a plan. A runtime adjusts the graph before planning, and assesses the plan afterwards."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from memplan.model.graph import Graph
@@ -14,6 +14,17 @@ class Runtime:
 
     name: str | None = None  # as in --target
     formats: tuple[str, ...] = ()  # the ids of those that it runs; empty for any
+    aliases: tuple[str, ...] = ()  # other names for the same kernels
+    versions: str = ""  # of the kernels that it follows, for `memplan targets`
+    checked: str = ""  # how that was checked
+
+    def named(self, name: str) -> "Runtime":
+        """The same under one of its names."""
+        return self
+
+    def reserved_bytes(self, graph: Graph) -> Mapping[str, int]:
+        """By memory: what it takes of a capacity under any plan, so that the solvers aim at the rest."""
+        return {}
 
     def adjust(self, graph: Graph) -> Graph:
         """The graph with the runtime's scratch, and with only the layouts that its kernels allow."""
@@ -32,6 +43,7 @@ class CustomRuntime(Runtime):
     """For a model that a runtime of the user's own will run, and not its framework."""
 
     name = "custom"
+    versions = "none: a runtime of your own, which follows any plan and needs only its arena"
 
 
 CUSTOM = CustomRuntime()

@@ -4,14 +4,20 @@ from functools import cache
 from pkgutil import resolve_name
 
 from memplan.model.graph import Origin
-from memplan.model.options import one_of
 from memplan.runtimes import Runtime
-from memplan.util.errors import InputError, listed, quoted
+from memplan.util.errors import InputError, listed, quoted, suggestion
 
 # One that has no name is the default for its formats.
 _RUNTIMES = (
-    "memplan.runtimes:CUSTOM",
     "memplan.runtimes.tflite_micro:HEAD_ONLY",
+    "memplan.runtimes.tflite_micro:HOST",
+    "memplan.runtimes.tflite_micro:REFERENCE",
+    "memplan.runtimes.tflite_micro:CORTEX_M0",
+    "memplan.runtimes.tflite_micro:CORTEX_M4",
+    "memplan.runtimes.tflite_micro:CORTEX_M55",
+    "memplan.runtimes.tflite_micro:ESP32",
+    "memplan.runtimes.tflite_micro:ESP32_S3",
+    "memplan.runtimes:CUSTOM",
 )
 
 
@@ -20,12 +26,18 @@ def _all_runtimes() -> list[Runtime]:
     return list(map(resolve_name, _RUNTIMES))
 
 
+def all_targets() -> list[Runtime]:
+    return [runtime for runtime in _all_runtimes() if runtime.name]
+
+
 def runtime_for(origin: Origin | None, target: str | None) -> Runtime:
     format_id = origin.format_id if origin else None
     if target is None:
         return next((r for r in _all_runtimes() if r.name is None and format_id in r.formats), Runtime())
-    targets = {runtime.name: runtime for runtime in _all_runtimes() if runtime.name}
-    runtime = targets[one_of("target", target, targets)]
+    targets = {name: runtime for runtime in all_targets() for name in (runtime.name, *runtime.aliases) if name}
+    if (runtime := targets.get(target)) is None:
+        advice = suggestion(target, targets) or ";"
+        raise InputError(f"there is no target {quoted(target)}{advice} `memplan targets` lists them")
     if runtime.formats and format_id not in runtime.formats:
         raise InputError(f"the target {quoted(target)} runs only files of the format {listed(runtime.formats)}")
-    return runtime
+    return runtime.named(target)

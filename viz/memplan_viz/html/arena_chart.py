@@ -30,7 +30,7 @@ class _Box(NamedTuple):
 
 def chart_svg(plan: Plan, verdict: Verdict) -> str:
     timeline = timeline_of(plan)
-    limits = verdict.capacity
+    limits = arena_limits(plan, verdict)
     names = sorted(timeline.memories, key=lambda name: -timeline.arena_bytes(name))
     steps = len(timeline.steps)
     ticks = range(int(timeline.steps[0] is None and steps > 1), steps, round_step(steps, 12))
@@ -44,6 +44,11 @@ def chart_svg(plan: Plan, verdict: Verdict) -> str:
         curve_height=_CURVE_HEIGHT,
         map_height=_MAP_HEIGHT,
     )
+
+
+def arena_limits(plan: Plan, verdict: Verdict) -> dict[str, int]:
+    """Where to draw each capacity: less what the runtime needs beside the arena that is drawn."""
+    return {name: max(size - plan.runtime.extra_bytes.get(name, 0), 0) for name, size in verdict.capacity.items()}
 
 
 def span_kinds(spans: Sequence[LiveRange]) -> list[str]:

@@ -17,6 +17,7 @@ from memplan.util.errors import OutputError, counted
 from memplan.verifier import check_plan
 from memplan_viz.dot.graphviz_runner import svg_of_dot
 from memplan_viz.dot.task_graph import task_graph
+from memplan_viz.html.arena_chart import arena_limits
 from memplan_viz.html.page_data import plan_data, script_json
 from memplan_viz.html.schedule_chart import schedule_view
 from memplan_viz.html.templates import asset, render
@@ -54,7 +55,7 @@ def report_html(
     rival = stored if stored and stored.plan is not plan else None
     found = compare_strategies(plan)
     floor = _floor(plan, found)
-    data = plan_data(timeline, peaks, limits)
+    data = plan_data(timeline, peaks, arena_limits(plan, verdict))
     if baseline is not None:
         old = timeline_of(baseline)
         data["baseline"] = plan_data(old, rank_peaks(old), {})

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from memplan.analysis.compare import Change, Comparison, MemoryChange
 from memplan.analysis.compare.wording import describe_changes, kind_text, percent, signed
 from memplan.model.plans import Plan
-from memplan_viz.text.terminal import file_bytes_entry
+from memplan_viz.text.terminal import runtime_entry
 
 Row = Sequence[str | int]
 
@@ -79,7 +79,7 @@ def comparison_entry(comparison: Comparison) -> dict[str, Any]:
         **{
             f"{side}_{key}": sizes
             for side, plan in _sides(comparison)
-            for key, sizes in file_bytes_entry(plan.runtime).items()
+            for key, sizes in runtime_entry(plan.runtime).items()
         },
     }
 

@@ -6,7 +6,7 @@ from memplan.analysis.layers import group_by_layer, register_name, step_layers, 
 from memplan.analysis.neighbours import neighbours
 from memplan.analysis.peaks import PeakProfile, peak_of, rank_peaks
 from memplan.lifetimes.timeline import HOLD_REASONS, LiveRange, Timeline, timeline_of
-from memplan.model.graph import Register
+from memplan.model.graph import Register, is_scratch
 from memplan.model.plans import NOT_SHARED, Plan, Verdict
 from memplan.util.errors import counted
 from memplan.util.units import format_size, size_text
@@ -109,14 +109,20 @@ def capacity_text(peak: PeakProfile, verdict: Verdict) -> str:
     capacity, needed = verdict.capacity[peak.memory], verdict.needed_bytes.get(peak.memory, 0)
     if peak.memory not in verdict.excess_bytes:
         return f"The arena fits in {size_text(capacity)}, with {size_text(capacity - needed)} to spare."
-    steps = sum(size > capacity for size in peak.curve)
-    cause = f"Live bytes alone pass it at {counted(steps, 'step')}." if steps else "Live bytes never pass it."
+    steps = sum(size + needed - peak.arena > capacity for size in peak.curve)
+    cause = (
+        f"Live bytes {'alone' if needed == peak.arena else 'and the tail'} pass it at {counted(steps, 'step')}."
+        if steps
+        else "Live bytes never pass it."
+    )
     excess = size_text(verdict.excess_bytes[peak.memory])
     return f"It does not fit. The arena is {excess} over the capacity of {size_text(capacity)}. {cause}"
 
 
 def why_live(timeline: Timeline, span: LiveRange, step: int) -> str:
     """Why the register has its bytes at this step."""
+    if is_scratch(span.register):
+        return "the kernel's scratch"
     if span.hold:
         return HOLD_REASONS[span.hold]
     later = [user for user in span.users if user > step]

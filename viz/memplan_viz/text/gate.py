@@ -10,7 +10,7 @@ from memplan.util.errors import counted, log_text
 from memplan_viz.text import diff as diff_text
 from memplan_viz.text.diff_rows import Listing, Row, comparison_entry, register_listings
 from memplan_viz.text.escaping import code_span, csv_text, markdown_prose
-from memplan_viz.text.terminal import Output, file_bytes_entry
+from memplan_viz.text.terminal import Output, runtime_entry
 
 _WORST_FIRST = ("error", "failed", "updated", "improved", "passed")
 
@@ -90,7 +90,7 @@ def _result_entry(result: ModelResult) -> dict[str, Any]:
         "memories": result.plan.needed_bytes if result.plan else {},
         "capacity": _capacities(result),
         "diff": comparison_entry(result.comparison) if result.comparison else None,
-        **(file_bytes_entry(result.plan.runtime) if result.plan else {}),
+        **(runtime_entry(result.plan.runtime) if result.plan else {}),
     }
 
 

@@ -11,7 +11,7 @@ from memplan.util.errors import counted, listed
 from memplan.util.units import size_text
 from memplan_viz.text import terminal
 from memplan_viz.text.ladder import ladder_lines, pass_lines
-from memplan_viz.text.terminal import Output, file_bytes_entry
+from memplan_viz.text.terminal import Output, runtime_entry
 
 _NEXT_VALUE = {"infeasible": "cannot fit", "unknown": "was not found to fit within this effort"}
 
@@ -19,9 +19,9 @@ _NEXT_VALUE = {"infeasible": "cannot fit", "unknown": "was not found to fit with
 def plan_entry(result: Plan | TablePlan, verdict: Verdict) -> dict[str, Any]:
     entry = summary_entry(result.summary)
     entry["memories"] = {name: memory._asdict() for name, memory in result.memories.items()}
-    entry["notes"] = result.graph.notes if isinstance(result, Plan) else result.table.notes
+    entry["notes"] = (*result.graph.notes, *result.runtime.warnings) if isinstance(result, Plan) else result.table.notes
     if isinstance(result, Plan):
-        entry |= _steps_entry(result, verdict) | file_bytes_entry(result.runtime) | dict(result.runtime.details)
+        entry |= _steps_entry(result, verdict) | runtime_entry(result.runtime) | dict(result.runtime.details)
     if isinstance(result, Plan) and result.largest:
         entry |= {"largest": {result.largest.name: result.largest.value}, "next": result.largest.next}
     return entry
@@ -57,7 +57,8 @@ def plan_output(
     result: Plan | TablePlan, source: Source, verdict: Verdict, details: Collection[str], output: str | None
 ) -> Output:
     yield f"{source.name}: {_contents(result)}, mode {result.options.mode}"
-    stored = source.stored_plan_if_any()
+    # With a target, the file's own layout would need its scratch added, and the runtime's lines say what that gives.
+    stored = None if isinstance(result, Plan) and result.runtime.head_bytes is not None else source.stored_plan_if_any()
     yield terminal.summary_table(result.summary, (stored.maker, stored.plan.summary) if stored else None)
     if isinstance(result, Plan) and (result.ladder or result.passes):
         yield ""
@@ -71,7 +72,8 @@ def plan_output(
         yield "The plan in the file is below this floor: it had other options, such as --overlap, or it is unsafe."
     yield from (*_quality_lines(result), *_capacity_lines(result, verdict))
     if isinstance(result, Plan):
-        yield from (*result.runtime.notes, *result.runtime.not_counted)
+        yield from (*filter(None, [result.runtime.headline]), *result.runtime.notes, *result.runtime.not_counted)
+        yield from result.runtime.warnings
     if isinstance(result, Plan) and stored and source.is_plan and (dropped := _options_dropped(stored.plan, result)):
         yield f"The plan in the file was made with {' and '.join(dropped)}. Options are not carried over to a new plan."
     if output is not None:
@@ -83,6 +85,12 @@ def plan_output(
         yield ""
         yield terminal.register_table(result)
         yield from terminal.ctrl_lines(result)
+    if isinstance(result, Plan) and result.runtime.settings:
+        runtime = result.runtime
+        is_unchanged = runtime.total_bytes == runtime.original_total_bytes or output is not None
+        yield ""
+        yield f"For your firmware{'' if is_unchanged else ', with the model that -o writes'}:"
+        yield from runtime.settings
 
 
 def _contents(result: Plan | TablePlan) -> str:
@@ -126,6 +134,11 @@ def _quality_lines(result: Plan | TablePlan) -> Iterator[str]:
         yield from result.table.notes
 
 
+def _is_at_floor(result: Plan | TablePlan) -> bool:
+    """Then it is what the runtime adds that does not fit, and more effort would not help."""
+    return isinstance(result, Plan) and result.summary.optimal and bool(result.runtime.extra_bytes)
+
+
 def _capacity_lines(result: Plan | TablePlan, verdict: Verdict) -> Iterator[str]:
     over = list(verdict.excess_bytes)
     for name, capacity in verdict.capacity.items():
@@ -136,10 +149,11 @@ def _capacity_lines(result: Plan | TablePlan, verdict: Verdict) -> Iterator[str]
         else:
             yield f"Does not fit in {where}: the best plan found takes {size_text(needed)}."
     if result.summary.status == "infeasible":
+        company = "and the tail" if isinstance(result, Plan) and result.runtime.tail_bytes else "alone"
         as_it_stands = " as it now stands" if isinstance(result, Plan) and (result.ladder or result.passes) else ""
-        yield f"It cannot fit{as_it_stands}: these registers alone need more: {listed(result.summary.proof, 20)}."
+        yield f"It cannot fit{as_it_stands}: these registers {company} need more: {listed(result.summary.proof, 20)}."
     is_ours = not isinstance(result, Plan) or not (result.runtime.placed_by != "memplan" or result.runtime.obstacle)
-    if result.summary.status == "unknown" and is_ours:
+    if result.summary.status == "unknown" and is_ours and not _is_at_floor(result):
         within, remedy = (
             ("in time", "allow more") if result.summary.cut_short else ("within this effort", "try a higher --effort")
         )

@@ -40,10 +40,15 @@ def first_lines(findings: Sequence[object]) -> Iterator[str]:
         yield "  ... --json lists the rest."
 
 
-def file_bytes_entry(runtime: Assessment) -> dict[str, object]:
-    """For JSON: what a model's file needs, where its runtime can say."""
+def runtime_entry(runtime: Assessment) -> dict[str, object]:
+    """For JSON: what the target needs, and what a model's file needs where its runtime can say."""
     sizes = {"as_it_stands": runtime.original_total_bytes, "once_planned": runtime.planned_total_bytes}
-    return {} if runtime.original_total_bytes is None else {"file_bytes": sizes}
+    entry: dict[str, object] = {"runtime": runtime.as_json()} if runtime.target else {}
+    return entry | ({} if runtime.original_total_bytes is None else {"file_bytes": sizes})
+
+
+def runtime_lines(runtime: Assessment) -> list[str]:
+    return [*filter(None, [runtime.headline]), *runtime.caveats]
 
 
 def columns(rows: Sequence[Sequence[str]], figures: int, most: int) -> Iterator[str]:

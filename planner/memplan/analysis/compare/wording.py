@@ -41,11 +41,12 @@ def describe_cause(memory: MemoryChange) -> str:
     """Why an arena grew."""
     live = memory.new_live_bytes - memory.old_live_bytes
     if memory.runtime_delta > max(live, 0):
-        return f"The runtime needs {memory.runtime_delta:,} B more beside the registers, as for uncalled subgraphs."
+        return f"The runtime needs {memory.runtime_delta:,} B more for its own records or for uncalled subgraphs."
     if live <= 0:
         return f"Only the packing changed: {memory.new_live_bytes:,} B are live at the peak, no more than before."
     packing = f", and the packing accounts for {signed(memory.packing_delta)} B" if memory.packing_delta else ""
-    peak = f"{live:,} B more are live at the peak{packing}."
+    runtime = f" The runtime's own needs changed by {signed(memory.runtime_delta)} B." if memory.runtime_delta else ""
+    peak = f"{live:,} B more are live at the peak{packing}.{runtime}"
     if not memory.layers:
         return f"No register at the peak is larger or lives longer, but they now meet: {peak}"
     readers = map(_why_alive, memory.kept_alive[:_READERS_NAMED])

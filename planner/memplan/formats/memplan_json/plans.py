@@ -37,7 +37,13 @@ _OPTION_KEYS: dict[str, check.Check] = {
 }
 _RUNTIME_KEYS: dict[str, check.Check] = {
     "placed_by": check.text,
-    "extra_bytes": partial(check.dict_of, check.count),
+    "extra_bytes": partial(check.dict_of, check.integer),
+}
+_TARGET_KEYS: dict[str, check.Check] = {
+    **dict.fromkeys(
+        ("original_total_bytes", "head_bytes", "tail_bytes", "original_head_bytes", "original_tail_bytes"), check.count
+    ),
+    "not_counted": partial(check.tuple_of, check.text),
 }
 _SUMMARY_KEYS: dict[str, check.Check] = {
     "arena_bytes": check.count,
@@ -86,7 +92,7 @@ _PLAN_KEYS: dict[str, check.Check] = {
     "options": partial(check.record, checks=_OPTION_KEYS),
     "passes": partial(check.tuple_of, check.free_form),
     "ladder": partial(check.tuple_of, _ladder_step),
-    "runtime": partial(check.record, checks=_RUNTIME_KEYS),
+    "runtime": partial(check.record, checks=_RUNTIME_KEYS | _TARGET_KEYS),
     "memories": partial(check.dict_of, _memory),
     "ctrl_registers": partial(check.tuple_of, _ctrl_register),
     "summary": partial(check.record, checks=_SUMMARY_KEYS),
@@ -139,9 +145,8 @@ def summary_entry(summary: Summary) -> dict[str, Any]:
 def write_plan(plan: Plan) -> bytes:
     """One register, task or ctrl register to a line, so that a plan can be searched and compared as text."""
     options = plan.options.as_given() | {"dims": dict(sorted(plan.graph.dims.items()))}
-    runtime = {
-        key: value for key in _RUNTIME_KEYS if (value := getattr(plan.runtime, key)) != getattr(Assessment(), key)
-    }
+    keys = _RUNTIME_KEYS | (_TARGET_KEYS if plan.runtime.target else {})
+    runtime = {key: value for key in keys if (value := getattr(plan.runtime, key)) != getattr(Assessment(), key)}
     header = {
         "memplan": FORMAT_VERSION,
         **graph_header(plan.graph),

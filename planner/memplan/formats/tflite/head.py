@@ -12,7 +12,7 @@ from memplan.util.bulk import Ints, ints
 from memplan.util.errors import InputError, quoted
 from memplan.util.units import MAX_BYTES, round_up
 
-_NEVER = -1  # the step of tensors that nothing uses; they are placed all the same
+NEVER = -1  # the step of tensors that nothing uses; they are placed all the same
 
 
 class HeadLayout(NamedTuple):
@@ -68,7 +68,7 @@ def head_of(model: Model, fixed: Mapping[Key, int]) -> HeadTensors:
             sizes[key] = round_up(size, ALIGNMENT)
     if sum(sizes.values()) > MAX_BYTES:
         raise InputError("its tensors come to more than 2^62 bytes")
-    first, last = (ints([marks.get(key, _NEVER) for key in sizes]) for marks in (clock.first, clock.last))
+    first, last = (ints([marks.get(key, NEVER) for key in sizes]) for marks in (clock.first, clock.last))
     return HeadTensors(list(sizes), ints(list(sizes.values())), first, last, dict(clock.steps))
 
 

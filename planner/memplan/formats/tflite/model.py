@@ -17,6 +17,7 @@ from memplan.util.limits import MAX_INLINED_STEPS, MAX_NESTING
 Item = TypeVar("Item")
 
 PLAN_ENTRY = "OfflineMemoryAllocation"
+TARGET_ENTRY = "memplan_target"
 UNPLANNED = -1
 ALIGNMENT = 16
 
@@ -180,6 +181,15 @@ def plan_entry(model: Model) -> range | None:
         return None
     with located(PLAN_ENTRY):
         return _item(model.root.children(Root.BUFFERS), model.metadata[PLAN_ENTRY], "buffer").vector(0)
+
+
+def recorded_target(model: Model) -> str | None:
+    """The target that the model's offsets were planned for."""
+    buffers, index = model.root.children(Root.BUFFERS), model.metadata.get(TARGET_ENTRY)
+    if index is None or index >= len(buffers) or PLAN_ENTRY not in model.metadata:
+        return None
+    place = buffers[index].vector(0)
+    return model.root.file.data[place.start : place.stop].decode(errors="replace")
 
 
 def stored_offsets(model: Model) -> dict[Key, int]:

@@ -1,12 +1,13 @@
 """A plan's order of tasks as the order of a model's operators, and what else a plan may not change."""
 
 import struct
+from dataclasses import replace
 
 from memplan.formats.tflite import FORMAT, vela
 from memplan.formats.tflite.head import HeadTensors
 from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Root, parse_model
 from memplan.formats.tflite.reading import read_graph
-from memplan.model.graph import Graph
+from memplan.model.graph import Graph, is_scratch
 from memplan.model.plans import Plan
 from memplan.model.registry import all_passes, flag_of
 from memplan.model.source import Bindings
@@ -18,7 +19,7 @@ _ONLY = "a .tflite takes only offsets and a new order of its operators"
 
 def follow_plan(plan: Plan, model: Model) -> Model:
     """The model with its operators in the plan's order. Raises OutputError if the file cannot hold the plan."""
-    ordered = _reorder_operators(plan.graph, model)
+    ordered = _reorder_operators(_without_scratch(plan.graph), model)
     if plan.graph.alignment % ALIGNMENT:
         raise OutputError(f"TFLite Micro aligns tensors to {ALIGNMENT} bytes, so --align must be a multiple of that")
     if vela.is_compiled(model) and (plan.options.keep_inputs or plan.graph.alignment != ALIGNMENT):
@@ -32,6 +33,20 @@ def follow_plan(plan: Plan, model: Model) -> Model:
 
 def offsets_of(plan: Plan, head: HeadTensors) -> dict[Key, int]:
     return {key: plan.placements[key.id].offset for key in head.keys if key.id in plan.placements}
+
+
+def _without_scratch(graph: Graph) -> Graph:
+    """The runtime places scratch itself, so the file holds none of it."""
+    scratch = {register.id for register in graph.registers if is_scratch(register)}
+    tasks = (
+        replace(
+            t,
+            writes=tuple(n for n in t.writes if n not in scratch),
+            updates=tuple(n for n in t.updates if n not in scratch),
+        )
+        for t in graph.tasks
+    )
+    return replace(graph, tasks=tuple(tasks), registers=tuple(r for r in graph.registers if r.id not in scratch))
 
 
 def _reorder_operators(graph: Graph, model: Model) -> Model:

@@ -1,17 +1,17 @@
 """The layout that the runtime will give a file: its offsets, and the runtime's own choice for the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from memplan.formats.tflite import decoding, support, vela
 from memplan.formats.tflite.graph import build_graph
 from memplan.formats.tflite.head import HeadLayout, head_of
-from memplan.formats.tflite.model import ALIGNMENT, Model, stored_offsets
+from memplan.formats.tflite.model import ALIGNMENT, Model, recorded_target, stored_offsets
 from memplan.model.faults import Fault
 from memplan.model.graph import DEFAULT_MEMORY, Graph, Origin
 from memplan.model.plans import Assessment, Memory, Placement, Plan, Summary
 from memplan.model.source import Bindings, StoredPlan
-from memplan.util.errors import listed
+from memplan.util.errors import listed, quoted
 from memplan.util.units import round_up
 from memplan.verifier import check_plan
 
@@ -30,14 +30,26 @@ def read_stored(model: Model, origin: Origin | None = None) -> StoredPlan:
         assumptions += (
             f"the firmware brings kernels of its own, since otherwise {support.cannot_run_message(missing)}",
         )
+    if target := recorded_target(model):
+        assumptions += (
+            f"it runs on the target {quoted(target)}, which it was planned for; --target checks it for any",
+        )
     return replace(stored, faults=tuple(faults), assumptions=assumptions)
 
 
-def plan_of_layout(model: Model, layout: HeadLayout, origin: Origin | None) -> Plan:
-    graph = replace(build_graph(model, Bindings(), layout.offsets), origin=origin)
+def plan_of_layout(
+    model: Model,
+    layout: HeadLayout,
+    origin: Origin | None,
+    adjust: Callable[[Graph], Graph] = lambda graph: graph,
+    scratch: Mapping[str, int] | None = None,
+) -> Plan:
+    """`adjust` gives the graph a target's rules and scratch registers, whose offsets are in `scratch`."""
+    graph = adjust(replace(build_graph(model, Bindings(), layout.offsets), origin=origin))
     if any(offset % ALIGNMENT for offset in layout.offsets.values()):
         graph = replace(graph, alignment=1)  # the runtime asks only that elements be aligned
-    return _plan_of_offsets(graph, {key.id: offset for key, offset in layout.offsets.items()}, layout.head)
+    offsets = {key.id: offset for key, offset in layout.offsets.items()}
+    return _plan_of_offsets(graph, {**offsets, **(scratch or {})}, layout.head)
 
 
 def _stored_layout(model: Model, origin: Origin | None) -> StoredPlan:

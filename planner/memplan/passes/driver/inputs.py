@@ -10,7 +10,7 @@ from memplan.model.registry import flag_of
 from memplan.model.source import Source
 from memplan.passes.driver.planning import plan_graph
 from memplan.runtimes.registry import runtime_for
-from memplan.util.errors import InputError, located
+from memplan.util.errors import InputError, located, quoted
 from memplan.verifier import check_stored
 
 FOR_ANY_PLAN = ("threads", "progress", "target")
@@ -31,13 +31,16 @@ def plan_of_input(source: Source, given: Mapping[str, Any], as_is: bool = False,
         raise InputError(f"{source.name}: its own placement is kept, so {flags} cannot apply; run `memplan plan` first")
     stored = source.stored_plan()
     plan, target = stored.plan, given.get("target")
-    if not source.is_plan or target not in (None, plan.options.target):
+    if source.is_plan and target not in (None, plan.options.target):
+        made_for = f"for {quoted(plan.options.target)}" if plan.options.target else "with no target"
+        raise InputError(f"{source.name}: this plan was made {made_for}; plan its model again for {quoted(target)}")
+    if not source.is_plan:
         with located(source.name):
             plan = runtime_for(plan.graph.origin, target).assess(plan)
         plan = _with_planned_bytes(plan, source, given)
     if not verify:
         return InputPlan(plan, (), is_kept=True)
-    verification = check_stored(stored)
+    verification = check_stored(replace(stored, plan=plan))
     return InputPlan(replace(plan, assumptions=tuple(verification.assumptions)), tuple(verification.faults), True)
 
 

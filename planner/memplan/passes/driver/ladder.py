@@ -1,6 +1,6 @@
 """The ladder: ever stronger passes towards a capacity. A pass that does not lower the bytes is taken back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from memplan.model.graph import Graph
@@ -16,20 +16,22 @@ from memplan.solve.budget import Budget
 _TASKS_PREVIEWED_IN_FULL = 500
 
 
-def run_passes(graph: Graph, options: Options, budget: Budget) -> Plan:
+def run_passes(graph: Graph, options: Options, budget: Budget, reserved: Mapping[str, int]) -> Plan:
     """The plan after every pass that `options` asks for."""
     steps = [step for step in map(all_passes().__getitem__, options.passes) if step.default != ALWAYS]
-    state = _start(graph, options, steps, budget, None)
+    state = _start(graph, options, steps, budget, reserved, None)
     for step in steps:
         state = _advance(state, step)
     return _finish(without_needless_waits(state), steps, ())
 
 
-def fit_to_capacity(graph: Graph, options: Options, budget: Budget, assess: Assessor) -> Plan:
+def fit_to_capacity(
+    graph: Graph, options: Options, budget: Budget, reserved: Mapping[str, int], assess: Assessor
+) -> Plan:
     """The first plan that fits, with its ladder. If there is none, the ladder goes on to the passes not allowed."""
     steps = [all_passes()[name] for name in options.passes]
     spends_the_rest = any(step.changes == COPIES for step in steps)
-    state = _start(graph, options, steps, budget, assess)
+    state = _start(graph, options, steps, budget, reserved, assess)
     ladder = [_ladder_step("packing", None, state)]
     for step in steps:
         # Copies spend what is left, and a pass that is always on leaves more for nothing.
@@ -44,12 +46,17 @@ def fit_to_capacity(graph: Graph, options: Options, budget: Budget, assess: Asse
 
 
 def _start(
-    graph: Graph, options: Options, steps: Sequence[Pass], budget: Budget, assess: Assessor | None
+    graph: Graph,
+    options: Options,
+    steps: Sequence[Pass],
+    budget: Budget,
+    reserved: Mapping[str, int],
+    assess: Assessor | None,
 ) -> SearchState:
     for step in steps:
         step.check_graph(graph)
     first = options.with_passes(set(options.passes) - {step.name for step in steps})
-    placer = Placer(first, TimeShares(budget, is_shared=bool(steps)), assess)
+    placer = Placer(first, TimeShares(budget, is_shared=bool(steps)), assess, reserved)
     try:
         return SearchState(placer, placer.place(graph))
     except Unplaceable:  # pins may put a result on its operand
@@ -91,7 +98,7 @@ def _has_moved(start: SearchState, end: SearchState) -> bool:
 def _ladder_step(name: str, before: SearchState | None, reached: SearchState) -> LadderStep:
     plan = reached.plan
     words = [describe_price(before.plan, plan, reached.records[len(before.records) :])] if before else []
-    if plan.runtime.placed_by != "memplan" and any(plan.runtime.extra_bytes.values()):
+    if plan.runtime.placed_by != "memplan" and (plan.runtime.target or any(plan.runtime.extra_bytes.values())):
         words.append(f"as {plan.runtime.placed_by} places it")
     return LadderStep(name, sum(plan.needed_bytes.values()), reached.fits, "; ".join(words))
 

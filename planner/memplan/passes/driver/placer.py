@@ -1,13 +1,13 @@
 """How a graph is placed at one point of the ladder, and which of two plans is the better."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from memplan.lifetimes.storages import mergeable_chains
 from memplan.model.graph import Graph
 from memplan.model.options import Options
-from memplan.model.plans import Plan
+from memplan.model.plans import Assessment, Plan
 from memplan.runtimes.verdict import judge, with_status
 from memplan.solve.budget import Budget, Clock
 from memplan.solve.chain_sharing import share_without_waits
@@ -60,11 +60,17 @@ class Placer:
     options: Options  # with the passes that have been allowed so far
     time: TimeShares
     assess: Assessor | None
+    reserved: Mapping[str, int]  # by memory: what the runtime takes of the capacity
     merge_chains: bool = False
     _recent: dict[object, Plan] = field(default_factory=dict)  # a pass packs its candidates, and then so would we
 
     def allowing(self, *passes: str) -> "Placer":
         return replace(self, options=self.options.with_passes({*self.options.passes, *passes}))
+
+    @property
+    def solver_options(self) -> Options:
+        room = {name: max(size - self.reserved.get(name, 0), 0) for name, size in self.options.capacity.items()}
+        return replace(self.options, capacity=room)
 
     def pack(self, graph: Graph) -> Plan:
         """With the chains either apart or merged."""
@@ -73,11 +79,13 @@ class Placer:
             if len(self._recent) == _MOST_REMEMBERED:
                 del self._recent[next(iter(self._recent))]
             try:
-                plan = place_graph(graph, self.options, self.time.next_budget(), self.merge_chains)
+                plan = place_graph(graph, self.solver_options, self.time.next_budget(), self.merge_chains)
             except InputError as error:
                 raise Unplaceable(str(error)) from None
             _refuse_stuck_repeats(plan)
-            self._recent[key] = with_status(plan)
+            self._recent[key] = with_status(
+                replace(plan, options=self.options, runtime=Assessment(extra_bytes=self.reserved))
+            )
         return self._recent[key]
 
     def place(self, graph: Graph) -> Plan:

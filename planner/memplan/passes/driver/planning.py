@@ -39,9 +39,11 @@ def plan_graph(graph: Graph, given: Mapping[str, Any], *, with_ladder: bool = Fa
         options = options_for(given, graph.mode, memories, (ALWAYS, IN_FIT) if with_ladder else (ALWAYS,))
         with budget_for(given) as budget:
             if with_ladder:
-                plan = fit_to_capacity(graph, options, budget, partial(_with_assessment, runtime))
+                plan = fit_to_capacity(
+                    graph, options, budget, runtime.reserved_bytes(graph), partial(_with_assessment, runtime)
+                )
             else:
-                plan = run_passes(graph, options, budget)
+                plan = run_passes(graph, options, budget, runtime.reserved_bytes(graph))
             plan = _with_history_of(plan, _best_candidate(runtime, plan))
         verification = check_plan(plan)
         require_safe(verification.faults)
@@ -59,7 +61,7 @@ def _place_again(plan: Plan, graph: Graph, passes: set[str]) -> Plan:
     effort = 0 if plan.summary.cut_short else min(plan.options.effort, 1)
     options = replace(plan.options.with_passes(passes), capacity={}, effort=effort)
     with budget_for({"effort": effort}) as budget:
-        return run_passes(graph, options, budget)
+        return run_passes(graph, options, budget, {})
 
 
 def _with_assessment(runtime: Runtime, plan: Plan) -> Plan:

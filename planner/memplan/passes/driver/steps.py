@@ -72,7 +72,9 @@ def _may_change_the_best_order(state: SearchState, step: Pass) -> bool:
 
 def _run(state: SearchState, step: Pass, graph: Graph, place: Callable[[Graph], Plan]) -> PassResult | None:
     placer = state.placer
-    context = PassContext(placer.options, placer.merge_chains, placer.time.next_budget(), place, state.plan.graph)
+    context = PassContext(
+        placer.solver_options, placer.merge_chains, placer.time.next_budget(), place, state.plan.graph
+    )
     return step.run(graph, context) if step.run and step.applies_to(graph) else None
 
 

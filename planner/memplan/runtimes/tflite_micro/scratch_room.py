@@ -1,30 +1,29 @@
-"""Whether our offsets leave room for the scratch that kernels ask for, whose size the file does not show.
+"""Whether our offsets leave room for the scratch that kernels ask for, where its size is not known.
 
 The runtime fits scratch around our offsets, so a smaller plan can end in a larger head. It cannot if one of two
 things holds:
 
-- No operator can ask for scratch. The simulation of the runtime's planner is then exact.
+- Every operator's scratch is known. The simulation of the runtime's planner is then exact.
 - Our head is at most the original's peak live bytes, and at each operator that may ask, no live tensor ends above
   the bytes that are live there in the original. Its scratch then ends no higher than those bytes plus scratch,
   which the runtime's own plan needs too.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from memplan.formats.tflite.decoding import COMPRESSED, DECODE
-from memplan.formats.tflite.head import HeadLayout, HeadTensors, head_of
-from memplan.formats.tflite.kernels import without_scratch
-from memplan.formats.tflite.model import Model, Operation
-from memplan.model.graph import Graph, Register
+from memplan.formats.tflite.head import HeadLayout, HeadTensors
+from memplan.formats.tflite.model import Operation
+from memplan.lifetimes.storages import map_storages
+from memplan.model.graph import Graph, Register, is_scratch
 from memplan.model.plans import Plan
+from memplan.util.units import round_up
 
 
 class ScratchRoom:
-    def __init__(self, model: Model) -> None:
-        self.original = head = head_of(model, {})
-        asking = (operation for operation in head.steps if _may_ask_for_scratch(model, operation))
+    def __init__(self, head: HeadTensors, unknown: Sequence[Operation]) -> None:
+        self.original, asking = head, list(filter(set(unknown).__contains__, head.steps))
         # For each operator that may ask: the bytes that are live there in the original.
         self.ceilings = {op: int(head.size[head.live_at(head.steps[op][0])].sum()) for op in asking}
 
@@ -52,9 +51,24 @@ class ScratchRoom:
         return replace(plan.graph, tasks=tasks, registers=(*plan.graph.registers, *rooms.values()))
 
 
-def _may_ask_for_scratch(model: Model, operation: Operation) -> bool:
-    """Packed or compressed weights are unpacked into scratch, whatever the operator."""
-    tensors = [model.tensors[key] for key in operation.reads]
-    packed = any(tensor.type == "int4" or tensor.bytes is None for tensor in tensors)
-    compressed = COMPRESSED in model.metadata and any(tensor.constant_bytes for tensor in tensors)
-    return packed or compressed or operation.op not in without_scratch() | {DECODE}
+def join_scratch(graph: Graph) -> Graph:
+    """With the requests of each operator as one register, in which the runtime finds room for them in any order."""
+    sizes = {r.id: round_up(r.bytes, graph.alignment) for r in graph.registers if is_scratch(r)}
+    groups = [own for task in graph.tasks if len(own := [name for name in task.writes if name in sizes]) > 1]
+    joined = {name: sum(map(sizes.__getitem__, own)) * (name == own[0]) for own in groups for name in own}
+    registers = tuple(replace(r, bytes=joined[r.id]) if r.id in joined else r for r in graph.registers)
+    return replace(graph, registers=registers) if joined else graph
+
+
+def with_inputs_on_top(plan: Plan) -> Plan:
+    """For kept inputs. The runtime takes them for dead, and would put scratch on any that lay below its gap."""
+    aliases = map_storages(plan.graph).aliases
+    inputs = {aliases[name].storage for name in plan.graph.inputs if name in plan.placements}
+    starts = {storage: plan.placements[storage.register.id].offset for storage in inputs}
+    top = plan.summary.arena_bytes - sum(storage.size for storage in inputs)
+    placements = {}
+    for name, spot in plan.placements.items():
+        storage, start = aliases[name]
+        below = sum(other.size for other, offset in starts.items() if offset + other.size <= spot.offset - start)
+        placements[name] = spot._replace(offset=top + below + start if storage in inputs else spot.offset - below)
+    return replace(plan, placements=placements)

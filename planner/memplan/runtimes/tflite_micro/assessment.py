@@ -1,0 +1,97 @@
+"""What a plan means for a build of TFLite Micro, in figures and in sentences."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from memplan.formats.tflite.model import PLAN_ENTRY
+from memplan.model.graph import DEFAULT_MEMORY
+from memplan.model.plans import Assessment, Plan
+from memplan.runtimes.tflite_micro.builds import Build
+from memplan.runtimes.tflite_micro.resolver import resolver_lines
+from memplan.util.units import size_text
+
+_OVERLAP_WARNING = (
+    "Warning: without --target, --overlap holds only for the reference kernels. It corrupts results with CMSIS-NN, "
+    "and no error says so."
+)
+
+
+def assess_head(plan: Plan, build: Build, head: int, file_head: int | None, placed_by: str) -> Plan:
+    """`file_head` is that of the input as it stands."""
+    needs, original = build.needs(head), None if file_head is None else build.needs(file_head)
+    extra = needs.total - plan.summary.arena_bytes
+    assessment = Assessment(
+        target=build.target,
+        total_bytes=needs.total,
+        original_total_bytes=original.total if original else None,
+        extra_bytes={DEFAULT_MEMORY: extra} if extra else {},
+        placed_by=placed_by,
+        can_run=build.why_it_cannot_run is None,
+        not_counted=tuple(build.not_counted()),
+    )
+    if build.kernels is None:
+        return replace(plan, runtime=assessment)
+    parts = f"a head of {head:,} B with the kernels' scratch, and a tail of {needs.tail:,} B"
+    rest = f"; the runtime needs the other {spare:,} B to start" if (spare := needs.total - head - needs.tail) else ""
+    settings = (f"constexpr int kTensorArenaSize = {needs.total};", *resolver_lines(build.model))
+    assessment = replace(
+        assessment,
+        head_bytes=head,
+        tail_bytes=needs.tail,
+        original_head_bytes=file_head,
+        original_tail_bytes=original.tail if original else None,
+        headline=f"On {build.target} the whole arena is {size_text(needs.total)}: {parts}{rest}.",
+        settings=settings if assessment.can_run else (),
+    )
+    return replace(plan, runtime=assessment)
+
+
+def with_reason(plan: Plan, build: Build, own_head: int | None, reason: str, is_reordered: bool) -> Plan:
+    """For an assessed plan that will be written. `own_head` is what the runtime's planner would reach."""
+    runtime = plan.runtime
+    details = {
+        "runtime_head_bytes": own_head,
+        "head_bytes": plan.summary.arena_bytes if runtime.head_bytes is None else runtime.head_bytes,
+        "writes_offsets": runtime.placed_by != "the runtime",
+        "writes_order": is_reordered,
+        "reason": reason,
+        "scratch_operators": build.scratch_operators,
+    }
+    notes = tuple(_describe(plan, build, own_head, reason, is_reordered))
+    warnings = (_OVERLAP_WARNING,) if plan.options.overlap and build.kernels is None else ()
+    runtime = replace(runtime, planned_total_bytes=runtime.total_bytes, notes=notes, warnings=warnings)
+    return replace(plan, runtime=replace(runtime, details={"tflite": details}))
+
+
+def _describe(plan: Plan, build: Build, own_head: int | None, reason: str, is_reordered: bool) -> Iterator[str]:
+    if own_head is not None:
+        subject = "TFLite Micro's head" if build.kernels is None else "The arena"
+        own, ours = size_text(build.needs(own_head).total), size_text(plan.runtime.total_bytes)
+        yield f"{subject}: {own} by the runtime's own planner, {ours} in a .tflite from memplan."
+    if plan.runtime.placed_by != "the runtime":
+        yield f"The .tflite gets {'a new order and offsets' if is_reordered else 'offsets'}: {reason}."
+        return
+    yield f"The .tflite gets no offsets, so TFLite Micro will plan it itself: {reason}."
+    if PLAN_ENTRY in build.model.metadata:
+        yield f"The {PLAN_ENTRY} entry that the model came with is left out."
+
+
+def assess_unfollowable(plan: Plan, build: Build, obstacle: str, plain: tuple[Plan, Plan] | None) -> Plan:
+    """For a plan that the file cannot hold. `plain` are our plan that it could hold, and the one that would win.
+
+    With no target such a plan is for a runtime of the user's own, but that counts only if it saves a byte.
+    """
+    arena, notes = plan.summary.arena_bytes, (f"TFLite Micro cannot follow this plan: {obstacle}.",)
+    if plain is None:
+        runtime = assess_head(plan, build, arena, None, "memplan").runtime
+        return replace(plan, runtime=replace(runtime, obstacle=obstacle, notes=notes, settings=()))
+    ours, best = plain[0].summary.arena_bytes, plain[1].runtime
+    if build.kernels is None and not ours <= arena < best.total_bytes:
+        own = f"Its figures hold only for a runtime of your own. TFLite Micro needs {size_text(best.total_bytes)}."
+        return replace(
+            plan, runtime=Assessment(total_bytes=arena, obstacle=obstacle, can_run=best.can_run, notes=(*notes, own))
+        )
+    needs = f"What it can run of this model needs {size_text(best.total_bytes)}, and that is the figure that counts."
+    extra = {DEFAULT_MEMORY: best.total_bytes - arena}
+    runtime = replace(best, placed_by="memplan", obstacle=obstacle, extra_bytes=extra, notes=(*notes, needs))
+    return replace(plan, runtime=replace(runtime, details={}, settings=()))
