@@ -1,13 +1,16 @@
 """Writing plans. Nothing is written that has not been verified as it will be read."""
 
 import os
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from memplan.formats import Format
 from memplan.formats.files import is_same_file, make_folder, refuse_overwriting, write_whole
-from memplan.formats.registry import detect, format_of_output
+from memplan.formats.registry import detect, format_of_output, unwrap
 from memplan.gate.config import Config
 from memplan.gate.protection import refuse_output
 from memplan.model.graph import Origin
@@ -18,6 +21,8 @@ from memplan.model.table import TablePlan
 from memplan.util.bulk import paused_gc
 from memplan.util.errors import OutputError, located
 from memplan.verifier import check_plan
+
+Saved = TypeVar("Saved", bound=Plan | TablePlan)
 
 
 def refuse_outputs(
@@ -40,7 +45,10 @@ def check_output(path: str | os.PathLike[str], origin: Origin | None, passes: Co
     refuse_overwriting(output := Path(path), origin)
     if not output.parent.is_dir():
         raise OutputError(f"{output}: the folder {output.parent} does not exist")
-    wanted = format_of_output(output)
+    if origin and origin.format_id is None:
+        with located(origin.name):
+            origin = unwrap(origin)
+    wanted = format_of_output(output, origin)
     with _naming(output):
         if wanted.is_written_back:
             _check_same_format(wanted, origin)
@@ -56,6 +64,12 @@ def check_output(path: str | os.PathLike[str], origin: Origin | None, passes: Co
 
 def _check_same_format(wanted: Format, origin: Origin | None) -> None:
     given = detect(origin.data if origin else b"{}")
+    if wanted.holds:
+        if given is not wanted.holds:
+            raise OutputError(
+                f"only {wanted.holds.title} can be written as {wanted.title}, and the input is {given.title}"
+            )
+        return
     if given is not wanted and wanted.encoding_of and wanted.encoding_of == given.encoding_of:
         raise OutputError(
             f"the input is {given.title}, and is written back only that way. memplan knows just the fields "
@@ -70,20 +84,27 @@ def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
     check_path("the place to save the plan", path)
     if faults := check_plan(plan).faults:
         raise OutputError(f"{Path(path)}: the plan is unsafe, so it was not written: {faults[0]}")
-    save_verified(plan, path)
+    for note in save_verified(plan, path).graph.notes[len(plan.graph.notes) :]:
+        warnings.warn(f"{Path(path)}: {note}", stacklevel=3)
 
 
-def save_verified(plan: Plan | TablePlan, path: str | os.PathLike[str]) -> None:
+def save_verified(plan: Saved, path: str | os.PathLike[str]) -> Saved:
+    """Returns the plan, with a note for each thing about the written file that the user must still see to."""
+    notes: Sequence[str] = ()
     with paused_gc(), _naming(output := Path(path)):
         if isinstance(plan, Plan):
-            write = check_output(path, plan.graph.origin, _passes_shown(plan)).write
-            data = write(plan, output) if write else None
+            wanted = check_output(path, plan.graph.origin, _passes_shown(plan))
+            data = wanted.write(plan, output) if wanted.write else None
+            notes = wanted.review_output(plan.graph.origin, data) if plan.graph.origin and data else ()
         else:
             write_table = check_output(path, plan.table.origin).write_table
             data = write_table(plan) if write_table else None
         if data is None:
             raise OutputError("a table is written only in the format that it came from")
     write_whole(output, data)
+    if notes and isinstance(plan, Plan):
+        return replace(plan, graph=replace(plan.graph, notes=(*plan.graph.notes, *notes)))
+    return plan
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Bytes to graphs, and plans to bytes. Each format declares itself here, and has a line in registry.py."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ class Format:
     id: str
     title: str  # for messages, such as "an ONNX model"
     suffixes: tuple[str, ...]  # the first asks for this format in an output's name
+    other_output_suffixes: tuple[str, ...] = ()  # these ask for it too
     recognises: Callable[[bytes], bool] = lambda data: False
     is_guessed: bool = False  # it has no signature, so files that only look like it are refused first
     is_model: Callable[[bytes], bool] = lambda data: True  # false for a file that `init` should pass over
@@ -27,6 +28,9 @@ class Format:
     is_written_back: bool = False  # it is written only by editing the file that the plan came from
     encoding_of: str | None = None  # formats that agree in this hold the same content
     check_output: Callable[[Origin, Path], None] = lambda origin, path: None  # before planning starts
+    review_output: Callable[[Origin, bytes], Sequence[str]] = lambda origin, written: ()  # what is left to the user
+    holds: "Format | None" = None  # of the model inside, if this format only wraps one
+    unwrap: Callable[[Origin], Origin] | None = None
     keeps_weights_in: Callable[[Path, Path], bool] = lambda model, file: False
 
 

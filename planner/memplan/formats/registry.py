@@ -23,8 +23,9 @@ _FORMATS = (
     "memplan.formats.paddle:FORMAT",
     "memplan.formats.onnx:FORMAT",
     "memplan.formats.oneflow:BINARY",
-    "memplan.formats.memplan_json:FORMAT",
     "memplan.formats.oneflow:TEXT",
+    "memplan.formats.c_array:FORMAT",  # before JSON, which takes any text that starts with a comment
+    "memplan.formats.memplan_json:FORMAT",
     "memplan.formats.csv:FORMAT",
     "memplan.formats.c_header:FORMAT",
 )
@@ -46,7 +47,7 @@ def detect(data: bytes) -> Format:
     hint = ", and it may be weights with no graph" if re.search(r"[\x00-\x08\x0e-\x19]", start[:4096]) else ""
     raise InputError(
         f"its format is not known{hint}. memplan reads its own JSON graphs and plans, OneFlow Plans, TFLite, ONNX, "
-        "Paddle and torch.export models, and CSV with a header such as id,lower,upper,size"
+        "Paddle and torch.export models, C arrays of TFLite models, and CSV with a header such as id,lower,upper,size"
     )
 
 
@@ -54,11 +55,24 @@ def _first_to_recognise(data: bytes, is_guessed: bool) -> Format | None:
     return next((one for one in all_formats() if one.is_guessed == is_guessed and one.recognises(data)), None)
 
 
-def format_of_output(path: Path) -> Format:
-    writable = {one.suffixes[0]: one for one in all_formats() if one.write}
+def format_of_output(path: Path, origin: Origin | None = None) -> Format:
+    """A model that came wrapped is wrapped again under any suffix of its wrapper, even one that another format has."""
+    formats = [one for one in all_formats() if one.write]
+    writable = {suffix: one for one in formats for suffix in (one.suffixes[0], *one.other_output_suffixes)}
+    if origin and origin.wrapper:
+        writable |= {suffix: one for one in formats if one.id == origin.wrapper.format_id for suffix in one.suffixes}
     if (suffix := Path(path.name.lower().removesuffix(".gz")).suffix) not in writable:
         raise OutputError(f"{path}: the suffix picks the format, and must be one of {', '.join(sorted(writable))}")
     return writable[suffix]
+
+
+def unwrap(origin: Origin) -> Origin:
+    """The model inside a file that only wraps one, such as a C array. Any other origin is returned as it is."""
+    try:
+        found = detect(origin.data)
+    except InputError:
+        return origin
+    return found.unwrap(origin) if found.unwrap else origin
 
 
 def read_source(path: str | os.PathLike[str], bindings: Bindings) -> Source:

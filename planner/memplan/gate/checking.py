@@ -9,7 +9,7 @@ from memplan.analysis.compare import compare_plans
 from memplan.analysis.compare.outline import outline_of
 from memplan.formats.files import make_folder, read_origin, refuse_overwriting, write_whole
 from memplan.formats.memplan_json.plans import write_plan
-from memplan.formats.registry import parse_source, read_source
+from memplan.formats.registry import parse_source, read_source, unwrap
 from memplan.gate import results
 from memplan.gate.baseline import Baseline, is_baseline, load_baseline, parse_baseline, write_baseline
 from memplan.gate.entries import ModelEntry
@@ -91,6 +91,8 @@ def _against_revision(entry: ModelEntry, result: ModelResult, new: Plan, revisio
         )
     if origin is None:
         raise InputError(f"{quoted(revision)} has no such file to compare with; --allow-new lets a new model pass")
+    with located(origin.name):
+        origin = unwrap(origin)
     if new.graph.origin and origin.data == new.graph.origin.data:
         return _compare(entry, result, new, new, same_file=True)
     with located(origin.name):

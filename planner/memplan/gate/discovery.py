@@ -14,7 +14,8 @@ from memplan.model.options import EACH_MEMORY
 from memplan.model.source import check_bindings
 from memplan.util.errors import InputError, listed, log_text
 
-_COMMON_SUFFIXES = (".json", ".csv", ".pb", ".txt")  # a file with one of these is mostly something else
+# A file with one of these is mostly something else.
+_COMMON_SUFFIXES = (".json", ".csv", ".pb", ".txt", ".c", ".cc", ".cpp", ".h", ".hpp", ".inc")
 _LARGEST_GUESS = 1 << 26
 _NEVER_SEARCHED = (BASELINES, "node_modules", "site-packages")
 
