@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from flatbuffers import flexbuffers
 
+from memplan.formats.tflite.decoding import COMPRESSED
 from memplan.formats.tflite.flat import FlatFile, FlatTable
 from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation, Root, Tensor
 from memplan.formats.tflite.shapes import RESIZING
 from memplan.model.dtypes import tensor_bytes
-from memplan.runtimes.tflite_micro.kernels import Kernels
+from memplan.runtimes.tflite_micro.kernels import HOST, Kernels
 from memplan.runtimes.tflite_micro.records import kernel_records, records_of
+from memplan.util.errors import InputError, located
 from memplan.util.units import round_up
 
 INT = 4
@@ -24,6 +26,12 @@ _SOFTMAX_TABLE = 513 * 2
 _MATMUL_QUANTISATION = 28
 _FFT_FACTORS = 66 * INT  # kissfft's length, direction and factors
 _PRUNING = 2  # a kind of DECODE
+# With compression, a kernel's record also has the index of a scratch buffer for each operand that it may unpack.
+_UNPACKED_OPERANDS = {
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"), 2),
+    "ASSIGN_VARIABLE": 1,
+    "CONCATENATION": 10,
+}
 
 
 class Buffers(NamedTuple):
@@ -43,6 +51,7 @@ class Build:
     def __init__(self, model: Model, kernels: Kernels) -> None:
         self.model, self.records, self.kernel_records = model, records_of(kernels), kernel_records(kernels)
         self.is_cmsis = kernels.library == "cmsis-nn"
+        self.has_compression = kernels == HOST or COMPRESSED in model.metadata  # built with USE_TFLM_COMPRESSION
         self._root = FlatFile(model.root.file.data).root()  # a file may be read only so often, so not the model's own
         self._quantisation = {
             Key(index, position): tensor.child(4)
@@ -69,6 +78,18 @@ class Build:
             raise _UnknownError
         return self._root.file.data[self._buffers[tensor.buffer].vector(0).start]
 
+    def compressed_counts(self) -> list[int]:
+        """How many constants of each subgraph are compressed by the older scheme."""
+        if (buffer := self.model.metadata.get(COMPRESSED)) is None:
+            return []
+        with located(COMPRESSED):
+            if buffer >= len(self._buffers):
+                raise InputError(f"it refers to buffer {buffer}, and there are {len(self._buffers):,}")
+            if not (place := self._buffers[buffer].vector(0)):
+                return []
+            metadata = FlatFile(self._root.file.data[place.start : place.stop]).root()
+            return [len(subgraph.vector(0, 4)) for subgraph in metadata.children(1)]
+
     @cached_property
     def _buffers(self) -> list[FlatTable]:
         return self._root.children(Root.BUFFERS)
@@ -90,7 +111,8 @@ def persistent_buffers(build: Build, operation: Operation) -> Buffers | None:
 def _own_record(build: Build, operation: Operation) -> tuple[int, ...]:
     if operation.op in _DATA_ONLY_FOR_INT8 and build.operand(operation, 0).type != "int8":
         return ()
-    return (size,) if (size := build.kernel_records[operation.op].data) else ()
+    indices = _UNPACKED_OPERANDS.get(operation.op, 0) if build.has_compression else 0
+    return (size,) if (size := build.kernel_records[operation.op].data + INT * indices) else ()
 
 
 def _copied_shape(build: Build, operation: Operation) -> tuple[int, ...]:
@@ -220,8 +242,10 @@ def _stacker(build: Build, operation: Operation) -> Buffers:
 
 def _fft(build: Build, operation: Operation) -> Buffers:
     """kissfft does a real transform as a complex one of half the length, with two sets of twiddles and a buffer."""
-    half, number = _option(operation, "fft_length") // 2, 2 * _element_bytes(build.operand(operation, 0))
-    return Buffers(init=(3 * build.records.pointer + _FFT_FACTORS + number * (half + half * 3 // 2),))
+    samples = build.operand(operation, 0)
+    half, number = _option(operation, "fft_length") // 2, 2 * _element_bytes(samples)
+    words = 5 if (operation.op, samples.type) == ("SignalIrfft", "float32") else 3  # that one keeps the length too
+    return Buffers(init=(words * build.records.pointer + _FFT_FACTORS + number * (half + half * 3 // 2),))
 
 
 def _filter_bank(_: Build, operation: Operation) -> Buffers:

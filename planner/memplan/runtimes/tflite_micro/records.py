@@ -14,7 +14,7 @@ class Records(NamedTuple):
     pointer: int
     allocators: int  # of the arena and of the model, with the planner between them
     options_allocator: int
-    subgraph: int
+    subgraph: int  # a build with compression adds a pointer
     eval_tensor: int
     node: int
     tensor: int
@@ -27,12 +27,12 @@ class Records(NamedTuple):
     decode_states: tuple[int, int, int]  # for a look-up table, Huffman codes and pruning
 
 
-# The Python package records its allocations, which takes larger allocators, and is built with compression.
+# The Python package records its allocations, which takes larger allocators.
 _HOST = Records(
     pointer=8,
     allocators=104 + 72 + 272,
     options_allocator=16,
-    subgraph=24,
+    subgraph=16,
     eval_tensor=24,
     node=64,
     tensor=64,

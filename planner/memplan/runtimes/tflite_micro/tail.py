@@ -71,7 +71,7 @@ def resource_arena_bytes(model: Model, kernels: Kernels) -> int:
 
 def _resource_names(model: Model) -> dict[Key, tuple[str, str]]:
     """The container and the name that each handle stands for."""
-    names = {}
+    names: dict[Key, tuple[str, str]] = {}
     for operation in model.operations:
         if operation.op == "VAR_HANDLE":
             options = operation.table.child(4)
@@ -96,12 +96,19 @@ def _resource_values(model: Model) -> dict[Operation, int]:
 def _add_graph(arena: _Arena, build: Build) -> None:
     model, records = build.model, build.records
     arena.add_record(records.options_allocator)
-    arena.add_record(records.subgraph * len(model.subgraphs))
+    arena.add_record((records.subgraph + records.pointer * build.has_compression) * len(model.subgraphs))
+    arena.add_record(_compression_records(build))
     arena.add_record(records.eval_tensor * len(model.tensors))
     arena.add_record(records.node * len(model.operations))
     for operation in model.operations:
         if kernel := build.kernel_records.get(operation.op):
             arena.add_record(kernel.options, kernel.alignment)
+
+
+def _compression_records(build: Build) -> int:
+    """Two records of two words for each compressed constant, and a pointer for each tensor of its subgraph."""
+    counts = build.compressed_counts()
+    return build.records.pointer * (4 * sum(counts) + sum(key.subgraph < len(counts) for key in build.model.tensors))
 
 
 def _prepare_kernels(
