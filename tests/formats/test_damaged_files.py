@@ -35,6 +35,7 @@ FILES = {
     "paddle": content(SAMPLES / "paddle/control_flow_infer.json"),
     "paddle legacy": content(SAMPLES / "paddle/lenet_infer_legacy.pdmodel"),
     "tflite": content(SAMPLES / "tflite/branch_and_loop.tflite"),
+    "c array": content(SAMPLES / "tflite/small_cnn_data.cc"),
     "torch": content(SAMPLES / "torch/tiny_views.pt2"),
     "gzip": gzip.compress(content(SAMPLES / "buffers.csv"), mtime=0),
 }
@@ -52,6 +53,8 @@ FILES = {
         ("paddle", mutated_json, "json"),
         ("paddle legacy", mutated_bytes, "h"),
         ("tflite", mutated_words, "tflite"),
+        ("c array", mutated_text, "cc"),
+        ("c array", mutated_bytes, "h"),
         ("torch", mutated_archive, "json"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

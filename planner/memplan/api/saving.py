@@ -85,7 +85,7 @@ def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
     if faults := check_plan(plan).faults:
         raise OutputError(f"{Path(path)}: the plan is unsafe, so it was not written: {faults[0]}")
     for note in save_verified(plan, path).graph.notes[len(plan.graph.notes) :]:
-        warnings.warn(f"{Path(path)}: {note}", stacklevel=3)
+        warnings.warn(f"{Path(path)}: {note}", stacklevel=4)
 
 
 def save_verified(plan: Saved, path: str | os.PathLike[str]) -> Saved:

@@ -56,13 +56,14 @@ def files_under(root: Path) -> Iterator[str]:
 
 def _looks_like_a_model(path: Path) -> bool:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if not path.is_file() or not any(known.read and suffix in known.suffixes for known in all_formats()):
+    formats = [known for known in all_formats() if known.read and suffix in known.suffixes]
+    if not formats or not path.is_file():
         return False
     if suffix not in _COMMON_SUFFIXES:
         return True
     try:
-        found = detect(data := read_origin(path).data if path.stat().st_size <= _LARGEST_GUESS else b"")
-        return suffix in found.suffixes and found.is_model(data)
+        data = read_origin(path).data if path.stat().st_size <= _LARGEST_GUESS else b""
+        return any(known.is_model(data) and detect(data) is known for known in formats)
     except InputError:
         return False
 

@@ -57,15 +57,20 @@ def find_array(text: bytes) -> ModelArray:
             f"it holds {len(starts):,} models, and memplan plans one at a time: {', '.join(names)}; "
             "give each a file of its own"
         )
-    [start], body = starts, _ELEMENTS.match(code, starts[0])
-    assert body is not None
-    if start and code[body.end() : body.end() + 1] != b"}":
+    [start], end = starts, _end_of_elements(code, starts[0])
+    if start and code[end : end + 1] != b"}":
         raise InputError(f"line {line_at(text, start)}: the array has no closing brace, so the file may be cut off")
-    first = body.end() - len(body[0].lstrip())
-    last = start + len(body[0].rstrip().removesuffix(b",").rstrip())
+    body = code[start:end]
+    first, last = end - len(body.lstrip()), start + len(body.rstrip().removesuffix(b",").rstrip())
     declaration = _declaration(code, start)
     length = code.count(b",", first, last) + 1
     return ModelArray(text, code, _name(code[declaration]), declaration, slice(first, last), length)
+
+
+def _end_of_elements(code: bytes, start: int) -> int:
+    """Searching for single bytes is many times quicker than the pattern, which only std::byte{0} needs."""
+    plain = min((at for mark in b"{};" if (at := code.find(mark, start)) >= 0), default=len(code))
+    return rest.end() if (rest := _ELEMENTS.match(code, plain)) else plain
 
 
 def _declaration(code: bytes, start: int) -> slice:
@@ -97,10 +102,11 @@ def _why_no_model(text: bytes, code: bytes) -> str:
 def read_bytes(array: ModelArray) -> bytes:
     """Each distinct spelling is parsed once, which keeps a model of megabytes quick."""
     data, position, stop = bytearray(), array.elements.start, array.elements.stop
+    values: dict[bytes, int] = {}
     while position <= stop:
         end = comma if (comma := array.code.find(b",", position + _CHUNK, stop)) >= 0 else stop
         elements = array.code[position:end].split(b",")
-        values = {element: value for element in set(elements) if (value := byte_of(element)) is not None}
+        values |= {new: value for new in set(elements) - values.keys() if (value := byte_of(new)) is not None}
         try:
             data += bytes(map(values.__getitem__, elements))
         except KeyError as error:

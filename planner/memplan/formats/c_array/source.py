@@ -9,8 +9,8 @@ from memplan.formats.files import decode_text, text_encoding
 COMMENT = re.compile(rb"//(?:[^\\\r\n]++|\\(?:\r\n?|\n)?)*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _STRING = rb'"(?:[^"\\\r\n]++|\\.)*+"?'
 _PUNCTUATION = rb"""'\\?[{},;"]'"""
-# The lookahead lets the search skip a megabyte of numbers quickly.
-_NOT_CODE = re.compile(rb"""(?=[/"'])(?:%b|%b|%b)""" % (COMMENT.pattern, _STRING, _PUNCTUATION), re.DOTALL)
+# Each choice starts with a plain character, which lets the search skip megabytes of numbers quickly.
+_NOT_CODE = re.compile(b"|".join([COMMENT.pattern, _STRING, _PUNCTUATION]), re.DOTALL)
 _BLANKS = bytes(byte if byte in b"\r\n" else ord(" ") for byte in range(256))
 _LINE_END = re.compile(rb"\r\n?|\n")
 
