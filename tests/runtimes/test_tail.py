@@ -11,7 +11,7 @@ from memplan.formats.tflite.kernels import kernel_types
 from memplan.formats.tflite.model import parse_model
 from memplan.runtimes.tflite_micro.kernels import CMSIS_DSP, CMSIS_MVE, ESP_S3, HOST, REFERENCE
 from memplan.runtimes.tflite_micro.records import kernel_records
-from memplan.runtimes.tflite_micro.tail import arena_needs, resource_arena_bytes
+from memplan.runtimes.tflite_micro.tail import arena_needs, kernel_sums_bytes, resource_arena_bytes
 from places import CORPUS, needs_corpus
 from tflite_kernels import alone
 from tflite_models import ROW, Net, serialised
@@ -82,3 +82,10 @@ def test_an_operator_with_no_kernel_or_without_what_its_kernel_reads_is_named(op
     found = needs(alone(op, "int8"))
     assert found.unknown == (op,)
     assert found.tail >= needs(alone("CEIL", "int8")).tail  # the runtime's own records still count
+
+
+def test_a_build_for_speed_keeps_sums_of_weights_only_under_mve():
+    model = parse_model(serialised(models.chain(16, 40, 3, dtype="int8")))
+    assert kernel_sums_bytes(model, CMSIS_MVE) == 160 + 16
+    assert kernel_sums_bytes(model, CMSIS_DSP) == 0
+    assert kernel_sums_bytes(parse_model(serialised(models.chain(16, 40, 3))), CMSIS_MVE) == 0

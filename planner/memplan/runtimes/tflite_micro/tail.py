@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from memplan.formats.tflite.head import head_of
 from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation, stored_offsets
-from memplan.runtimes.tflite_micro.kernels import HOST, Kernels
+from memplan.runtimes.tflite_micro.kernels import CMSIS_MVE, HOST, Kernels
 from memplan.runtimes.tflite_micro.persistent import INT, Buffers, Build, persistent_buffers
 from memplan.runtimes.tflite_micro.records import Records, records_of
 from memplan.util.units import round_up
@@ -67,6 +67,26 @@ def resource_arena_bytes(model: Model, kernels: Kernels) -> int:
     arena = _Arena(records_of(kernels))
     _add_resource_records(arena, model)
     return arena.tail
+
+
+def kernel_sums_bytes(model: Model, kernels: Kernels) -> int:
+    """The most that the tail grows in a build with KERNELS_OPTIMIZED_FOR_SPEED, the default of the runtime's Makefile.
+
+    Under MVE such a build keeps the sum of each row of weights, which other builds work out in scratch.
+    """
+    if kernels != CMSIS_MVE:
+        return 0
+    return sum(round_up(INT * _summed_rows(model, operation), ALIGNMENT) for operation in model.operations)
+
+
+def _summed_rows(model: Model, operation: Operation) -> int:
+    if operation.op not in ("FULLY_CONNECTED", "SVDF") or len(operation.reads) < 2 or not operation.results:
+        return 0
+    x, weights, result = (model.tensors[key] for key in (*operation.reads[:2], operation.results[0]))
+    if (x.type, weights.type) != ("int8", "int8") or not weights.shape:
+        return 0
+    runs_as_convolution = len(result.shape) > 2 and weights.shape[-1] % 4 == 0
+    return 0 if runs_as_convolution else weights.shape[0]
 
 
 def _resource_names(model: Model) -> dict[Key, tuple[str, str]]:
