@@ -21,7 +21,7 @@ from memplan_cli.options import (
     "--output",
     type=PATH,
     metavar="OUT",
-    help="Write the plan: .json, .csv, .h, .tflite, .onnx, or OneFlow's .txt or .pb.",
+    help="Write the plan: .json, .csv, .h, .tflite, .cc, .onnx, or OneFlow's .txt or .pb.",
 )
 @capacity_option
 @dim_list_option

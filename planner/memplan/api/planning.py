@@ -86,7 +86,7 @@ def plan_file(
     )
     result = plan_source(source, given, as_graph=needs_graph, with_ladder=with_ladder)
     if output is not None:
-        save_verified(result, output)
+        result = save_verified(result, output)
     return result, source, judge(result)
 
 
@@ -98,7 +98,7 @@ def fit_largest(path: str, name: str, output: str | None, options: Mapping[str, 
         check_output(output, model.origin, passes_named(given))
     best = find_largest(model, name, given)
     if output is not None:
-        save_verified(best, output)
+        best = save_verified(best, output)
     return best, Source(model.origin.name, best.graph), judge(best)
 
 

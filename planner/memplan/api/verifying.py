@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memplan.api.loading import Input, open_source, split_options
 from memplan.formats.files import display_name, read_origin
+from memplan.formats.registry import unwrap
 from memplan.model.faults import Fault
 from memplan.model.measurements import InterpreterComparison
 from memplan.model.options import Capacity, capacity_by_memory
@@ -37,7 +38,7 @@ class VerifiedFile(NamedTuple):
 
 
 def verify_file(path: str, against: str | None, capacity: Capacity, target: str | None) -> VerifiedFile:
-    """With `against`, the original of a TFLite model, the capacity bounds the smallest arena that really works."""
+    """With `against`, the original of a TFLite model, and no target, the capacity bounds the measured arena."""
     source = open_source(path, Bindings())
     if isinstance(source.content, Table):
         (faults, assumptions, needed), runtime = check_source(source), Assessment()
@@ -51,10 +52,10 @@ def verify_file(path: str, against: str | None, capacity: Capacity, target: str 
         from memplan.runtimes.tflite_micro.measuring import compare_in_interpreter
 
         with located(display_name(against)):
-            original = read_origin(against)
+            original = unwrap(read_origin(against))
         measured = compare_in_interpreter(source.content.origin, original)
         faults += [Fault("outputs", measured.difference)] if measured.difference else []
-        if measured.planned and measured.planned.smallest_arena:
+        if measured.planned and measured.planned.smallest_arena and not runtime.target:
             needed = dict.fromkeys(needed, measured.planned.smallest_arena)
     return VerifiedFile(source.name, faults, assumptions, arena, judge_bytes(needed, limits), runtime, measured)
 

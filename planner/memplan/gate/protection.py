@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from memplan.formats.files import is_same_file, read_origin
-from memplan.formats.registry import all_formats
+from memplan.formats.registry import all_formats, unwrap
 from memplan.gate.baseline import is_baseline, load_baseline
 from memplan.gate.config import FILE_NAME, PYPROJECT, Config
 from memplan.gate.entries import ModelEntry
@@ -48,7 +48,7 @@ def _stays_a_baseline(path: Path, model: str | Path) -> bool:
     if path.suffix.lower() != ".json" or not Path(model).is_file():
         return False
     try:
-        return load_baseline(path).input_sha256 == hashlib.sha256(read_origin(model).data).hexdigest()
+        return load_baseline(path).input_sha256 == hashlib.sha256(unwrap(read_origin(model)).data).hexdigest()
     except InputError:
         return False
 

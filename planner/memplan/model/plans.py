@@ -73,7 +73,7 @@ class Assessment:
     @property
     def caveats(self) -> tuple[str, ...]:
         """What every command says beside the bytes: what they leave out, and what the file needs as it stands."""
-        return (*self._file_caveats(), *(self.not_counted if self.target else ()))
+        return (*self._file_caveats(), *((*self.not_counted, *self.warnings) if self.target else ()))
 
     def _file_caveats(self) -> tuple[str, ...]:
         now, planned = self.original_total_bytes, self.planned_total_bytes

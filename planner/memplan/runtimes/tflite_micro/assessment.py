@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from memplan.formats.tflite.model import PLAN_ENTRY
+from memplan.formats.tflite.model import PLAN_ENTRY, Model
 from memplan.model.graph import DEFAULT_MEMORY
 from memplan.model.plans import Assessment, Plan
 from memplan.runtimes.tflite_micro.builds import Build
+from memplan.runtimes.tflite_micro.kernels import Kernels
 from memplan.runtimes.tflite_micro.resolver import resolver_lines
+from memplan.runtimes.tflite_micro.tail import kernel_sums_bytes
 from memplan.util.units import size_text
 
 _OVERLAP_WARNING = (
@@ -41,6 +43,7 @@ def assess_head(plan: Plan, build: Build, head: int, file_head: int | None, plac
         original_head_bytes=file_head,
         original_tail_bytes=original.tail if original else None,
         headline=f"On {build.target} the whole arena is {size_text(needs.total)}: {parts}{rest}.",
+        warnings=tuple(_build_warnings(build.model, build.kernels)),
         settings=settings if assessment.can_run else (),
     )
     return replace(plan, runtime=assessment)
@@ -58,9 +61,17 @@ def with_reason(plan: Plan, build: Build, own_head: int | None, reason: str, is_
         "scratch_operators": build.scratch_operators,
     }
     notes = tuple(_describe(plan, build, own_head, reason, is_reordered))
-    warnings = (_OVERLAP_WARNING,) if plan.options.overlap and build.kernels is None else ()
+    warnings = (_OVERLAP_WARNING,) if plan.options.overlap and build.kernels is None else runtime.warnings
     runtime = replace(runtime, planned_total_bytes=runtime.total_bytes, notes=notes, warnings=warnings)
     return replace(plan, runtime=replace(runtime, details={"tflite": details}))
+
+
+def _build_warnings(model: Model, kernels: Kernels) -> Iterator[str]:
+    if more := kernel_sums_bytes(model, kernels):
+        yield (
+            "Warning: these figures are for kernels built with KERNELS_OPTIMIZED_FOR_SIZE. With "
+            f"KERNELS_OPTIMIZED_FOR_SPEED, which TFLite Micro's Makefile sets by default, add {size_text(more)}."
+        )
 
 
 def _describe(plan: Plan, build: Build, own_head: int | None, reason: str, is_reordered: bool) -> Iterator[str]:

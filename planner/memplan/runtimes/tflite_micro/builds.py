@@ -15,7 +15,7 @@ from memplan.model.graph import DEFAULT_MEMORY, SCRATCH, Graph, Register
 from memplan.runtimes.tflite_micro import overlap
 from memplan.runtimes.tflite_micro.kernels import Kernels
 from memplan.runtimes.tflite_micro.scratch import scratch_requests
-from memplan.runtimes.tflite_micro.tail import ArenaNeeds, arena_needs
+from memplan.runtimes.tflite_micro.tail import ArenaNeeds, arena_needs, resource_arena_bytes
 from memplan.util.bulk import ints
 from memplan.util.errors import InputError, listed
 from memplan.util.units import MAX_BYTES, round_up
@@ -130,6 +130,8 @@ class Build:
             yield "Kernels that the runtime lacks are not counted, so these figures are a lower bound."
         if operators := dict.fromkeys(operation.op for operation in self.unknown_scratch):
             yield f"The scratch of {listed(operators, 50)} is not known, and is not counted."
+        if second := resource_arena_bytes(self.model, self.kernels):
+            yield f"The records of its resource variables take a second arena of {second:,} B, which is not counted."
         if unknown := self.needs(0).unknown:
             yield f"The records that {listed(unknown, 50)} would keep in the tail are not known, and are not counted."
 
