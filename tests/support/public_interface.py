@@ -11,6 +11,12 @@ from places import ROOT
 
 PINNED = ROOT / "tests" / "stored" / "interface.json"
 _MADE_BY_USERS = {"Arena", "Executor", "PlanCache", "StepAllocator", "TensorMeta"}  # no other constructor is public
+# Attributes of exported types that the manual does not name, and that are therefore no promise.
+_UNDOCUMENTED = {
+    "Assessment": "can_run caveats details extra_bytes may_add_bytes notes obstacle planned_total_bytes",
+    "MemoryChange": "kept_alive packing_delta runtime_delta",
+    "ModelResult": "label messages only_version updated",
+}
 
 
 def interface():
@@ -37,7 +43,7 @@ def _library():
 def _members(name, kind):
     if name in _MADE_BY_USERS:
         yield from _parameters(name, kind)
-    for member in {*vars(kind), *inspect.get_annotations(kind)}:
+    for member in {*vars(kind), *inspect.get_annotations(kind)} - set(_UNDOCUMENTED.get(name, "").split()):
         if not member.startswith("_") or member in ("__enter__", "__getitem__", "__call__"):
             yield f"{name}.{member}"
             if inspect.isfunction(getattr(kind, member, None)):
