@@ -96,7 +96,7 @@ def test_every_rule_for_inference_meets_a_real_run(folders):
         for path in folders[suffix].glob(f"*{suffix}")
     ]
     used = {op.name.removesuffix("_") for program in programs for op in all_ops(program.main)}
-    ruled = {name for name in (*shape_rules._RULES, *shape_rules._LIKE) if not name.endswith("_grad")}
+    ruled = {name for name in (*shape_rules._RULES, *shape_rules._SHAPED_LIKE) if not name.endswith("_grad")}
     assert ruled - used == {"pad2d", "sync_batch_norm"}  # neither version has a CPU kernel for these
 
 

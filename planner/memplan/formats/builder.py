@@ -52,22 +52,22 @@ class GraphBuilder:
     def change(self, name: str, **keys: Any) -> None:
         self.registers[name] = replace(self.registers[name], **keys)
 
+    def allow_overwrite(self, result: str, operand: str) -> None:
+        self.change(result, may_overwrite=tuple(dict.fromkeys((*self.registers[result].may_overwrite, operand))))
+
     def operate(
         self, op: str, operands: Slots, results: Slots, *, operator: Operator | None = None, **keys: Any
     ) -> None:
         """Add an operator with the aliases that its table entry, or `operator`, allows."""
         operator = operator or self.operators.get(op, UNKNOWN)
-        stored = list(_present(operator.stores, operands, results))
-        for operand, result in (*_present(operator.views, operands, results), *stored):
+        stored = list(_named_pairs(operator.stores, operands, results))
+        for operand, result in (*_named_pairs(operator.views, operands, results), *stored):
             if self.registers[result].bytes <= self.registers[operand].bytes:
                 self.change(result, view_of=operand, memory=self.registers[operand].memory, persistable=False)
-        for operand, result in _present(operator.inplace, operands, results):
-            if self.registers[result].view_of is None and _have_same_layout(
-                self.registers[operand], self.registers[result]
-            ):
-                self.change(
-                    result, may_overwrite=tuple(dict.fromkeys((*self.registers[result].may_overwrite, operand)))
-                )
+        for operand, result in _named_pairs(operator.inplace, operands, results):
+            register = self.registers[result]
+            if register.view_of is None and _have_same_layout(self.registers[operand], register):
+                self.allow_overwrite(result, operand)
         read = [name for index, name in enumerate(operands) if name is not None and index not in operator.shape_only]
         measured = [name for name in operands if name is not None and name not in read]
         self.add_task(
@@ -103,7 +103,7 @@ class GraphBuilder:
         return validate_graph(graph)
 
 
-def _present(pairs: Iterable[tuple[int, int]], operands: Slots, results: Slots) -> Iterable[tuple[str, str]]:
+def _named_pairs(pairs: Iterable[tuple[int, int]], operands: Slots, results: Slots) -> Iterable[tuple[str, str]]:
     for position, result_position in pairs:
         operand = operands[position] if position < len(operands) else None
         for result in results if result_position == EVERY_RESULT else results[result_position : result_position + 1]:

@@ -1,13 +1,15 @@
 """Branches and loops, laid out once in program order so that every path through them is safe."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from memplan.formats.builder import GraphBuilder
+from memplan.formats.operators import Operator
 from memplan.model.dtypes import tensor_bytes
 from memplan.model.graph import Gap, Graph, Register, Task
+from memplan.model.source import Bindings
 from memplan.util.errors import InputError, listed, located, quoted
 from memplan.util.limits import MAX_NESTING
 
@@ -36,8 +38,11 @@ def limited_nesting() -> Iterator[None]:
 class InliningBuilder(GraphBuilder):
     """A result of a branch, or a value that a loop carries, is one register that each path copies into."""
 
-    has_regions = False
-    _depth = 0
+    def __init__(self, operators: Mapping[str, Operator], bindings: Bindings) -> None:
+        super().__init__(operators, bindings)
+        self.has_regions = False
+        self.may_alias: set[str] = set()  # operators whose operands are not shared, since a result may lie in them
+        self._depth = 0
 
     @contextmanager
     def nested(self) -> Iterator[None]:
@@ -53,7 +58,7 @@ class InliningBuilder(GraphBuilder):
             name = base
         return name
 
-    def keep_apart(self, names: Iterable[str]) -> None:
+    def forbid_sharing(self, names: Iterable[str]) -> None:
         """For bytes that something may refer to in a way that the file does not show."""
         for name in names:
             self.change(self.root(name), enable_mem_sharing=False)
@@ -81,7 +86,7 @@ class InliningBuilder(GraphBuilder):
             self.change(target, bytes=size, shape=None, strides=None)
         self.add_task(op, [source], updates=(target,), **keys)
 
-    def carry(self, op: str, start: int, carried: Sequence[str], yielded: Sequence[str], **keys: Any) -> None:
+    def carry_values(self, op: str, start: int, carried: Sequence[str], yielded: Sequence[str], **keys: Any) -> None:
         """Puts an iteration's results in the carried values, which are idle from their last use until then.
 
         The task at rank `start`, or a later one, must read them all at the point where the loop may be left.
@@ -97,11 +102,12 @@ class InliningBuilder(GraphBuilder):
             if self.root(source) in carried:  # as in a swap: another copy would overwrite it first
                 moves[target] = f"{target}.next"
                 self.copy_to_new(op, source, moves[target], **keys)
-        last_use = {name: task.order_in_graph for task in self.tasks[start:] for name in self._touched(task)}
+        last_use = {name: task.order_in_graph for task in self.tasks[start:] for name in self._storages_used(task)}
         born = {name: task.order_in_graph for task in self.tasks[start:] for name in task.writes}
         for target, source in moves.items():
             idle, filled = last_use[target] + 1, born.get(source, -1)
-            if filled >= idle and self._may_lie_on(source, target):  # its writer puts it there, and nothing is copied
+            if filled >= idle and self._may_write_into(source, target):
+                # Its writer puts it there, and nothing is copied.
                 self.change(source, view_of=target, may_overwrite=())
                 self.tasks[filled] = replace(self.tasks[filled], updates=(*self.tasks[filled].updates, target))
             else:
@@ -114,7 +120,7 @@ class InliningBuilder(GraphBuilder):
         self.has_regions = True
         body = self.tasks[start:]
         made = {name for task in body for name in task.writes}
-        needed = [name for task in body for name in self._touched(task) if name not in made]
+        needed = [name for task in body for name in self._storages_used(task) if name not in made]
         self.add_task(op, needed, attrs={"loop_tasks": len(body)}, **keys)
 
     def finish(self, inputs: Iterable[str], outputs: Iterable[str], **keys: Any) -> Graph:
@@ -122,6 +128,8 @@ class InliningBuilder(GraphBuilder):
         inputs = list(inputs)
         changed = {self.root(name) for task in self.tasks for name in task.updates}
         notes = list(keys.pop("notes", ()))
+        if self.may_alias:
+            notes.append(f"The operands of {listed(sorted(self.may_alias))} are not shared: a result may lie in them.")
         if kept := [name for name in inputs if name in changed]:
             notes.append(f"Inputs that the program may change in place are kept to the end: {listed(kept)}.")
         if self.has_regions:
@@ -130,14 +138,14 @@ class InliningBuilder(GraphBuilder):
             self.tasks = [replace(task, effects=True, after=earlier[rank]) for rank, task in enumerate(self.tasks)]
         return super().finish(inputs, [*outputs, *kept], notes=tuple(notes), **keys)
 
-    def _touched(self, task: Task) -> list[str]:
+    def _storages_used(self, task: Task) -> list[str]:
         return [self.root(name) for name in task.reads + task.writes + task.updates]
 
     def _same_elements(self, view: str, base: str) -> bool:
         one, other = self.registers[view], self.registers[base]
         return (one.bytes, one.shape, one.strides) == (other.bytes, other.shape, other.strides)
 
-    def _may_lie_on(self, source: str, target: str) -> bool:
+    def _may_write_into(self, source: str, target: str) -> bool:
         new = self.registers[source]
         ordinary = new.view_of is None and new.enable_mem_sharing and not new.gaps and new.type == "dense"
         alike = (new.dtype, new.memory) == (self.registers[target].dtype, self.registers[target].memory)
@@ -145,9 +153,8 @@ class InliningBuilder(GraphBuilder):
 
     def _check_fits(self, source: str, target: str) -> None:
         old, new = self.registers[target], self.registers[source]
-        if target not in self.bindings.sizes and (old.shape != new.shape or old.shape is None):
-            if old.shape is None and new.bytes <= old.bytes:
-                return
+        fits = new.bytes <= old.bytes if old.shape is None else new.shape == old.shape
+        if not fits and target not in self.bindings.sizes:
             raise InputError(
                 f"tensor {quoted(target)} cannot be sized (its shape changes from one iteration to the next); "
                 "give its largest size with --size TENSOR=BYTES"

@@ -15,7 +15,7 @@ from memplan.util.units import MAX_BYTES
 T = TypeVar("T")
 Check = Callable[[Any], Any]
 
-_SLIPS = {
+_COMMON_MISTAKES = {
     ("//", "/*", "#"): "JSON has no comments; put notes under 'attrs'",
     ("<<<<<<<", "=======", ">>>>>>>"): "a merge conflict is left in it",
     ("'", "\u201c", "\u201d", "\u2018"): 'text must stand in straight double quotes (")',
@@ -43,7 +43,7 @@ def _cause(error: json.JSONDecodeError) -> str:
         return "the file is cut off"
     if error.msg.startswith("Illegal trailing comma") or (before.endswith(",") and rest.startswith(("]", "}"))):
         return "a comma must not follow the last item"
-    for openings, cause in _SLIPS.items():
+    for openings, cause in _COMMON_MISTAKES.items():
         if rest.startswith(openings):
             return cause
     return error.msg.removesuffix(" at")

@@ -8,11 +8,12 @@ import csv
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 KINDS = ("elementwise", "broadcast", "injective", "reduction", "opaque")
 EVERY_RESULT = -1
 
+T = TypeVar("T")
 Pairs = tuple[tuple[int, int], ...]
 
 
@@ -36,6 +37,11 @@ def operator_table(package: str) -> Mapping[str, Operator]:
 def table_rows(package: str, name: str) -> Iterable[Mapping[str, str]]:
     lines = files(package).joinpath(name).read_text(encoding="utf-8").splitlines()
     return csv.DictReader(line for line in lines if not line.startswith("#"))
+
+
+def for_each(names: str, rule: T) -> dict[str, T]:
+    """For a table of rules. Spaces separate the names."""
+    return dict.fromkeys(names.split(), rule)
 
 
 def _operator(row: Mapping[str, str]) -> Operator:

@@ -12,7 +12,7 @@ from memplan.util.ragged import Ragged
 
 Pair = tuple[int, int]
 
-_WIDE = 4
+_MAX_DIRECT_QUERIES = 4
 _NO_JOIN = -1
 
 
@@ -44,7 +44,7 @@ def has_path(edges: Ints, queries: Ints) -> NDArray[np.bool_]:
     return found
 
 
-def _latest_of(edges: Ints, groups: Ragged) -> Ragged:
+def _drop_implied(edges: Ints, groups: Ragged) -> Ragged:
     """Each rising list without the tasks that the next one in it waits for."""
     tasks = groups.items
     steps = np.flatnonzero(np.diff(groups.owners) == 0)
@@ -53,10 +53,10 @@ def _latest_of(edges: Ints, groups: Ragged) -> Ragged:
     return groups.only(latest)
 
 
-def _joins(edges: Ints, groups: Ragged) -> Ints:
+def _find_joins(edges: Ints, groups: Ragged) -> Ints:
     """For each wide group, a task that waits for all of it, if its last member's first follower does."""
     joins = np.full(len(groups.lengths), _NO_JOIN)
-    wide = np.flatnonzero(groups.lengths > _WIDE)
+    wide = np.flatnonzero(groups.lengths > _MAX_DIRECT_QUERIES)
     if not len(wide):
         return joins
     members = groups.take(wide)
@@ -76,8 +76,8 @@ def missing_waits(edges: Ints, groups: Ragged, demands: Ints) -> Ints:
     Many readers, a join and many writers would make a query of every pair, so the join is tried first.
     """
     named, group = np.unique(demands[:, 0], return_inverse=True)
-    latest = _latest_of(edges, groups.take(named))
-    join, waiter = _joins(edges, latest)[group], demands[:, 1]
+    latest = _drop_implied(edges, groups.take(named))
+    join, waiter = _find_joins(edges, latest)[group], demands[:, 1]
     met = join != _NO_JOIN
     met[met] = has_path(edges, np.column_stack([join[met], waiter[met]]))
     unmet = np.flatnonzero(~met)

@@ -3,14 +3,14 @@
 import pytest
 
 import memplan
-from memplan.formats.onnx import bounds, contrib, corrections, rules, selections, spans, standard
+from memplan.formats.onnx import bounds, contrib, corrections, inference, selections, standard, value_ranges
 from memplan.formats.onnx.blocks import OPERATORS
 from onnx_models import model
 from onnx_rule_cases import BOUNDED, DICT_VECTORIZER, EXACT, operators_of, parsed
 from onnx_truth import read
 from places import FAULTS
 
-WITH_RULES = {*rules.RULES, *contrib.RULES, *corrections.CORRECTIONS, *standard._EMPTY_MEANS_ABSENT}
+WITH_RULES = {*inference.RULES, *contrib.RULES, *corrections.CORRECTIONS, *standard._EMPTY_MEANS_ABSENT}
 
 
 def registers(graph):
@@ -26,7 +26,7 @@ def test_every_rule_has_a_case_that_onnxruntime_runs():
 
 
 def test_every_operator_that_makes_or_passes_a_bound_has_a_case_that_onnxruntime_runs():
-    arithmetic = {*spans._RISING_IN_ALL, *spans._RISING_IN_FIRST, *spans._FALLING_IN}
+    arithmetic = {*value_ranges._RISING_IN_ALL, *value_ranges._RISING_IN_FIRST, *value_ranges._FALLING_IN}
     assert {*selections.BOUNDS, *bounds._MONOTONE, *bounds._SHAPED_AS_FIRST, *arithmetic} - covered(BOUNDED) == set()
 
 

@@ -35,10 +35,8 @@ def _rows(plan: Plan) -> Iterator[list[object]]:
             continue
         base, is_kept = index.storage[row], span.storage.outlives_graph or span.register.persistable
         lower, last = int(index.writer[base]) - START, len(tasks) if is_kept else int(index.last_user[base])
-        upper, size = (
-            last + 1 - START - (span.register.id in overwritten),
-            span.size if span.register is register else 0,
-        )
+        upper = last + 1 - START - (span.register.id in overwritten)
+        size = span.size if span.register is register else 0
         idle = (
             (max(a + shift, lower), min(b + shift, upper), x - span.offset, y - span.offset) for a, b, x, y in span.gaps
         )

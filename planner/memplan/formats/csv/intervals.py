@@ -94,7 +94,7 @@ def read_table(data: bytes) -> Table:
         if len(memories) > 1:
             raise InputError(f"a table is one arena, but the column 'memory' has {listed(sorted(memories))}; split it")
         empty = {index for index in empty if not any(row[index].strip() for row in sheet.rows)}
-        parts.append(_part(sheet, contents.columns, clipped))
+        parts.append(_read_batch(sheet, contents.columns, clipped))
         gaps |= {len(line_of) + row: found for row, found in parts[-1].gaps.items()}
         for name, line in zip(map(str, parts[-1].ids), sheet.lines, strict=True):
             if line_of.setdefault(name, line) != line:
@@ -123,7 +123,7 @@ def _notes(contents: _Contents, unread: Collection[int], clipped: Sequence[str])
         yield f"Gaps count only within a buffer's lifetime, so those of {listed(clipped)} are clipped to it."
 
 
-def _part(sheet: Sheet, columns: Mapping[str, int], clipped: list[str]) -> Table:
+def _read_batch(sheet: Sheet, columns: Mapping[str, int], clipped: list[str]) -> Table:
     """Adds to `clipped` the id of each buffer with a gap that reaches outside its lifetime."""
     inclusive = "end" in columns
     lower = _numbers(sheet, columns["lower"], least=-MAX_BYTES)
@@ -198,7 +198,7 @@ def _gaps(
             if gaps and (gaps[0].lower < int(lower[index]) or gaps[-1].upper > int(upper[index])):
                 gaps = _clip_gaps(gaps, int(lower[index]), int(upper[index]))
                 clipped.append(row[columns["id"]].strip())
-            gaps, lower[index], upper[index] = _trim_gap(gaps, int(lower[index]), int(upper[index]))
+            gaps, lower[index], upper[index] = _trim_lifetime(gaps, int(lower[index]), int(upper[index]))
         except InputError as error:
             raise InputError(f"line {sheet.lines[index]}, column 'gaps': {error}") from None
         if gaps:
@@ -211,7 +211,7 @@ def _clip_gaps(gaps: tuple[Gap, ...], lower: int, upper: int) -> tuple[Gap, ...]
     return tuple(gap for gap in inside if gap.lower < gap.upper)
 
 
-def _trim_gap(gaps: tuple[Gap, ...], lower: int, upper: int) -> tuple[tuple[Gap, ...], int, int]:
+def _trim_lifetime(gaps: tuple[Gap, ...], lower: int, upper: int) -> tuple[tuple[Gap, ...], int, int]:
     """A buffer that is idle at either end of its lifetime simply lives less long."""
     while gaps and gaps[0].lower == lower and gaps[0].begin == gaps[0].end:
         lower, gaps = gaps[0].upper, gaps[1:]

@@ -7,7 +7,7 @@ from typing import Any
 from memplan.formats import Format
 from memplan.formats.files import decode_text, text_start
 from memplan.formats.json_values import parse_json
-from memplan.formats.memplan_json.graphs import dims_from_shapes, read_graph, with_notes_on_idle_keys
+from memplan.formats.memplan_json.graphs import dims_from_shapes, read_graph, with_notes_on_unused_keys
 from memplan.formats.memplan_json.plans import is_plan, read_plan, read_planned_graph, write_plan
 from memplan.model.graph import Graph, Origin
 from memplan.model.source import Bindings, Source, StoredPlan
@@ -19,7 +19,7 @@ def read_document(document: Any, bindings: Bindings, origin: Origin | None = Non
         raise InputError("--size is for models; in a graph file, give the register its 'bytes'")
     name, dims = origin.name if origin else None, dims_from_shapes(document, bindings.dims, bindings.shapes)
     if not is_plan(document):
-        return Source(name, replace(with_notes_on_idle_keys(read_graph(document, dims)), origin=origin))
+        return Source(name, replace(with_notes_on_unused_keys(read_graph(document, dims)), origin=origin))
     graph = replace(read_planned_graph(document, dims), origin=origin)
     return Source(name, graph, partial(_read_stored, document, graph), is_plan=True)
 

@@ -8,16 +8,7 @@ from typing import Any
 
 from memplan.formats import json_values as check
 from memplan.model.dtypes import canonical_dtype, tensor_bytes
-from memplan.model.graph import (
-    REGISTER_TYPES,
-    Gap,
-    Graph,
-    Overlap,
-    Register,
-    Task,
-    new_register,
-    new_task,
-)
+from memplan.model.graph import REGISTER_TYPES, Gap, Graph, Overlap, Register, Task, new_register, new_task
 from memplan.model.registry import EXECUTIONS, MODES
 from memplan.model.validation import validate_graph
 from memplan.util.errors import InputError, listed, quoted
@@ -124,7 +115,7 @@ def read_graph(document: Any, dims: Mapping[str, int], answer_keys: tuple[str, .
         raise InputError(f"this JSON is no graph: it has {listed(document, 3)}, but no 'registers' and 'tasks'")
     top = check.record(document, _GRAPH_KEYS, required=("registers", "tasks"))
     top.pop("memplan", None)
-    keys = _REGISTER_KEYS | dict.fromkeys(answer_keys, _ignored)
+    keys = _REGISTER_KEYS | dict.fromkeys(answer_keys, lambda value: None)
     entries = list(_entries("registers", top.pop("registers"), keys))
     _check_dims(entries, dims)
     registers = tuple(_register(entry, dims, answer_keys) for entry in entries)
@@ -133,7 +124,7 @@ def read_graph(document: Any, dims: Mapping[str, int], answer_keys: tuple[str, .
     return validate_graph(graph, ranked=ranked)
 
 
-def with_notes_on_idle_keys(graph: Graph) -> Graph:
+def with_notes_on_unused_keys(graph: Graph) -> Graph:
     """Names the keys that say where to place a register which is not placed, or which has no bytes of its own."""
     notes = []
     for reason, keys, registers in (
@@ -166,10 +157,6 @@ def dims_from_shapes(document: Any, dims: Mapping[str, int], shapes: Mapping[str
         if len(extents) != len(shape) or wanted != shape:
             raise InputError(f"--shape: {quoted(name)} is {list(extents)}, which with {bound} cannot be {list(shape)}")
     return bound
-
-
-def _ignored(value: Any) -> None:
-    return None
 
 
 def _entries(key: str, values: list[Any], keys: Mapping[str, check.Check]) -> Iterator[dict[str, Any]]:

@@ -142,9 +142,7 @@ def write_plan(plan: Plan) -> bytes:
     runtime = {
         key: value for key in _RUNTIME_KEYS if (value := getattr(plan.runtime, key)) != getattr(Assessment(), key)
     }
-    header = {
-        "memplan": FORMAT_VERSION,
-        **graph_header(plan.graph),
+    answer = {
         "made_by": dict(plan.made_by),
         "options": options,
         "passes": plan.passes,
@@ -154,33 +152,23 @@ def write_plan(plan: Plan) -> bytes:
         "memories": {name: memory._asdict() for name, memory in plan.memories.items()},
     }
     ctrl = ({"from": c.source, "to": c.target, "lag": c.lag, "reason": c.reason} for c in plan.ctrl_registers)
-    members = [f'"{key}": {_encode(value)}' for key, value in header.items()]
-    members += [
-        _list_member("ctrl_registers", ctrl),
-        _list_member("registers", (_placed_entry(register, plan) for register in plan.graph.registers)),
-        _list_member("tasks", map(task_entry, plan.graph.tasks)),
-    ]
-    return _document(members)
+    registers = (_placed_entry(register, plan) for register in plan.graph.registers)
+    return _document(plan.graph, answer, ctrl_registers=ctrl, registers=registers)
 
 
 def write_graph(graph: Graph) -> bytes:
     """A graph file, laid out as a plan is."""
-    header = {"memplan": FORMAT_VERSION, **graph_header(graph)}
-    members = [f'"{key}": {_encode(value)}' for key, value in header.items()]
-    members.append(_list_member("registers", map(register_entry, graph.registers)))
-    return _document([*members, _list_member("tasks", map(task_entry, graph.tasks))])
+    return _document(graph, {}, registers=map(register_entry, graph.registers))
 
 
-def _document(members: Iterable[str]) -> bytes:
+def _document(graph: Graph, answer: Mapping[str, Any], **lists: Iterable[Mapping[str, Any]]) -> bytes:
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    header = {"memplan": FORMAT_VERSION, **graph_header(graph), **answer}
+    members = [f'"{key}": {encode(value)}' for key, value in header.items()]
+    for key, entries in (*lists.items(), ("tasks", map(task_entry, graph.tasks))):
+        members.append(f'"{key}": [' + ",".join(f"\n  {encode(entry)}" for entry in entries) + "]")
     # A lone surrogate in a name becomes the JSON escape that it was read from.
     return ("{\n " + ",\n ".join(members) + "\n}\n").encode(errors="backslashreplace")
-
-
-_encode = json.JSONEncoder(ensure_ascii=False).encode
-
-
-def _list_member(key: str, entries: Iterable[Mapping[str, Any]]) -> str:
-    return f'"{key}": [' + ",".join(f"\n  {_encode(entry)}" for entry in entries) + "]"
 
 
 def _placed_entry(register: Register, plan: Plan) -> dict[str, Any]:

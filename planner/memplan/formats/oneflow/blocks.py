@@ -14,7 +14,7 @@ from memplan.util.units import round_up
 _MEM_CASE = ("device_type", "device_id", "pinned_device_type", "pinned_device_id")
 
 
-class Blocks:
+class BlockEditor:
     """Changes to the list of blocks. They are gathered first, since chunk offsets depend on all of them."""
 
     def __init__(self, target: PlanDocument, occupied: set[int]) -> None:
@@ -70,7 +70,7 @@ def _copy_fields(node: Node, *names: str) -> dict[str, Any]:
     return {name: node.get(name) for name in names if node.has(name)}
 
 
-def write_shared(plan: Plan, target: PlanDocument, blocks: Blocks) -> None:
+def write_shared(plan: Plan, target: PlanDocument, blocks: BlockEditor) -> None:
     members = defaultdict(list)
     for register in plan.graph.registers:
         if (placement := plan.placements[register.id]).mem_shared_id != NOT_SHARED:
@@ -86,7 +86,7 @@ def write_shared(plan: Plan, target: PlanDocument, blocks: Blocks) -> None:
             node.set("mem_block_offset", placement.offset - start)
 
 
-def write_copies(register: Register, regst: Regst, shares: bool, blocks: Blocks) -> None:
+def write_copies(register: Register, regst: Regst, shares: bool, blocks: BlockEditor) -> None:
     """Makes room for a new register_num. The block that the regst leaves goes too, unless others lie in it."""
     node, copies = regst.node, register.register_num
     if (header := node.get("separated_header_mem_block_id", -1)) in blocks.old:

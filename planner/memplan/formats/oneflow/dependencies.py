@@ -64,7 +64,7 @@ def _update_orders(graph: Graph) -> Iterator[tuple[str, Pair, bool]]:
     return ((name, pair, found) for (name, pair), found in zip(wanted, ordered.tolist(), strict=True))
 
 
-def lanes(plan: PlanDocument, graph: Graph) -> list[list[int]]:
+def stream_orders(plan: PlanDocument, graph: Graph) -> list[list[int]]:
     """The positions of the tasks of each chain on each stream. OneFlow links each of them to the next."""
     found = defaultdict(list)
     for position, task in enumerate(graph.tasks):
@@ -92,7 +92,7 @@ def _mark_updates(task: Task, names: set[str]) -> Task:
 
 def _ordering_regsts(plan: PlanDocument, graph: Graph, pinned_chains: set[int]) -> Iterator[str]:
     """Ctrl regsts from a task to the next of its chain, for which the operator did not ask."""
-    pairs = (pair for lane in lanes(plan, graph) for pair in pairwise(lane))
+    pairs = (pair for order in stream_orders(plan, graph) for pair in pairwise(order))
     for first, second in ((graph.tasks[one], graph.tasks[other]) for one, other in pairs):
         asked_for = plan.attributes[int(second.id)].child("op_conf").values("ctrl_in_op_name")
         if first.chain_id in pinned_chains or None in (first.layer, second.layer) or first.layer in asked_for:

@@ -1,6 +1,7 @@
 """A parsed OneFlow Plan, with its tasks and regsts found by id."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from memplan.formats.files import text_start
@@ -46,10 +47,7 @@ class PlanDocument:
 
     def blocks_by_id(self) -> dict[int, Node]:
         """Every regst's block is among them."""
-        blocks: dict[int, Node] = {}
-        for block in self.blocks.children("mem_block"):
-            if blocks.setdefault(required(block, "mem_block_id"), block) is not block:
-                raise InputError(f"{block.place}: mem_block_id {block.get('mem_block_id')} stands twice")
+        blocks = _by_id(self.blocks.children("mem_block"), "mem_block_id")
         for regst in self.regsts.values():
             if (block_id := required(regst.node, "mem_block_id")) not in blocks:
                 raise InputError(f"{regst.node.place}: block {block_id} of regst {regst.id} is not in the Plan")
@@ -66,7 +64,7 @@ def parse_plan(origin: Origin) -> PlanDocument:
     else:
         legacy = not _MODERN_FIELD.search(start := text_start(data)) and bool(_LEGACY_FIELD.search(start))
         document = TextDocument(data, schema.LEGACY if legacy else schema.MODERN, "Plan")
-    tasks = _tasks(document.root)
+    tasks = _by_id(document.root.children("task"), "task_id")
     if not legacy and not document.root.has("block_chunk_list"):
         raise InputError(f"no block_chunk_list follows its {len(tasks):,} tasks: the file is cut off")
     return PlanDocument(document, legacy, tasks, _regsts(tasks), {} if legacy else _attributes(document.root, tasks))
@@ -78,12 +76,12 @@ def required(node: Node, name: str) -> int:
     return int(node.get(name))
 
 
-def _tasks(root: Node) -> dict[int, Node]:
-    tasks: dict[int, Node] = {}
-    for task in root.children("task"):
-        if tasks.setdefault(required(task, "task_id"), task) is not task:
-            raise InputError(f"{task.place}: task_id {task.get('task_id')} stands twice")
-    return tasks
+def _by_id(nodes: Iterable[Node], field: str) -> dict[int, Node]:
+    found: dict[int, Node] = {}
+    for node in nodes:
+        if found.setdefault(required(node, field), node) is not node:
+            raise InputError(f"{node.place}: {field} {node.get(field)} stands twice")
+    return found
 
 
 def _attributes(root: Node, tasks: dict[int, Node]) -> dict[int, Node]:

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from memplan.formats.oneflow.dependencies import with_dependencies
 from memplan.formats.oneflow.document import PlanDocument
 from memplan.formats.oneflow.regsts import BODY_ALIGNMENT, LEGACY_ALIGNMENT, read_registers
-from memplan.formats.oneflow.roles import with_roles
-from memplan.formats.oneflow.tasks import read_tasks
+from memplan.formats.oneflow.tasks import read_tasks, with_roles
 from memplan.model.graph import Graph, Register, Task
 from memplan.model.validation import validate_graph
 from memplan.util.errors import InputError

@@ -22,7 +22,7 @@ def read_registers(plan: PlanDocument, tasks: Mapping[int, Task]) -> dict[int, R
     registers = {}
     for regst in plan.regsts.values():
         try:
-            register = _legacy(plan, regst, tasks) if plan.legacy else _modern(plan, regst, tasks)
+            register = _legacy_register(plan, regst, tasks) if plan.legacy else _modern_register(plan, regst, tasks)
         except InputError as error:
             raise InputError(f"{regst.node.place}: regst {regst.id}: {error}") from None
         if not regst.is_ctrl:
@@ -76,7 +76,7 @@ def _label(data: Node, regst: Regst) -> str:
     return f"{name.get('op_name')}/{name.get('blob_name', '')}" if name.has("op_name") else regst.key
 
 
-def _empty(regst: Regst, memory: str) -> Register:
+def _empty_register(regst: Regst, memory: str) -> Register:
     return Register(
         id=str(regst.id),
         name=regst.key,
@@ -88,11 +88,11 @@ def _empty(regst: Regst, memory: str) -> Register:
     )
 
 
-def _modern(plan: PlanDocument, regst: Regst, tasks: Mapping[int, Task]) -> Register:
+def _modern_register(plan: PlanDocument, regst: Regst, tasks: Mapping[int, Task]) -> Register:
     mem_case = regst.node.child("mem_case")
     device = (mem_case.get("device_type", schema.CPU), mem_case.get("device_id", 0))
     if regst.is_ctrl:
-        return _empty(regst, _memory(*device))
+        return _empty_register(regst, _memory(*device))
     data = regst.node.child("regst_desc_type", "data_regst_desc")
     blobs = data.children("lbi2blob_desc")
     if len(blobs) != 1:
@@ -136,12 +136,12 @@ def _with_alias(register: Register, plan: PlanDocument, regst: Regst, tasks: Map
     return replace(register, may_overwrite=(str(source),))
 
 
-def _legacy(plan: PlanDocument, regst: Regst, tasks: Mapping[int, Task]) -> Register:
+def _legacy_register(plan: PlanDocument, regst: Regst, tasks: Mapping[int, Task]) -> Register:
     mem_case, kind = regst.node.child("mem_case"), regst.node.child("regst_desc_type")
     device = schema.CUDA if mem_case.has("device_cuda_mem") else schema.CPU
     memory = _memory(device, mem_case.child("device_cuda_mem").get("device_id", 0))
     if regst.is_ctrl or kind.has("record_regst_desc"):
-        return _empty(regst, memory)
+        return _empty_register(regst, memory)
     blob = kind.child("normal_regst_desc", "packed_blob_desc")
     shape, dtype = _tensor(blob)
     size = tensor_bytes(shape, dtype)

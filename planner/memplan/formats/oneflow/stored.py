@@ -1,7 +1,7 @@
 """The placement that a OneFlow Plan came with, as a plan of ours that the verifier can judge."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -32,7 +32,8 @@ def read_source(origin: Origin, bindings: Bindings) -> Source:
 
 def read_stored(plan: PlanDocument, graph: Graph) -> StoredPlan:
     registers = {int(register.id): register for register in graph.registers}
-    spots = _legacy_places(plan, registers) if plan.legacy else _modern_places(plan, registers)
+    stream_ordered = _stream_ordered_colours(plan, registers) if plan.legacy else {}
+    spots = _legacy_places(plan, stream_ordered) if plan.legacy else _modern_places(plan, registers)
     sizes: dict[tuple[str, tuple[str, int]], int] = defaultdict(int)
     for regst_id, spot in spots.items():
         register = registers[regst_id]
@@ -49,29 +50,28 @@ def read_stored(plan: PlanDocument, graph: Graph) -> StoredPlan:
         register = registers[regst_id]
         offset = bases[register.memory, spot.allocation] + spot.offset
         placements[register.id] = Placement(offset, spot.mem_shared_id, next(iter(register.may_overwrite), None))
-    in_turns = _scratch_taking_turns(plan, registers) if plan.legacy else {}
     stored = Plan(
         graph=graph,
         placements=placements,
         memories={name: Memory(size, graph.alignment) for name, size in totals.items()},
-        summary=_summary(graph, sum(totals.values()), in_turns, registers),
+        summary=_summary(graph, sum(totals.values()), stream_ordered),
         options=Options(mode="blocks" if plan.legacy else "offsets"),
     )
     if not plan.legacy:
         return StoredPlan("OneFlow", stored, tuple(_size_faults(plan, registers)))
     assumed = ("regsts with no consumer that share a work stream are never in use at once",)
-    return StoredPlan("OneFlow", stored, assumptions=assumed if in_turns else ())
+    return StoredPlan("OneFlow", stored, assumptions=assumed if stream_ordered else ())
 
 
 def _may_share(register: Register) -> bool:
     return register.enable_mem_sharing and register.register_num == 1 and register.bytes > 0
 
 
-def _summary(graph: Graph, total: int, in_turns: Mapping[int, list[int]], registers: Mapping[int, Register]) -> Summary:
+def _summary(graph: Graph, total: int, stream_ordered: Mapping[int, list[int]]) -> Summary:
     roots = [register for register in graph.registers if register.view_of is None]
     sizes = {r.id: round_up(r.bytes, graph.alignment) * r.register_num for r in roots}
-    for members in in_turns.values():
-        member_sizes = [sizes[registers[member].id] for member in members]
+    for members in stream_ordered.values():
+        member_sizes = [sizes[str(member)] for member in members]
         total -= sum(member_sizes) - max(member_sizes)
     private = sum(sizes[register.id] for register in roots if not _may_share(register))
     return Summary(
@@ -116,8 +116,7 @@ def _size_faults(plan: PlanDocument, registers: Mapping[int, Register]) -> Itera
             yield Fault("bounds", message, registers=(register.id,))
 
 
-def _legacy_places(plan: PlanDocument, registers: Mapping[int, Register]) -> dict[int, _StoredPlace]:
-    apart = _scratch_taking_turns(plan, registers)
+def _legacy_places(plan: PlanDocument, apart: Container[int]) -> dict[int, _StoredPlace]:
     spots = {}
     for regst in plan.regsts.values():
         colour = regst.node.get("mem_shared_id", NOT_SHARED)
@@ -128,7 +127,7 @@ def _legacy_places(plan: PlanDocument, registers: Mapping[int, Register]) -> dic
     return spots
 
 
-def _scratch_taking_turns(plan: PlanDocument, registers: Mapping[int, Register]) -> dict[int, list[int]]:
+def _stream_ordered_colours(plan: PlanDocument, registers: Mapping[int, Register]) -> dict[int, list[int]]:
     """Colours of unread regsts on one work stream. The stream keeps these apart, and no edge shows it."""
     members: dict[int, list[Regst]] = defaultdict(list)
     for regst in plan.regsts.values():

@@ -4,12 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from memplan.formats import original_of
-from memplan.formats.oneflow.blocks import Blocks, write_copies, write_shared
-from memplan.formats.oneflow.ctrl_regsts import write_ctrl_regsts
+from memplan.formats.oneflow.blocks import BlockEditor, write_copies, write_shared
 from memplan.formats.oneflow.document import PlanDocument, parse_plan
-from memplan.formats.oneflow.ordering import all_waits, write_ranks
+from memplan.formats.oneflow.ordering import all_waits, write_ctrl_regsts, write_ranks
 from memplan.formats.oneflow.reading import read_graph
-from memplan.formats.oneflow.regsts import BODY_ALIGNMENT, LEGACY_ALIGNMENT
 from memplan.formats.oneflow.stored import read_source
 from memplan.lifetimes.guards import without_guards, without_ordering
 from memplan.model.graph import Graph, Register
@@ -33,7 +31,7 @@ def write_back(plan: Plan, path: Path) -> bytes:
 
 def _edit_plan(plan: Plan, target: PlanDocument) -> bytes:
     given = without_guards(read_graph(target))
-    _check_expressible(plan, target)
+    _check_expressible(plan, target, given.alignment)
     _check_same_work(plan.graph, given)
     kept = {register.id for register in plan.graph.registers}
     stale = [regst for regst in target.regsts.values() if str(regst.id) not in kept]
@@ -44,7 +42,7 @@ def _edit_plan(plan: Plan, target: PlanDocument) -> bytes:
         _write_colours(plan, target)
         write_ctrl_regsts(waits, target, stale, None)
     else:
-        blocks = _write_places(plan, target, recounted)
+        blocks = _write_blocks(plan, target, recounted)
         blocks.dropped.update(regst.node.get("mem_block_id") for regst in stale)
         write_ctrl_regsts(waits, target, stale, blocks)
         blocks.finish()
@@ -53,8 +51,7 @@ def _edit_plan(plan: Plan, target: PlanDocument) -> bytes:
     return target.document.serialize()
 
 
-def _check_expressible(plan: Plan, target: PlanDocument) -> None:
-    alignment = LEGACY_ALIGNMENT if target.legacy else BODY_ALIGNMENT
+def _check_expressible(plan: Plan, target: PlanDocument, alignment: int) -> None:
     if plan.graph.execution != "pipelined":
         raise OutputError(f"OneFlow runs pipelined, so a {plan.graph.execution} plan would be unsafe in it")
     if plan.graph.alignment % alignment:
@@ -82,11 +79,11 @@ def _write_colours(plan: Plan, target: PlanDocument) -> None:
             node.set("mem_shared_id", placement.mem_shared_id)
 
 
-def _write_places(plan: Plan, target: PlanDocument, recounted: list[Register]) -> Blocks:
+def _write_blocks(plan: Plan, target: PlanDocument, recounted: list[Register]) -> BlockEditor:
     moved = {name for name, spot in plan.placements.items() if spot.mem_shared_id != NOT_SHARED}
     moved.update(register.id for register in recounted)
     staying = (target.regsts[int(name)] for name in plan.placements if name not in moved)
-    blocks = Blocks(target, {regst.node.get("mem_block_id") for regst in staying})
+    blocks = BlockEditor(target, {regst.node.get("mem_block_id") for regst in staying})
     write_shared(plan, target, blocks)
     for register in recounted:
         shares = plan.placements[register.id].mem_shared_id != NOT_SHARED

@@ -1,11 +1,9 @@
 """Shape rules for onnxruntime's attention operators and their caches of keys and values."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from memplan.formats.onnx.blocks import OnnxNode, Rule
-from memplan.formats.onnx.sequences import number
-from memplan.formats.onnx.values import OnnxValue, Operands, operand_at
+from memplan.formats.onnx.values import OnnxValue, Operands, int_value, operand_at, optional_operand
 
 
 def _plus(one: int | None, other: int | None) -> int | None:
@@ -22,8 +20,7 @@ def _attention(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     width = (step.attribute("qkv_hidden_sizes", []) or [weights[-1] // 3])[-1]
     if width < 0 or heads < 1:
         return None
-    position = 8 if is_quantized else 4
-    past = operand_at(operands, position).shape if any(operands[position : position + 1]) else (0,) * 5
+    past = cache.shape if (cache := optional_operand(operands, 8 if is_quantized else 4)) else (0,) * 5
     output = OnnxValue(element, (*tokens[:2], width))
     if past is None or len(past) != 5 or step.attribute("past_present_share_buffer", 0):
         return [output]
@@ -41,7 +38,7 @@ def _multi_head(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     if len(key) == 3:  # with four axes, they are split into heads already
         key_width, value_width = key_width // heads, value_width // heads
     output = OnnxValue(element, (*query[:2], heads * value_width))
-    past = operand_at(operands, 6).shape if any(operands[6:7]) else (0,) * 4
+    past = cache.shape if (cache := optional_operand(operands, 6)) else (0,) * 4
     if past is None or len(past) != 4 or any(operands[8:]):  # the last operands are for a cache of fixed length
         return [output]
     total = _plus(past[2], key[-2])
@@ -57,10 +54,10 @@ def _group_query(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
         return None
     batch, tokens, _ = query.shape
     width = query.shape[2] // (heads if any(operands[1:2]) else heads + 2 * cache_heads)  # packed, without a key
-    total = number(operand_at(operands, 6))
+    total = int_value(operand_at(operands, 6))
     total = None if total is None or total < 0 else total
     empty = OnnxValue(query.element, (batch, cache_heads, 0, width))
-    caches = [_cache(step, past or empty, total) for past in [*operands, *[None] * 5][3:5]]
+    caches = [_cache(step, optional_operand(operands, position) or empty, total) for position in (3, 4)]
     scores = OnnxValue(query.element, (batch, heads, tokens, total))
     return [OnnxValue(query.element, (batch, tokens, heads * width)), *caches, scores]
 
@@ -71,10 +68,8 @@ def _cache(step: OnnxNode, past: OnnxValue, total: int | None) -> OnnxValue:
     if step.attribute("sliding_window_cache", 0):
         return OnnxValue(past.element, past.shape)
     batch, heads, length, width = past.shape
-    present = OnnxValue(
-        past.element, (batch, heads, None if length is None or total is None else max(length, total), width)
-    )
-    return replace(present, least=past.extents)
+    length = None if length is None or total is None else max(length, total)
+    return OnnxValue(past.element, (batch, heads, length, width), least=past.extents)
 
 
 RULES: Mapping[str, Rule] = {

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from memplan.formats.onnx.document import domain_name, subgraphs, text
+from memplan.formats.onnx.document import domain_name, subgraphs, utf8
 from memplan.formats.onnx.values import OnnxValue, Operands
 from memplan.formats.operators import UNKNOWN, Operator, operator_table
 from memplan.model.order import first_ready_order
@@ -50,6 +50,9 @@ class OnnxNode:
             return operator._replace(inplace=tuple(sole))
         return operator
 
+    def attributes(self, *names: str) -> list[onnx.AttributeProto]:
+        return [attribute for attribute in self.node.attribute if attribute.name in names]
+
     def attribute(self, name: str, default: Any) -> Any:
         """An integer, or a list of them, as `default` is."""
         for attribute in self.node.attribute:
@@ -84,12 +87,12 @@ def main_block(graph: onnx.GraphProto) -> OnnxBlock:
 
 
 def _block(graph: onnx.GraphProto, name: str, prefix: str, outer: Mapping[str, str], taken: set[str]) -> OnnxBlock:
-    weights: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {text(t.name): t for t in graph.initializer}
-    weights |= {text(sparse.values.name): sparse for sparse in graph.sparse_initializer}
-    inputs = [text(entry.name) for entry in graph.input]
+    weights: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {utf8(t.name): t for t in graph.initializer}
+    weights |= {utf8(sparse.values.name): sparse for sparse in graph.sparse_initializer}
+    inputs = [utf8(entry.name) for entry in graph.input]
     if not prefix:  # old files list their weights among the inputs
         inputs = [entry for entry in inputs if entry not in weights]
-    written = [text(result) for node in graph.node for result in node.output if result]
+    written = [utf8(result) for node in graph.node for result in node.output if result]
     fed = set(inputs)
     weights = {weight: tensor for weight, tensor in weights.items() if weight not in fed}
     ids: dict[str, str] = {}
@@ -124,22 +127,17 @@ def _resolve_name(name: str, scope: Mapping[str, str], user: str) -> str:
 
 
 def _read_node(node: onnx.NodeProto, index: int, prefix: str, scope: Mapping[str, str], taken: set[str]) -> OnnxNode:
-    op = ".".join(filter(None, (domain_name(node.domain), text(node.op_type))))
+    op = ".".join(filter(None, (domain_name(node.domain), utf8(node.op_type))))
     place = f"{prefix}{op}#{index}"
     graphs = dict(subgraphs(node))
     if sorted(graphs) != sorted(expected := _BODIES.get(op, [])):
         cause = f"must have the subgraphs {expected}" if expected else "has a subgraph that it runs in no known way"
         raise InputError(f"node {quoted(place)} {cause}")
-    return OnnxNode(
-        node=node,
-        index=index,
-        op=op,
-        operands=tuple(
-            _resolve_name(name, scope, f"node {quoted(place)} reads") if name else None for name in node.input
-        ),
-        results=tuple(scope[name] if name else None for name in node.output),
-        bodies=tuple(_block(graphs[name], name, f"{place}/{name}/", scope, taken) for name in expected),
-    )
+    reader = f"node {quoted(place)} reads"
+    operands = tuple(_resolve_name(name, scope, reader) if name else None for name in node.input)
+    results = tuple(scope[name] if name else None for name in node.output)
+    bodies = tuple(_block(graphs[name], name, f"{place}/{name}/", scope, taken) for name in expected)
+    return OnnxNode(node, index, op, operands, results, bodies)
 
 
 def _sort_nodes(steps: list[OnnxNode]) -> tuple[OnnxNode, ...]:

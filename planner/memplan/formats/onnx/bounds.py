@@ -12,8 +12,8 @@ from memplan.formats.onnx import contrib, ml
 from memplan.formats.onnx.blocks import OnnxNode
 from memplan.formats.onnx.folding import ConstantFolder
 from memplan.formats.onnx.selections import BOUNDS
-from memplan.formats.onnx.spans import span_of
 from memplan.formats.onnx.standard import InvalidNode, standard_results
+from memplan.formats.onnx.value_ranges import value_range_of
 from memplan.formats.onnx.values import MAX_CASES, OnnxValue, Operands, broadcast_shape, join_values, operand_at
 
 # Besides the elementwise operators and reductions.
@@ -42,7 +42,7 @@ def bound_results(
     results = list(results)
     if step.op in BOUNDS:
         return _bound_selection(step, operands, results)
-    if any(operand and (operand.cases or operand.span) for operand in operands):
+    if any(operand and (operand.cases or operand.value_range) for operand in operands):
         results = _with_cases(step, operands, results, opsets)
     first, result = operand_at(operands, 0), results[0]
     if first.bytes is not None and result.extents is None and _keeps_count(step, operands):
@@ -66,7 +66,7 @@ def _bound_selection(step: OnnxNode, operands: Operands, results: list[OnnxValue
             shapes = (result.shape or (), bound.shape or ())
             if step.op in ("Slice", "Split", "TopK") and len(shapes[0]) == len(shapes[1]):  # the standard may know more
                 shape = tuple(other if one is None else one for one, other in zip(*shapes, strict=True))
-                bound = _within(OnnxValue(bound.element, shape), bound.cases)
+                bound = _with_bounds(OnnxValue(bound.element, shape), bound.cases)
             results[position] = bound
     return results
 
@@ -82,20 +82,20 @@ def _with_cases(
 ) -> list[OnnxValue]:
     first = operand_at(operands, 0)
     if step.op in _SHAPED_AS_FIRST:
-        return [_within(results[0], first.largest_shapes), *results[1:]]
+        return [_with_bounds(results[0], first.largest_shapes), *results[1:]]
     if step.op == "Reshape":
         return [_bound_reshape(step, first, operand_at(operands, 1), results[0])]
     if step.op == "Expand":
-        return [_broadcast([first, _target(operand_at(operands, 1))], results[0])]
+        return [_broadcast([first, _tensor_of_shape(operand_at(operands, 1))], results[0])]
     if step.operator.kind == "broadcast":
         return [_broadcast([operand for operand in operands if operand], results[0])]
-    largest = _at_largest(step, operands, opsets)
+    largest = _largest_results(step, operands, opsets)
     if not largest:
         return [_bound_concat(step, operands, results[0])] if step.op == "Concat" else results
     if step.op == "ConstantOfShape":
-        return [_within(replace(results[0], shape=_target(first).shape), largest[0][0].largest_shapes)]
+        return [_with_bounds(replace(results[0], shape=_tensor_of_shape(first).shape), largest[0][0].largest_shapes)]
     return [
-        _within(result, join_values([case[position] for case in largest]).largest_shapes)
+        _with_bounds(result, join_values([case[position] for case in largest]).largest_shapes)
         for position, result in enumerate(results)
     ]
 
@@ -109,10 +109,10 @@ def _bound_concat(step: OnnxNode, operands: Operands, result: OnnxValue) -> Onnx
     hulls = [[max(extents) for extents in zip(*part, strict=True)] for part in parts]
     most = [min(extents) for extents in zip(*hulls, strict=True)]
     most[axis] = sum(hull[axis] for hull in hulls)
-    return _within(result, [most])
+    return _with_bounds(result, [most])
 
 
-def _within(result: OnnxValue, cases: Sequence[Sequence[int]]) -> OnnxValue:
+def _with_bounds(result: OnnxValue, cases: Sequence[Sequence[int]]) -> OnnxValue:
     """Extents that are known stay as they are."""
     shape = result.shape
     if shape is None or None not in shape or any(len(case) != len(shape) for case in cases):
@@ -121,12 +121,12 @@ def _within(result: OnnxValue, cases: Sequence[Sequence[int]]) -> OnnxValue:
     return replace(result, cases=tuple(tuple(max(extent, 0) for extent in case) for case in filled))
 
 
-def _target(shape: OnnxValue) -> OnnxValue:
+def _tensor_of_shape(shape: OnnxValue) -> OnnxValue:
     """A tensor of the shape that this operand holds."""
-    span = span_of(shape)
-    if span is None or span[0].ndim != 1 or span[0].dtype.kind != "i":
+    limits = value_range_of(shape)
+    if limits is None or limits[0].ndim != 1 or limits[0].dtype.kind != "i":
         return OnnxValue()
-    low, high = span[0].tolist(), span[1].tolist()
+    low, high = limits[0].tolist(), limits[1].tolist()
     return OnnxValue(shape=tuple(a if a == b else None for a, b in zip(low, high, strict=True)), cases=(tuple(high),))
 
 
@@ -135,14 +135,14 @@ def _broadcast(operands: Sequence[OnnxValue], result: OnnxValue) -> OnnxValue:
     if shape is None or not all(operand.largest_shapes for operand in operands) or any((n or 0) < 0 for n in shape):
         return result
     axes = zip_longest(*(case[::-1] for operand in operands for case in operand.largest_shapes), fillvalue=1)
-    return _within(replace(result, shape=shape), [[max(axis) for axis in axes][::-1]])
+    return _with_bounds(replace(result, shape=shape), [[max(axis) for axis in axes][::-1]])
 
 
 def _bound_reshape(step: OnnxNode, whole: OnnxValue, shape: OnnxValue, result: OnnxValue) -> OnnxValue:
-    span, target = span_of(shape), _target(shape)
-    if span is None or target.shape is None or whole.shape is None or not whole.largest_shapes:
+    limits, target = value_range_of(shape), _tensor_of_shape(shape)
+    if limits is None or target.shape is None or whole.shape is None or not whole.largest_shapes:
         return result
-    extents, least, most = list(target.shape), span[0].tolist(), span[1].tolist()
+    extents, least, most = list(target.shape), limits[0].tolist(), limits[1].tolist()
     for axis, extent in enumerate(extents[: len(whole.shape)]):
         if extent == 0 and not step.attribute("allowzero", 0):
             extents[axis], least[axis] = whole.shape[axis], whole.shape[axis] or 0
@@ -160,10 +160,10 @@ def _bound_reshape(step: OnnxNode, whole: OnnxValue, shape: OnnxValue, result: O
         most[axis] = max(map(math.prod, whole.largest_shapes)) // others
     if any(extent < 0 for extent in least):
         return result
-    return _within(replace(result, shape=tuple(extents)), [most])
+    return _with_bounds(replace(result, shape=tuple(extents)), [most])
 
 
-def _at_largest(step: OnnxNode, operands: Operands, opsets: Mapping[str, int]) -> list[list[OnnxValue]]:
+def _largest_results(step: OnnxNode, operands: Operands, opsets: Mapping[str, int]) -> list[list[OnnxValue]]:
     """The results for each choice among the operands' largest shapes; nothing if that would be no bound."""
     rule = contrib.RULES.get(step.op) or ml.RULES.get(step.op)  # all are monotone
     has_window = step.op.endswith(("Conv", "ConvInteger", "STFT"))
@@ -171,18 +171,16 @@ def _at_largest(step: OnnxNode, operands: Operands, opsets: Mapping[str, int]) -
         return []  # a larger window gives a smaller result
     if not rule and step.op not in _MONOTONE and step.operator.kind not in ("elementwise", "reduction"):
         return []
-    if any(
-        attribute.name == "keep_aspect_ratio_policy" and attribute.s != b"stretch" for attribute in step.node.attribute
-    ):
+    if any(policy.s != b"stretch" for policy in step.attributes("keep_aspect_ratio_policy")):
         return []
-    if step.op == "Range" and not ((delta := span_of(operand_at(operands, 2))) and (delta[0] > 0).all()):
+    if step.op == "Range" and not ((delta := value_range_of(operand_at(operands, 2))) and (delta[0] > 0).all()):
         return []
     choices: list[Operands] = []
     for position, operand in enumerate(operands):
-        if operand and operand.span and position == _EXTENTS_OPERAND.get(step.op):
-            choices.append([replace(operand, span=None, contents=ConstantFolder(operand.span[1]))])
-        elif operand and operand.span and (step.op, position) == ("Range", 0):
-            choices.append([replace(operand, span=None, contents=ConstantFolder(operand.span[0]))])
+        if operand and operand.value_range and position == _EXTENTS_OPERAND.get(step.op):
+            choices.append([replace(operand, value_range=None, contents=ConstantFolder(operand.value_range[1]))])
+        elif operand and operand.value_range and (step.op, position) == ("Range", 0):
+            choices.append([replace(operand, value_range=None, contents=ConstantFolder(operand.value_range[0]))])
         elif operand and operand.extents is None:
             choices.append([OnnxValue(operand.element, case) for case in operand.cases])
         else:

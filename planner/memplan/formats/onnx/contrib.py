@@ -12,7 +12,7 @@ import onnx
 from memplan.formats.onnx import attention
 from memplan.formats.onnx.blocks import OnnxNode, Rule
 from memplan.formats.onnx.standard import standard_results
-from memplan.formats.onnx.values import OnnxValue, Operands, Shape, broadcast_shape, operand_at
+from memplan.formats.onnx.values import OnnxValue, Operands, Shape, broadcast_shape, has_axes, operand_at
 
 _Tensor = onnx.TensorProto
 _OPSETS = {"": 21}
@@ -47,7 +47,7 @@ _VARIANTS = {
 }
 
 
-def _by_standard(step: OnnxNode, op: str, operands: Operands) -> Shape | None:
+def _standard_shape(step: OnnxNode, op: str, operands: Operands) -> Shape | None:
     node = onnx.NodeProto(op_type=op, attribute=step.node.attribute)
     return standard_results(replace(step, node=node, op=op, results=("result",)), operands, _OPSETS)[0].shape
 
@@ -64,7 +64,7 @@ def _variant(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     channels_last = variant.channels_last or step.attribute("channels_last", 0)
     if channels_last:
         taken[0] = OnnxValue(taken[0].element, _channels_first(taken[0].shape))
-    shape = _by_standard(step, variant.op, taken)
+    shape = _standard_shape(step, variant.op, taken)
     if channels_last and shape:
         shape = (shape[0], *shape[2:], *shape[1:2])
     is_dequantized = step.op.endswith("QGemm") and not any(operands[variant.typed_like :])
@@ -128,7 +128,7 @@ def _transposed(step: OnnxNode, operands: Operands, side: str) -> OnnxValue:
 
 
 def _matmul(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
-    shape = _by_standard(step, "MatMul", [_transposed(step, operands, side) for side in "AB"])
+    shape = _standard_shape(step, "MatMul", [_transposed(step, operands, side) for side in "AB"])
     return [OnnxValue(operand_at(operands, 2 if step.op.endswith("IntegerToFloat") else 0).element, shape)]
 
 
@@ -143,7 +143,7 @@ def _quantized_gather(step: OnnxNode, operands: Operands) -> list[OnnxValue] | N
     """Bytes hold several narrower values each, along the last axis."""
     table, indices = operand_at(operands, 0), operand_at(operands, 1).shape
     axis, bits = step.attribute("gather_axis", 0), step.attribute("bits", 4)
-    if not (whole := table.extents) or indices is None or not -len(whole) <= axis < len(whole) or bits < 1:
+    if not (whole := table.extents) or indices is None or not has_axes(whole, axis) or bits < 1:
         return None
     if table.element == _Tensor.UINT8:
         whole = (*whole[:-1], whole[-1] * 8 // bits)
@@ -158,7 +158,7 @@ def _quantized_lstm(step: OnnxNode, operands: Operands) -> list[OnnxValue] | Non
     return [OnnxValue(steps.element, (steps.shape[0], *state)), *[OnnxValue(steps.element, state)] * 2]
 
 
-def _to_blocks(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
+def _reorder_input(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     """Channels are padded to whole blocks, so their number is only a bound unless every width of block agrees."""
     image = operand_at(operands, 0)
     shape = _channels_first(image.shape) if step.attribute("channels_last", 0) else image.shape
@@ -171,7 +171,7 @@ def _to_blocks(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     return [OnnxValue(image.element, (shape[0], None, *shape[2:]), cases=widest.largest_shapes)]
 
 
-def _from_blocks(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
+def _reorder_output(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
     image, channels = operand_at(operands, 0), step.attribute("channels", -1)
     if not image.shape or channels < 0:
         return None
@@ -203,14 +203,14 @@ _MICROSOFT: Mapping[str, Rule] = {
     "DynamicQuantizeLSTM": _quantized_lstm,
     "GatherBlockQuantized": _quantized_gather,
     "QuantizeLinear": _quantize,
-    "nchwc.ReorderInput": _to_blocks,
-    "nchwc.ReorderOutput": _from_blocks,
+    "nchwc.ReorderInput": _reorder_input,
+    "nchwc.ReorderOutput": _reorder_output,
     "nchwc.Upsample": _upsampled_blocks,
 }
-_EARLY = "Affine ImageScaler MeanVarianceNormalization ParametricSoftplus Scale ScaledTanh ThresholdedRelu"
+_EXPERIMENTAL = "Affine ImageScaler MeanVarianceNormalization ParametricSoftplus Scale ScaledTanh ThresholdedRelu"
 # For operators that have no schema in the model's opset. onnxruntime also runs some of those in the default domain.
 RULES: Mapping[str, Rule] = {
     **{f"com.microsoft.{op}": rule for op, rule in _MICROSOFT.items()},
     **dict.fromkeys(("LayerNormalization", "SimplifiedLayerNormalization"), _layer_normalization),
-    **dict.fromkeys(_EARLY.split(), like_first),
+    **dict.fromkeys(_EXPERIMENTAL.split(), like_first),
 }

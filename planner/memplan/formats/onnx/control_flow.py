@@ -6,25 +6,24 @@ from dataclasses import replace
 from onnx import TensorProto
 
 from memplan.formats.onnx.blocks import OnnxNode
-from memplan.formats.onnx.rules import known_constant
-from memplan.formats.onnx.sequences import number, sequence
+from memplan.formats.onnx.sequences import sequence
 from memplan.formats.onnx.sizing import BodyRule, OnnxSizer, Sizes
-from memplan.formats.onnx.values import OnnxValue, Operands, join_values
+from memplan.formats.onnx.values import OnnxValue, Operands, has_axes, int_value, join_values, known_constant
 from memplan.util.errors import InputError
 
 _UNLIMITED = 2**31 - 1  # exporters write the largest integer for a `while` loop
 
 
-def _present(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
+def _require_all(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     if None in operands:
         raise InputError(f"{step.label} lacks an input")
     return [operand for operand in operands if operand]
 
 
 def _if(sizer: OnnxSizer, step: OnnxNode, operands: Operands) -> list[OnnxValue]:
-    if len(_present(step, operands)) != 1 or len({len(body.outputs) for body in step.bodies}) != 1:
+    if len(_require_all(step, operands)) != 1 or len({len(body.outputs) for body in step.bodies}) != 1:
         raise InputError(f"{step.label} needs one condition, and branches with equally many outputs")
-    condition = number(operands[0])
+    condition = int_value(operands[0])
     branches = step.bodies if condition is None else [step.bodies[not condition]]
     return [join_values(values) for values in zip(*(sizer.run(branch, ()) for branch in branches), strict=True)]
 
@@ -47,32 +46,31 @@ def _stack_results(
 def _loop(sizer: OnnxSizer, step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     (body,) = step.bodies
     limit, condition = [*operands, None, None][:2]
-    state = _present(step, operands[2:])
+    state = _require_all(step, operands[2:])
     if len(body.outputs) <= len(state):
         raise InputError(f"the body of {step.label} must return a condition and {len(state)} carried values")
-    trips = number(limit)
-    if limit and limit.span and limit.count == 1:
-        trips = int(limit.span[1].item())
+    trips = int_value(limit)
+    if limit and limit.value_range and limit.count == 1:
+        trips = int(limit.value_range[1].item())
     trips = None if trips is None or trips >= _UNLIMITED else max(trips, 0)
     general = [value.without_contents() for value in state]
-    (goes_on, *outputs), found = sizer.trial(body, _loop_inputs(None, condition, general))
+    (goes_on, *outputs), found = sizer.try_run(body, _loop_inputs(None, condition, general))
     steady = outputs[: len(state)] == general
     # A bound may give way to a shape once the number of the iteration is known.
     complete = all(v.bytes is not None and (v.extents is not None or not v.is_tensor) for v in found.values.values())
     if not (steady and complete and (trips is not None or len(outputs) == len(state))):
-        followed = _follow_iterations(
-            sizer, step, trips, condition, state, ends_early=bool(limit) and number(limit) is None
-        )
+        ends_early = bool(limit) and int_value(limit) is None
+        followed = _follow_iterations(sizer, step, trips, condition, state, ends_early)
         if followed is not None:
             return followed
     if not steady:
         general = _widen(step, general, outputs)
-        (goes_on, *outputs), found = sizer.trial(body, _loop_inputs(None, condition, general))
+        (goes_on, *outputs), found = sizer.try_run(body, _loop_inputs(None, condition, general))
         while (wider := _widen(step, general, outputs)) != general:
             general = wider
-            (goes_on, *outputs), found = sizer.trial(body, _loop_inputs(None, condition, general))
+            (goes_on, *outputs), found = sizer.try_run(body, _loop_inputs(None, condition, general))
     sizer.accept(found)
-    exact = bool((condition is None or number(condition)) and number(goes_on)) and number(limit) is not None
+    exact = bool((condition is None or int_value(condition)) and int_value(goes_on)) and int_value(limit) is not None
     final = [join_values([found.values[name], output]) for name, output in zip(body.inputs[2:], outputs, strict=False)]
     final = [value.without_contents() for value in final]
     return [*final, *(_stack_results(step, item, trips, exact=exact) for item in outputs[len(state) :])]
@@ -104,19 +102,19 @@ def _follow_iterations(
     """Size a loop iteration by iteration. None if its end is not in sight."""
     runs: list[Sizes] = []
     states, scanned = [state], []
-    goes_on = 1 if condition is None else number(condition)
+    goes_on = 1 if condition is None else int_value(condition)
     while goes_on != 0 and len(runs) != trips:
         ends_early |= goes_on is None
         if sizer.exhausted or (trips is None and (goes_on is None or condition is None)):
             return None
-        (flag, *outputs), found = sizer.trial(step.bodies[0], _loop_inputs(len(runs), condition, states[-1]))
+        (flag, *outputs), found = sizer.try_run(step.bodies[0], _loop_inputs(len(runs), condition, states[-1]))
         if trips is None and flag.contents and not runs and _never_changes(sizer, step, condition, state):
             return None
         runs.append(found)
         states.append(outputs[: len(state)])
         scanned.append(outputs[len(state) :])
         # Without a first condition ONNX ignores the body's, but onnxruntime does not: allow for both.
-        goes_on = number(flag) or None if condition is None else number(flag)
+        goes_on = int_value(flag) or None if condition is None else int_value(flag)
     if not runs:
         return None
     for found in runs:
@@ -135,11 +133,11 @@ def _follow_iterations(
 def _never_changes(sizer: OnnxSizer, step: OnnxNode, condition: OnnxValue | None, state: Sequence[OnnxValue]) -> bool:
     """Whether the condition is true whatever the iteration and the carried values are."""
     unknown = [OnnxValue(value.element, is_tensor=value.is_tensor) for value in state]
-    return bool(number(sizer.trial(step.bodies[0], _loop_inputs(None, condition, unknown))[0][0]))
+    return bool(int_value(sizer.try_run(step.bodies[0], _loop_inputs(None, condition, unknown))[0][0]))
 
 
 def _without_axis(value: OnnxValue, axis: int) -> tuple[int | None, OnnxValue]:
-    if value.shape is None or not -len(value.shape) <= axis < len(value.shape):
+    if value.shape is None or not has_axes(value.shape, axis):
         return None, OnnxValue(value.element, why="it is a slice of a tensor whose shape is not known")
     cases = tuple(case[:axis] + case[axis:][1:] for case in value.cases)
     shape = value.shape[:axis] + value.shape[axis:][1:]
@@ -149,7 +147,7 @@ def _without_axis(value: OnnxValue, axis: int) -> tuple[int | None, OnnxValue]:
 
 def _scan(sizer: OnnxSizer, step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     batched = sizer.opsets.get("", 0) < 9  # then the first operand holds lengths, and all have a batch axis
-    values = _present(step, operands[batched:])
+    values = _require_all(step, operands[batched:])
     carried = len(values) - step.attribute("num_scan_inputs", 0)
     if not 0 <= carried < len(values):
         raise InputError(f"{step.label} has {len(values)} inputs, which does not suit its num_scan_inputs")
@@ -174,7 +172,7 @@ def _scan(sizer: OnnxSizer, step: OnnxNode, operands: Operands) -> list[OnnxValu
 
 
 def _sequence_map(sizer: OnnxSizer, step: OnnxNode, operands: Operands) -> list[OnnxValue]:
-    values = _present(step, operands)
+    values = _require_all(step, operands)
     lengths = {None if value.items is None else len(value.items) for value in values if not value.is_tensor}
     if len(lengths) == 1 and (length := lengths.pop()) is not None:
         calls = ([value if value.items is None else value.items[index] for value in values] for index in range(length))

@@ -8,21 +8,17 @@ from typing import Any
 import numpy as np
 
 from memplan.formats.onnx.blocks import OnnxNode
-from memplan.formats.onnx.values import OnnxValue, Operands, Shape, broadcast_shape, operand_at
+from memplan.formats.onnx.values import OnnxValue, Operands, Shape, broadcast_shape, has_axes, operand_at
 
-_TO_THE_END = (2**31 - 1, 2**63 - 1)
+_LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
 
 
 def _numbers(operands: Operands, position: int, default: Sequence[int] | None = None) -> Sequence[Any] | None:
     """`default` stands for an operand that is left out, and None for one whose contents are not known."""
     if position >= len(operands) or (operand := operands[position]) is None:
         return default
-    array = operand.contents.get() if operand.contents else None
+    array = operand.array()
     return None if array is None or array.dtype.kind not in "iuf" else list(array.ravel().tolist())
-
-
-def _is_padded_to_fit(step: OnnxNode) -> bool:
-    return any(attribute.name == "auto_pad" and attribute.s.startswith(b"SAME") for attribute in step.node.attribute)
 
 
 def _dropout(_: OnnxNode, __: Operands, results: list[OnnxValue]) -> list[OnnxValue]:
@@ -56,7 +52,7 @@ def _conv_transpose(step: OnnxNode, operands: Operands, results: list[OnnxValue]
     spatial: Sequence[int | None] = found[2:]
     if asked := step.attribute("output_shape", []):
         spatial = [extent if extent >= 0 else None for extent in asked[2 - len(image) :]]
-    elif _is_padded_to_fit(step):
+    elif any(padding.s.startswith(b"SAME") for padding in step.attributes("auto_pad")):
         axes = zip(spatial, image[2:], step.attribute("strides", []) + [1] * len(image), strict=False)
         spatial = [None if n is None or extent is None else min(n, extent * stride) for n, extent, stride in axes]
     shape = (*found[:2], *spatial)
@@ -66,8 +62,8 @@ def _conv_transpose(step: OnnxNode, operands: Operands, results: list[OnnxValue]
 def _resize(step: OnnxNode, operands: Operands, results: list[OnnxValue]) -> list[OnnxValue]:
     """Runtimes scale in single precision, where 10 x 1.4 is 14. The package gets 13."""
     image, found = operand_at(operands, 0).shape, results[0].shape
-    stated = [list(attribute.floats) for attribute in step.node.attribute if attribute.name == "scales"]
-    scales = stated[0] if stated else _numbers(operands, 1 if len(operands) == 2 else 2)
+    stated = step.attributes("scales")
+    scales = list(stated[0].floats) if stated else _numbers(operands, 1 if len(operands) == 2 else 2)
     if not scales or image is None or found is None or len(found) != len(image):
         return results
     shape = list(found)
@@ -97,14 +93,12 @@ def _slice(step: OnnxNode, operands: Operands, results: list[OnnxValue]) -> list
         return results
     if not all(isinstance(n, int) for n in (*starts, *ends, *axes, *strides)):
         return results
-    if len({len(starts), len(ends), len(axes), len(strides)}) > 1 or not all(
-        -len(whole) <= a < len(whole) for a in axes
-    ):
+    if len({len(starts), len(ends), len(axes), len(strides)}) > 1 or not has_axes(whole, *axes):
         return results
     shape = list(whole)
     for start, end, axis, stride in zip(starts, ends, axes, strides, strict=True):
         if extent := whole[axis]:
-            window = slice(max(start, -extent), None if end in _TO_THE_END else end, stride)
+            window = slice(max(start, -extent), None if end in _LARGEST_INTEGERS else end, stride)
             shape[axis] = len(range(extent)[window])
     return [replace(results[0], shape=tuple(shape))]
 
@@ -123,7 +117,7 @@ def _lettered_axes(term: str, rank: int) -> list[tuple[str, int]]:
 
 def _einsum(step: OnnxNode, operands: Operands, results: list[OnnxValue]) -> list[OnnxValue]:
     """Runtimes broadcast an axis of 1 against another with its letter. The package takes the first that it meets."""
-    equation = b"".join(a.s for a in step.node.attribute if a.name == "equation").decode("latin-1").replace(" ", "")
+    equation = b"".join(a.s for a in step.attributes("equation")).decode("latin-1").replace(" ", "")
     terms, arrow, output = equation.partition("->")
     if (found := results[0].shape) is None:
         return results

@@ -50,11 +50,8 @@ def _limit_extent(found: OnnxValue, limits: list[int | None]) -> OnnxValue | Non
     if cases == [found.least]:
         return replace(found, shape=found.least)
     limited = replace(found, shape=shape, cases=tuple(cases), most_bytes=None)
-    return (
-        limited
-        if found.bytes is None or (limited.bytes or 0) <= found.bytes
-        else replace(limited, most_bytes=found.bytes)
-    )
+    is_looser = found.bytes is not None and (limited.bytes or 0) > found.bytes
+    return replace(limited, most_bytes=found.bytes) if is_looser else limited
 
 
 class Declarations:
@@ -95,8 +92,8 @@ class Declarations:
             if declared.dims is not None and len(declared.dims) != len(shape):
                 raise InputError(f"--shape: input {quoted(name)} has {len(declared.dims)} dimensions, not {len(shape)}")
         # A --size may name a value that needs no register at these shapes.
-        if strangers := [name for name in self.bindings.sizes if name not in self.defined]:
-            raise InputError(f"--size: there is no tensor {listed(strangers)}")
+        if unknown := [name for name in self.bindings.sizes if name not in self.defined]:
+            raise InputError(f"--size: there is no tensor {listed(unknown)}")
 
     def _bind_names(self) -> None:
         """A --shape binds the names in its input's shape, for the other inputs too."""
@@ -116,17 +113,16 @@ class Declarations:
         self.rebound |= any(len(extents) > 1 for extents in found.values())
         self.dims |= {dim: min(extents) for dim, extents in found.items() if len(extents) == 1}
 
-    def _bound(self, declared: DeclaredShape) -> OnnxValue:
+    def _bind_dims(self, declared: DeclaredShape) -> OnnxValue:
         if declared.dims is None:
             return declared.value
-        return replace(
-            declared.value, shape=tuple(self.dims.get(d) if isinstance(d, str) else d for d in declared.dims)
-        )
+        shape = tuple(self.dims.get(dim) if isinstance(dim, str) else dim for dim in declared.dims)
+        return replace(declared.value, shape=shape)
 
     def input_values(self) -> dict[str, OnnxValue]:
         values = {}
         for name, declared in self.inputs.items():
-            value = self._bound(declared)
+            value = self._bind_dims(declared)
             value = replace(value, shape=self.bindings.shapes.get(name, value.shape))
             is_open = value.is_tensor and value.extents is None
             values[name] = replace(value, why=self._why_open(name) if is_open else _DATA_INPUT)
@@ -149,14 +145,14 @@ class Declarations:
             return False
         return declared.names <= self.input_names | self.dims.keys()
 
-    def completed(
+    def complete_result(
         self, name: str, found: OnnxValue, step: OnnxNode, operands: Operands, *, has_rule: bool
     ) -> OnnxValue:
         """A result without a size or a shape, with what its declaration can safely add."""
         declared = self.by_id.get(name)
         if declared is None:
             return found
-        stated = self._bound(declared)
+        stated = self._bind_dims(declared)
         found = replace(found, element=found.element or stated.element, is_tensor=found.is_tensor and stated.is_tensor)
         if declared.dims is None or stated.shape is None or found.extents is not None:
             return found
@@ -186,7 +182,7 @@ class Declarations:
         for position, result in step.operator.inplace:
             before, past = self.by_id.get(step.operands[position] or ""), operands[position]
             if step.results[result : result + 1] == (name,) and before and past:
-                return before.dims == self.by_id[name].dims and self._bound(before).shape == past.shape
+                return before.dims == self.by_id[name].dims and self._bind_dims(before).shape == past.shape
         return False
 
     def _is_current(self, declared: DeclaredShape, step: OnnxNode, operands: Operands) -> bool:
@@ -196,7 +192,7 @@ class Declarations:
         for name, operand in zip(step.operands, operands, strict=True):
             before = self.by_id.get(name or "")
             if before and before.dims is not None and operand:
-                if self._bound(before).shape != operand.shape or not before.names <= declared.names:
+                if self._bind_dims(before).shape != operand.shape or not before.names <= declared.names:
                     return False
             elif operand and not operand.is_weight and not self.input_names <= declared.names:
                 return False

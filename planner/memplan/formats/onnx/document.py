@@ -43,10 +43,10 @@ def opset_versions(model: onnx.ModelProto) -> dict[str, int]:
 
 
 def domain_name(domain: str) -> str:
-    return "" if domain == "ai.onnx" else text(domain)
+    return "" if domain == "ai.onnx" else utf8(domain)
 
 
-def text(name: str | bytes) -> str:
+def utf8(name: str | bytes) -> str:
     """Protobuf hands over a string that is not UTF-8 as bytes."""
     if isinstance(name, bytes):
         raise InputError(f"the name {quoted(name)} is not valid UTF-8")
@@ -56,8 +56,8 @@ def text(name: str | bytes) -> str:
 def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
     for attribute in node.attribute:
         if attribute.HasField("g"):
-            yield text(attribute.name), attribute.g
-        yield from ((f"{text(attribute.name)}.{index}", graph) for index, graph in enumerate(attribute.graphs))
+            yield utf8(attribute.name), attribute.g
+        yield from ((f"{utf8(attribute.name)}.{index}", graph) for index, graph in enumerate(attribute.graphs))
 
 
 def _calls(nodes: Iterable[onnx.NodeProto]) -> Iterator[_Name]:

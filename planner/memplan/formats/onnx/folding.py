@@ -48,10 +48,10 @@ class ConstantFolder:
             if waiting := [operand for operand in pending[-1].operands if operand and operand.source is not None]:
                 pending += waiting
             elif (ready := pending.pop()).source is not None:
-                ready.array, ready.source, ready.operands = ready._computed(), None, ()
+                ready.array, ready.source, ready.operands = ready._compute(), None, ()
         return self.array
 
-    def _computed(self) -> Array | None:
+    def _compute(self) -> Array | None:
         try:
             if isinstance(self.source, onnx.TensorProto):
                 return onnx.numpy_helper.to_array(self.source)

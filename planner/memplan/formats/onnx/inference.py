@@ -1,20 +1,23 @@
 """The results of one node, from what is known of its operands."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
 import onnx
 
-from memplan.formats.onnx import contrib, folding
-from memplan.formats.onnx.blocks import OnnxNode
+from memplan.formats.onnx import contrib, folding, ml, sequences
+from memplan.formats.onnx.blocks import OnnxNode, Rule
 from memplan.formats.onnx.bounds import bound_results
 from memplan.formats.onnx.document import domain_name
-from memplan.formats.onnx.rules import RULES
 from memplan.formats.onnx.selections import BOUNDS
-from memplan.formats.onnx.spans import with_span
 from memplan.formats.onnx.standard import InvalidNode, standard_results
-from memplan.formats.onnx.values import OnnxValue, Operands
+from memplan.formats.onnx.value_ranges import with_value_range
+from memplan.formats.onnx.values import OnnxValue, Operands, known_constant, operand_at, value_of_weight
 from memplan.util.errors import quoted
+
+_Tensor = onnx.TensorProto
 
 
 def schema_of(step: OnnxNode, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
@@ -45,11 +48,11 @@ def infer(step: OnnxNode, operands: Operands, opsets: Mapping[str, int]) -> list
     if (schema or rule or step.op in BOUNDS) and any(result.bytes is None for result in results):
         results = bound_results(step, operands, results, opsets)
     if results:
-        results[0] = with_span(step, operands, results[0], opsets)
+        results[0] = with_value_range(step, operands, results[0], opsets)
     return [r if r.bytes is not None else replace(r, why=_failure_reason(step, operands, r, opsets)) for r in results]
 
 
-def typed_alike(step: OnnxNode, opsets: Mapping[str, int]) -> list[set[str]]:
+def same_type_groups(step: OnnxNode, opsets: Mapping[str, int]) -> list[set[str]]:
     """The groups of its operands and results that must have one element type."""
     schema = schema_of(step, opsets)
     groups: dict[str, set[str]] = {}
@@ -70,7 +73,7 @@ def unread_weight(step: OnnxNode, operands: Operands) -> str | None:
 
 
 def _failure_reason(step: OnnxNode, operands: Operands, result: OnnxValue, opsets: Mapping[str, int]) -> str:
-    if result.element == onnx.TensorProto.STRING:
+    if result.element == _Tensor.STRING:
         return "it holds strings"
     if not has_rule(step, opsets):
         return f"no shape rule is known for {step.label}"
@@ -98,10 +101,10 @@ def _check_arity(step: OnnxNode, schema: onnx.defs.OpSchema) -> None:
 
 
 def _with_contents(
-    step: OnnxNode, operands: Operands, results: Sequence[OnnxValue], opsets: Mapping[str, int]
+    step: OnnxNode, operands: Operands, results: list[OnnxValue], opsets: Mapping[str, int]
 ) -> list[OnnxValue]:
     if step.op not in folding.FOLDABLE or any(operand and not operand.contents for operand in operands):
-        return list(results)
+        return results
     sources = [operand.contents if operand else None for operand in operands]
     folded = []
     for position, result in enumerate(results):
@@ -111,3 +114,63 @@ def _with_contents(
         is_small = result.count is not None and result.count <= folding.MAX_ELEMENTS
         folded.append(replace(result, contents=contents) if is_small else result)
     return folded
+
+
+def _constant(step: OnnxNode, _: Operands) -> list[OnnxValue] | None:
+    for attribute in step.node.attribute:
+        match attribute.name:
+            case "value":
+                return [value_of_weight(attribute.t)]
+            case "sparse_value":
+                return [value_of_weight(attribute.sparse_tensor)]
+            case "value_int":
+                tensor = _Tensor(data_type=_Tensor.INT64, int64_data=[attribute.i])
+            case "value_ints":
+                tensor = _Tensor(data_type=_Tensor.INT64, int64_data=attribute.ints, dims=[len(attribute.ints)])
+            case "value_float":
+                tensor = _Tensor(data_type=_Tensor.FLOAT, float_data=[attribute.f])
+            case "value_floats":
+                tensor = _Tensor(data_type=_Tensor.FLOAT, float_data=attribute.floats, dims=[len(attribute.floats)])
+            case "value_string":
+                tensor = _Tensor(data_type=_Tensor.STRING, string_data=[attribute.s])
+            case "value_strings":
+                tensor = _Tensor(data_type=_Tensor.STRING, string_data=attribute.strings, dims=[len(attribute.strings)])
+            case _:
+                continue
+        return [value_of_weight(tensor)]
+    return None
+
+
+def _shape(step: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
+    whole = operand_at(operands, 0)
+    if whole.shape is None:
+        return None
+    axes = slice(step.attribute("start", 0), step.attribute("end", None))
+    extents = whole.shape[axes]
+    if None not in extents:
+        return [known_constant(extents)]
+    most = [max(axis) for axis in zip(*whole.cases, strict=True)][axes]
+    least = [extent or 0 for extent in extents]
+    limits = (np.array(least, np.int64), np.array(most, np.int64)) if most else None
+    return [OnnxValue(_Tensor.INT64, (len(extents),), value_range=limits)]
+
+
+def _size(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
+    whole = operand_at(operands, 0)
+    most = max(map(math.prod, whole.largest_shapes), default=2**63)
+    if most >= 2**63:
+        return [OnnxValue(_Tensor.INT64, ())]
+    if whole.count is not None:
+        return [known_constant(most)]
+    return [OnnxValue(_Tensor.INT64, (), value_range=(np.array(0, np.int64), np.array(most, np.int64)))]
+
+
+# Where the onnx package's rule says too little, or not what runtimes do. It still applies if ours returns None.
+RULES: Mapping[str, Rule] = {
+    "Constant": _constant,
+    "Shape": _shape,
+    "Size": _size,
+    **dict.fromkeys(("GroupNormalization", "MeanVarianceNormalization"), contrib.like_first),
+    **ml.RULES,
+    **sequences.RULES,
+}

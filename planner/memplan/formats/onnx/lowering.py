@@ -12,11 +12,10 @@ from memplan.formats.onnx.blocks import OPERATORS, OnnxBlock, OnnxNode, main_blo
 from memplan.formats.onnx.causes import find_root_causes
 from memplan.formats.onnx.control_flow import CONTROL_FLOW
 from memplan.formats.onnx.declarations import Declarations
-from memplan.formats.onnx.document import opset_versions, text
+from memplan.formats.onnx.document import opset_versions, utf8
 from memplan.formats.onnx.selections import BOUNDS
-from memplan.formats.onnx.sequences import number
 from memplan.formats.onnx.sizing import OnnxSizer, Sizes
-from memplan.formats.onnx.values import DTYPES
+from memplan.formats.onnx.values import DTYPES, int_value
 from memplan.formats.unsized import refuse_unsized
 from memplan.model.dtypes import BITS
 from memplan.model.graph import Graph, Register
@@ -38,7 +37,7 @@ def graph_of_model(model: onnx.ModelProto, bindings: Bindings) -> Graph:
     if lowering.unsized:
         refuse_unsized(find_root_causes(lowering.unsized, main, sizer))
     notes = (*lowering.notes(), *_size_notes(main, sizer))
-    return lowering.builder.finish(main.inputs, main.outputs, name=text(model.graph.name) or None, notes=notes)
+    return lowering.builder.finish(main.inputs, main.outputs, name=utf8(model.graph.name) or None, notes=notes)
 
 
 def _size_notes(main: OnnxBlock, sizer: OnnxSizer) -> Iterator[str]:
@@ -46,11 +45,11 @@ def _size_notes(main: OnnxBlock, sizer: OnnxSizer) -> Iterator[str]:
     values, bindings = sizer.sizes.values, sizer.declarations.bindings
     bounded, caches = [], []
     for step in (step for block in main.nested() if block in sizer.sizes.reached for step in block.steps):
-        is_origin = step.op in BOUNDS or not any(values[n].extents is None or values[n].span for n in step.needs)
+        is_origin = step.op in BOUNDS or not any(values[n].extents is None or values[n].value_range for n in step.needs)
         for name in step.results:
             if not name or name in bindings.sizes or name in bindings.shapes:
                 continue
-            if values[name].least and not any(number(values[total]) for total in step.operands[6:7] if total):
+            if values[name].least and not any(int_value(values[total]) for total in step.operands[6:7] if total):
                 caches.append(name)
             elif is_origin and values[name].is_tensor and values[name].extents is None:
                 bounded.append(name)

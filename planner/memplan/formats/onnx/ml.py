@@ -6,15 +6,16 @@ from dataclasses import replace
 from onnx import TensorProto
 
 from memplan.formats.onnx.blocks import OnnxNode, Rule
+from memplan.formats.onnx.contrib import like_first
 from memplan.formats.onnx.values import OnnxValue, Operands, operand_at
 
 
 def _length(step: OnnxNode, *names: str) -> int:
     """Of the lists under these names, of which a node has one."""
-    return sum(len(a.ints) + len(a.floats) + len(a.strings) for a in step.node.attribute if a.name in names)
+    return sum(len(a.ints) + len(a.floats) + len(a.strings) for a in step.attributes(*names))
 
 
-def _table(operands: Operands, columns: int) -> OnnxValue:
+def _score_matrix(operands: Operands, columns: int) -> OnnxValue:
     """A row for each sample. A vector is a single sample."""
     samples = operand_at(operands, 0).shape
     if samples is None or columns < 0:
@@ -28,9 +29,9 @@ def _strings(like: OnnxValue, choices: list[bytes]) -> OnnxValue:
     return value if like.count is None else replace(value, most_bytes=like.count * max(map(len, choices), default=0))
 
 
-def _classified(step: OnnxNode, scores: OnnxValue) -> list[OnnxValue]:
+def _labels_and_scores(step: OnnxNode, scores: OnnxValue) -> list[OnnxValue]:
     labels = OnnxValue(TensorProto.INT64, scores.shape and scores.shape[:1])
-    names = [name for a in step.node.attribute if a.name == "classlabels_strings" for name in a.strings]
+    names = [name for a in step.attributes("classlabels_strings") for name in a.strings]
     return [_strings(labels, names) if names else labels, scores]
 
 
@@ -39,13 +40,13 @@ def _classes(step: OnnxNode) -> int:
 
 
 def _tree_classifier(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
-    return _classified(step, _table(operands, _classes(step)))
+    return _labels_and_scores(step, _score_matrix(operands, _classes(step)))
 
 
 def _linear_classifier(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     """One line that parts two classes gives a score for each."""
     lines = _length(step, "intercepts")
-    return _classified(step, _table(operands, _classes(step) if lines < 2 else lines))
+    return _labels_and_scores(step, _score_matrix(operands, _classes(step) if lines < 2 else lines))
 
 
 def _svm_classifier(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
@@ -53,22 +54,17 @@ def _svm_classifier(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
     columns = _classes(step)
     if sum(step.attribute("vectors_per_class", [])) > 0 and not _length(step, "prob_a"):
         columns = max(columns * (columns - 1) // 2, 2)
-    return _classified(step, _table(operands, columns))
+    return _labels_and_scores(step, _score_matrix(operands, columns))
 
 
 def _as_floats(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
     return [OnnxValue(TensorProto.FLOAT, operand_at(operands, 0).shape)]
 
 
-def _imputer(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
-    first = operand_at(operands, 0)
-    return [OnnxValue(first.element, first.shape)]
-
-
 def _extracted_features(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
     whole, picked = operand_at(operands, 0), operand_at(operands, 1).count
     result = OnnxValue(whole.element, (*(whole.shape[:-1] or (1,)), picked) if whole.shape else None)
-    if whole.element == TensorProto.STRING and whole.contents and (names := whole.contents.get()) is not None:
+    if whole.element == TensorProto.STRING and (names := whole.array()) is not None:
         return [_strings(result, [name.encode() if isinstance(name, str) else name for name in names.flat])]
     return [result]
 
@@ -77,8 +73,8 @@ def _encoded_as_strings(step: OnnxNode, operands: Operands) -> list[OnnxValue] |
     """The package sizes a mapping to numbers."""
     first = operand_at(operands, 0)
     lists = ("values_strings",) if first.element == TensorProto.STRING else _STRING_LISTS
-    names = [name for a in step.node.attribute if a.name in lists for name in a.strings]
-    names += [name for a in step.node.attribute if a.name == "values_tensor" for name in a.t.string_data]
+    names = [name for a in step.attributes(*lists) for name in a.strings]
+    names += [name for a in step.attributes("values_tensor") for name in a.t.string_data]
     defaults = [name for a in step.node.attribute if a.name.startswith("default") for name in (a.s, *a.t.string_data)]
     return [_strings(first, [*names, *defaults, b"_Unused"])] if names else None
 
@@ -103,17 +99,17 @@ _RULES: Mapping[str, Rule] = {
     "ArrayFeatureExtractor": _extracted_features,
     "CategoryMapper": _encoded_as_strings,
     "DictVectorizer": _dict_vectorizer,
-    "FeatureVectorizer": lambda step, operands: [_table(operands, sum(step.attribute("inputdimensions", [])))],
-    "Imputer": _imputer,
+    "FeatureVectorizer": lambda step, operands: [_score_matrix(operands, sum(step.attribute("inputdimensions", [])))],
+    "Imputer": like_first,
     "LabelEncoder": _encoded_as_strings,
     "LinearClassifier": _linear_classifier,
-    "LinearRegressor": lambda step, operands: [_table(operands, step.attribute("targets", 1))],
+    "LinearRegressor": lambda step, operands: [_score_matrix(operands, step.attribute("targets", 1))],
     "Normalizer": _as_floats,
     "SVMClassifier": _svm_classifier,
-    "SVMRegressor": lambda _, operands: [_table(operands, 1)],
+    "SVMRegressor": lambda _, operands: [_score_matrix(operands, 1)],
     "Scaler": _as_floats,
     "TreeEnsembleClassifier": _tree_classifier,
-    "TreeEnsembleRegressor": lambda step, operands: [_table(operands, step.attribute("n_targets", -1))],
+    "TreeEnsembleRegressor": lambda step, operands: [_score_matrix(operands, step.attribute("n_targets", -1))],
     "ZipMap": _zip_map,
 }
 RULES = {f"ai.onnx.ml.{op}": rule for op, rule in _RULES.items()}

@@ -1,19 +1,19 @@
 """Evident bounds for the operators whose data decides how much of an operand they keep."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from onnx import TensorProto
 
 from memplan.formats.onnx.blocks import OnnxNode
-from memplan.formats.onnx.spans import span_of
-from memplan.formats.onnx.values import OnnxValue, Operands, operand_at
+from memplan.formats.onnx.value_ranges import value_range_of
+from memplan.formats.onnx.values import OnnxValue, Operands, has_axes, operand_at, optional_operand
 
 Extents = tuple[int, ...]
 
 
-def _along(whole: OnnxValue, largest: Extents, limits: Mapping[int, int]) -> OnnxValue:
+def _limit_axes(whole: OnnxValue, largest: Extents, limits: Mapping[int, int]) -> OnnxValue:
     """The whole, with each of these axes open and no longer than its limit."""
     limits = {axis % len(largest): limit for axis, limit in limits.items()}
     shape = tuple(None if axis in limits else extent for axis, extent in enumerate(whole.shape or ()))
@@ -25,20 +25,16 @@ def _vector(element: int, most: int) -> OnnxValue:
     return OnnxValue(element, (None,), cases=((most,),))
 
 
-def _ranges(operand: OnnxValue) -> list[tuple[int, int]] | None:
+def _element_ranges(operand: OnnxValue) -> list[tuple[int, int]] | None:
     """The least and the greatest value of each element."""
-    span = span_of(operand)
-    if span is None or span[0].dtype.kind not in "iu":
+    limits = value_range_of(operand)
+    if limits is None or limits[0].dtype.kind not in "iu":
         return None
-    return list(zip(span[0].ravel().tolist(), span[1].ravel().tolist(), strict=True))
+    return list(zip(limits[0].ravel().tolist(), limits[1].ravel().tolist(), strict=True))
 
 
 def _greatest(operand: OnnxValue, default: int) -> int:
-    return max((max(high, 0) for _, high in _ranges(operand) or ()), default=default)
-
-
-def _has_axes(largest: Extents, axes: Sequence[int]) -> bool:
-    return all(-len(largest) <= axis < len(largest) for axis in axes)
+    return max((max(high, 0) for _, high in _element_ranges(operand) or ()), default=default)
 
 
 def _non_zero(_: OnnxNode, __: Operands, largest: Extents) -> list[OnnxValue]:
@@ -52,7 +48,7 @@ def _compress(step: OnnxNode, operands: Operands, largest: Extents) -> list[Onnx
     flags = max(map(math.prod, operand_at(operands, 1).largest_shapes), default=max((count, *largest)))
     if axis is None:
         return [_vector(whole.element, min(count, flags))]
-    return [_along(whole, largest, {axis: flags})] if _has_axes(largest, [axis]) else []
+    return [_limit_axes(whole, largest, {axis: flags})] if has_axes(largest, axis) else []
 
 
 def _unique(step: OnnxNode, operands: Operands, largest: Extents) -> list[OnnxValue]:
@@ -61,9 +57,9 @@ def _unique(step: OnnxNode, operands: Operands, largest: Extents) -> list[OnnxVa
     if axis is None:
         most, items = math.prod(largest), whole.count
         values = _vector(whole.element, most)
-    elif whole.shape and _has_axes(largest, [axis]):
+    elif whole.shape and has_axes(largest, axis):
         most, items = largest[axis], whole.shape[axis]
-        values = _along(whole, largest, {axis: most})
+        values = _limit_axes(whole, largest, {axis: most})
     else:
         return []
     each = _vector(TensorProto.INT64, most)
@@ -76,7 +72,7 @@ def _non_max_suppression(_: OnnxNode, operands: Operands, __: Extents) -> list[O
     scores = operand_at(operands, 1).largest_shapes
     if not scores or any(len(shape) != 3 for shape in scores):
         return []
-    limit = operand_at(operands, 2) if any(operands[2:3]) else None
+    limit = optional_operand(operands, 2)
     most = max(
         images * classes * min(boxes, _greatest(limit, boxes) if limit else 0) for images, classes, boxes in scores
     )
@@ -85,33 +81,33 @@ def _non_max_suppression(_: OnnxNode, operands: Operands, __: Extents) -> list[O
 
 def _top_k(step: OnnxNode, operands: Operands, largest: Extents) -> list[OnnxValue]:
     axis = step.attribute("axis", -1)
-    if not _has_axes(largest, [axis]):
+    if not has_axes(largest, axis):
         return []
-    values = _along(operand_at(operands, 0), largest, {axis: _greatest(operand_at(operands, 1), largest[axis])})
+    values = _limit_axes(operand_at(operands, 0), largest, {axis: _greatest(operand_at(operands, 1), largest[axis])})
     return [values, replace(values, element=TensorProto.INT64)]
 
 
 def _split(step: OnnxNode, operands: Operands, largest: Extents) -> list[OnnxValue]:
     axis = step.attribute("axis", 0)
-    if not _has_axes(largest, [axis]):
+    if not has_axes(largest, axis):
         return []
-    return [_along(operand_at(operands, 0), largest, {axis: largest[axis]})] * len(step.results)
+    return [_limit_axes(operand_at(operands, 0), largest, {axis: largest[axis]})] * len(step.results)
 
 
 def _slice(step: OnnxNode, operands: Operands, largest: Extents) -> list[OnnxValue]:
     whole, count = operand_at(operands, 0), operand_at(operands, 1).count
-    axes = _ranges(operand_at(operands, 3)) if any(operands[3:4]) else None
+    axes = _element_ranges(operand_at(operands, 3)) if any(operands[3:4]) else None
     if count is not None and count <= len(largest) and not any(operands[3:4]):
         axes = [(axis, axis) for axis in range(count)]
-    if axes is None or any(low != high or not _has_axes(largest, [low]) for low, high in axes):
-        return [_along(whole, largest, dict(enumerate(largest)))] if largest else []
-    starts, ends = _ranges(operand_at(operands, 1)), _ranges(operand_at(operands, 2))
-    strides = _ranges(operand_at(operands, 4)) if any(operands[4:]) else [(1, 1)] * len(axes)
+    if axes is None or any(low != high or not has_axes(largest, low) for low, high in axes):
+        return [_limit_axes(whole, largest, dict(enumerate(largest)))] if largest else []
+    starts, ends = _element_ranges(operand_at(operands, 1)), _element_ranges(operand_at(operands, 2))
+    strides = _element_ranges(operand_at(operands, 4)) if any(operands[4:]) else [(1, 1)] * len(axes)
     limits = {axis: largest[axis] for axis, _ in axes}
     if starts and ends and strides and len({len(axes), len(starts), len(ends), len(strides)}) == 1:
         for (axis, _), start, end, (stride, _) in zip(axes, starts, ends, strides, strict=True):
             limits[axis] = -(-_longest_window(largest[axis], start, end) // stride) if stride > 0 else largest[axis]
-    return [_along(whole, largest, limits)]
+    return [_limit_axes(whole, largest, limits)]
 
 
 def _longest_window(extent: int, start: tuple[int, int], end: tuple[int, int]) -> int:

@@ -7,8 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from memplan.formats.onnx.blocks import OnnxNode, Rule
-from memplan.formats.onnx.folding import ConstantFolder
-from memplan.formats.onnx.values import OnnxValue, Operands, join_values
+from memplan.formats.onnx.values import OnnxValue, Operands, int_value, join_values, known_constant, optional_operand
 
 MAX_ITEMS = 1 << 16
 
@@ -17,26 +16,16 @@ def sequence(items: Sequence[OnnxValue | None] | None) -> OnnxValue:
     return OnnxValue(is_tensor=False, items=None if items is None else tuple(item or OnnxValue() for item in items))
 
 
-def number(value: OnnxValue | None) -> int | None:
-    """The one integer or truth value that a tensor holds, if that is known."""
-    array = value.contents.get() if value and value.contents and value.count == 1 else None
-    return int(array.item()) if array is not None and array.dtype.kind in "biu" else None
-
-
-def _operand(operands: Operands, position: int) -> OnnxValue | None:
-    return operands[position] if position < len(operands) else None
-
-
 def _items(operands: Operands) -> list[OnnxValue] | None:
-    first = _operand(operands, 0)
+    first = optional_operand(operands, 0)
     return None if first is None or first.items is None else list(first.items)
 
 
 def _insert(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
-    items, item, given = _items(operands), _operand(operands, 1), _operand(operands, 2)
+    items, item, given = _items(operands), optional_operand(operands, 1), optional_operand(operands, 2)
     if items is None or item is None:
         return [sequence(None)]
-    position = len(items) if given is None else number(given)
+    position = len(items) if given is None else int_value(given)
     if position is not None:
         return [sequence([*items[:position], item, *items[position:]])]
     unordered = sequence([join_values([*items, item])] * (len(items) + 1))
@@ -44,10 +33,10 @@ def _insert(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
 
 
 def _erase(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
-    items, given = _items(operands), _operand(operands, 1)
+    items, given = _items(operands), optional_operand(operands, 1)
     if not items:
         return [sequence(None)]
-    position = -1 if given is None else number(given)
+    position = -1 if given is None else int_value(given)
     if position is None or not -len(items) <= position < len(items):
         return [sequence([join_values(items)] * (len(items) - 1))]
     del items[position]
@@ -55,7 +44,7 @@ def _erase(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
 
 
 def _at(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
-    items, position = _items(operands), number(_operand(operands, 1))
+    items, position = _items(operands), int_value(optional_operand(operands, 1))
     if not items:
         return [OnnxValue()]
     return [items[position] if position is not None and -len(items) <= position < len(items) else join_values(items)]
@@ -63,19 +52,15 @@ def _at(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
 
 def _length(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
     items = _items(operands)
-    return [
-        OnnxValue(
-            TensorProto.INT64, (), contents=None if items is None else ConstantFolder(np.array(len(items), np.int64))
-        )
-    ]
+    return [OnnxValue(TensorProto.INT64, ()) if items is None else known_constant(len(items))]
 
 
 def _split(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
-    whole, split, axis = _operand(operands, 0), _operand(operands, 1), step.attribute("axis", 0)
+    whole, split, axis = optional_operand(operands, 0), optional_operand(operands, 1), step.attribute("axis", 0)
     if whole is None or not (shape := whole.extents) or not -len(shape) <= axis < len(shape):
         return [replace(sequence(None), most_bytes=whole.bytes if whole else None)]
     before, extent, after = shape[:axis], shape[axis], shape[axis:][1:]
-    lengths = np.array(1) if split is None else split.contents.get() if split.contents else None
+    lengths = np.array(1) if split is None else split.array()
     if lengths is None or lengths.dtype.kind != "i" or lengths.ndim > 1 or (lengths < 1 - lengths.ndim).any():
         return [replace(sequence(None), most_bytes=whole.bytes)]
     if lengths.ndim == 0 and extent // int(lengths) > MAX_ITEMS:
@@ -101,11 +86,11 @@ def _concat(step: OnnxNode, operands: Operands) -> list[OnnxValue]:
 
 
 def _optional(_: OnnxNode, operands: Operands) -> list[OnnxValue]:
-    return [_operand(operands, 0) or OnnxValue(is_tensor=False, most_bytes=0)]
+    return [optional_operand(operands, 0) or OnnxValue(is_tensor=False, most_bytes=0)]
 
 
 def _identity(_: OnnxNode, operands: Operands) -> list[OnnxValue] | None:
-    return [first] if (first := _operand(operands, 0)) else None
+    return [first] if (first := optional_operand(operands, 0)) else None
 
 
 RULES: Mapping[str, Rule] = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from memplan.formats.onnx.blocks import OnnxBlock, OnnxNode
 from memplan.formats.onnx.declarations import Declarations
-from memplan.formats.onnx.inference import infer, schema_of, typed_alike, unread_weight
+from memplan.formats.onnx.inference import infer, same_type_groups, schema_of, unread_weight
 from memplan.formats.onnx.values import OnnxValue, Operands, join_values, value_of_weight
 from memplan.util.errors import InputError, quoted
 
@@ -54,7 +54,7 @@ class OnnxSizer:
             self._run_step(step)
         return [self._current[name] for name in block.outputs]
 
-    def trial(self, block: OnnxBlock, inputs: Sequence[OnnxValue]) -> tuple[list[OnnxValue], Sizes]:
+    def try_run(self, block: OnnxBlock, inputs: Sequence[OnnxValue]) -> tuple[list[OnnxValue], Sizes]:
         """Run a body and leave no record, unless the sizes returned are passed to `accept`."""
         kept, self.sizes = self.sizes, Sizes()
         outputs = self.run(block, inputs)
@@ -77,7 +77,7 @@ class OnnxSizer:
         for name, result in zip(step.results, results, strict=True):
             if name and (result.bytes is None or (result.is_tensor and result.extents is None)):
                 has_rule = bool(schema_of(step, self.opsets)) and not unread_weight(step, operands)
-                result = self.declarations.completed(name, result, step, operands, has_rule=has_rule)
+                result = self.declarations.complete_result(name, result, step, operands, has_rule=has_rule)
             if name:
                 self._define(name, result)
 
@@ -102,7 +102,7 @@ class OnnxSizer:
         """The type of a tensor with which the standard makes this one agree, as an Add does its operands. Else 0."""
         steps = (step for block in self.declarations.main.nested() for step in block.steps)
         groups = defaultdict(list)
-        for group in (group for step in steps for group in typed_alike(step, self.opsets)):
+        for group in (group for step in steps for group in same_type_groups(step, self.opsets)):
             for member in group:
                 groups[member].append(group)
         pending, seen = [name], {name}

@@ -24,10 +24,10 @@ def standard_results(step: OnnxNode, operands: Operands, opsets: Mapping[str, in
     if any(operand and not (operand.is_tensor and operand.element) for operand in operands):
         return [OnnxValue()] * len(step.results)
     operands = [operand and _as_standard(step.op, position, operand) for position, operand in enumerate(operands)]
-    results = _by_onnx(step, operands, opsets, with_data=False)
+    results = _infer_with_onnx(step, operands, opsets, with_data=False)
     is_open = any(name and result.extents is None for name, result in zip(step.results, results, strict=True))
     if is_open and any(operand and operand.contents for operand in operands):
-        results = _by_onnx(step, operands, opsets, with_data=True)
+        results = _infer_with_onnx(step, operands, opsets, with_data=True)
     if step.op in CORRECTIONS:
         results = CORRECTIONS[step.op](step, operands, results)
     first = operands[0] if operands else None
@@ -57,12 +57,12 @@ def _as_standard(op: str, position: int, operand: OnnxValue) -> OnnxValue | None
     if op == "STFT" and position == 0 and operand.shape and len(operand.shape) == 2:
         return OnnxValue(operand.element, (*operand.shape, 1))  # PyTorch leaves the last axis out
     if op == "Range" and operand.shape == (1,):
-        array = operand.contents.get() if operand.contents else None
+        array = operand.array()
         return OnnxValue(operand.element, (), contents=None if array is None else ConstantFolder(array.reshape(())))
     return operand
 
 
-def _by_onnx(step: OnnxNode, operands: Operands, opsets: Mapping[str, int], with_data: bool) -> list[OnnxValue]:
+def _infer_with_onnx(step: OnnxNode, operands: Operands, opsets: Mapping[str, int], with_data: bool) -> list[OnnxValue]:
     """The node alone in a model, under fixed names, so that repeated layers are inferred once."""
     model = onnx.ModelProto(ir_version=onnx.IR_VERSION)
     for domain, version in opsets.items():
@@ -75,7 +75,7 @@ def _by_onnx(step: OnnxNode, operands: Operands, opsets: Mapping[str, int], with
         if operand is None:
             continue
         wanted = with_data and len(operand.shape or ()) <= 1 and (operand.count or 0) <= _LONGEST_SHAPE_OPERAND
-        if wanted and operand.contents and (array := operand.contents.get()) is not None:
+        if wanted and (array := operand.array()) is not None:
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
         else:
             model.graph.input.append(onnx.helper.make_tensor_value_info(name, operand.element, operand.shape))

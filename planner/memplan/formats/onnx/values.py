@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import zip_longest
 from operator import le
 
+import numpy as np
 import onnx
 
 from memplan.formats.onnx.folding import Array, ConstantFolder
@@ -36,7 +37,7 @@ class OnnxValue:
     most_bytes: int | None = None  # a bound, where the shape gives none
     least: tuple[int, ...] | None = field(default=None, compare=False)  # for a cache: the shape of the old one
     contents: ConstantFolder | None = field(default=None, compare=False)
-    span: tuple[Array, Array] | None = field(default=None, compare=False)  # its least and greatest contents
+    value_range: tuple[Array, Array] | None = field(default=None, compare=False)  # its least and greatest contents
     why: str = field(default="", compare=False)  # it has no size
     is_weight: bool = field(default=False, compare=False)
 
@@ -73,9 +74,13 @@ class OnnxValue:
             return None
         return -(-max(map(math.prod, self.largest_shapes)) * self.bits // 8)
 
+    def array(self) -> Array | None:
+        """Its contents, if they can be worked out."""
+        return self.contents.get() if self.contents else None
+
     def without_contents(self) -> "OnnxValue":
         items = self.items and tuple(item.without_contents() for item in self.items)
-        return replace(self, contents=None, span=None, items=items)
+        return replace(self, contents=None, value_range=None, items=items)
 
     def admits(self, extents: tuple[int, ...]) -> bool:
         """Whether all that is known of its shape allows this one."""
@@ -98,9 +103,28 @@ class OnnxValue:
 Operands = Sequence[OnnxValue | None]  # None where one is left out
 
 
+def optional_operand(operands: Operands, position: int) -> OnnxValue | None:
+    return operands[position] if position < len(operands) else None
+
+
 def operand_at(operands: Operands, position: int) -> OnnxValue:
     """Nothing is known of one that is left out."""
-    return (operands[position] if position < len(operands) else None) or OnnxValue()
+    return optional_operand(operands, position) or OnnxValue()
+
+
+def known_constant(array: object, element: int = onnx.TensorProto.INT64) -> OnnxValue:
+    contents = np.asarray(array, onnx.helper.tensor_dtype_to_np_dtype(element))
+    return OnnxValue(element, contents.shape, contents=ConstantFolder(contents))
+
+
+def int_value(value: OnnxValue | None) -> int | None:
+    """The one integer or truth value that a tensor holds, if that is known."""
+    array = value.array() if value and value.count == 1 else None
+    return int(array.item()) if array is not None and array.dtype.kind in "biu" else None
+
+
+def has_axes(shape: Shape, *axes: int) -> bool:
+    return all(-len(shape) <= axis < len(shape) for axis in axes)
 
 
 def broadcast_shape(shapes: Sequence[Shape]) -> Shape | None:
@@ -129,14 +153,14 @@ def join_values(values: Sequence[OnnxValue]) -> OnnxValue:
         shape = tuple(axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=True))
     cases: tuple[tuple[int, ...], ...] = ()
     if shape is not None and all(value.largest_shapes for value in values):
-        cases = _maximal([case for value in values for case in value.largest_shapes])
+        cases = _maximal_shapes([case for value in values for case in value.largest_shapes])
     return OnnxValue(first.element, shape, cases=cases, most_bytes=most, why=why)
 
 
-def _maximal(shapes: Sequence[tuple[int, ...]]) -> tuple[tuple[int, ...], ...]:
+def _maximal_shapes(shapes: Sequence[tuple[int, ...]]) -> tuple[tuple[int, ...], ...]:
     kept: list[tuple[int, ...]] = []
     for shape in sorted(set(shapes), reverse=True):
-        if not any(all(a <= b for a, b in zip(shape, other, strict=True)) for other in kept):
+        if not any(all(map(le, shape, other)) for other in kept):
             kept.append(shape)
         if len(kept) > MAX_CASES:
             return ()

@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 
 from memplan.formats import original_of
 from memplan.formats.onnx.blocks import OnnxNode, main_block
-from memplan.formats.onnx.document import parse_model, text
+from memplan.formats.onnx.document import parse_model, utf8
 from memplan.model.graph import Origin
 from memplan.model.plans import Plan
 from memplan.util.errors import OutputError, listed
@@ -24,7 +24,7 @@ def write_back(plan: Plan, _: Path) -> bytes:
         raise OutputError("the plan's tasks are not the model's nodes")
     ranks = {index: rank for rank, index in enumerate(planned)}
     if planned != [step.index for step in steps if step.index in ranks]:
-        steps = _by_rank(steps, ranks)
+        steps = _sort_by_rank(steps, ranks)
     if all(step.index == place for place, step in enumerate(steps)):
         return data
     nodes = [step.node for step in steps]
@@ -33,7 +33,7 @@ def write_back(plan: Plan, _: Path) -> bytes:
     return bytes(model.SerializeToString(deterministic=True))
 
 
-def _by_rank(steps: tuple[OnnxNode, ...], ranks: dict[int, int]) -> tuple[OnnxNode, ...]:
+def _sort_by_rank(steps: tuple[OnnxNode, ...], ranks: dict[int, int]) -> tuple[OnnxNode, ...]:
     """A node without a task reads constants alone. It goes just before the first that needs it."""
     ranks, end = dict(ranks), len(ranks)
     needed_at: dict[str | None, int] = {}
@@ -66,7 +66,7 @@ def external_files(model: onnx.ModelProto) -> Iterator[str]:
         message = pending.pop()
         if isinstance(message, onnx.TensorProto):
             if message.data_location == onnx.TensorProto.EXTERNAL:
-                yield from (text(entry.value) for entry in message.external_data if entry.key == "location")
+                yield from (utf8(entry.value) for entry in message.external_data if entry.key == "location")
             continue
         for field, value in message.ListFields():
             if field.message_type is not None:

@@ -2,8 +2,9 @@
 
 import math
 
+from memplan.formats.operators import for_each
+from memplan.formats.paddle.calls import PaddleCall, Results, Rule
 from memplan.formats.paddle.extents import AtMost, broadcast, replace_axis
-from memplan.formats.paddle.facts import PaddleCall, Results, Rule, for_each
 
 _SAME_RATIO = 1e-6  # prior_box drops an aspect ratio that is this near to an earlier one
 
@@ -45,9 +46,9 @@ def _capped(count: int, limit: int) -> int:
 def _class_nms(call: PaddleCall) -> Results:
     """Every class may keep every box, whereas Paddle saves a shape with one row for each box."""
     boxes, scores = call.shape(), call.shape(1)
-    classes = (
-        scores[1] if isinstance(scores[1], AtMost) else scores[1] - (0 <= call.attr("background_label") < scores[1])
-    )
+    classes = scores[1]
+    if not isinstance(classes, AtMost) and 0 <= call.attr("background_label") < classes:
+        classes -= 1
     if len(scores) == 3:
         images = scores[0]
         rows = images * _capped(classes * _capped(scores[2], call.attr("nms_top_k")), call.attr("keep_top_k"))

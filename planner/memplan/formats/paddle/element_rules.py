@@ -6,8 +6,9 @@ import struct
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from memplan.formats.paddle.extents import AtMost, Unknown, is_bounded
-from memplan.formats.paddle.facts import NO_ANSWER, Numbers, PaddleCall
+from memplan.formats.operators import for_each
+from memplan.formats.paddle.calls import RULE_FAILURES, Numbers, PaddleCall
+from memplan.formats.paddle.extents import NOT_MONOTONE, AtMost, Unknown, is_bounded
 from memplan.formats.paddle.program import Shape
 
 _MOST_ELEMENTS = 64
@@ -24,7 +25,7 @@ def result_numbers(call: PaddleCall, shape: Shape, dtype: str) -> Numbers | None
         return None
     try:
         numbers = tuple(_convert(number, dtype) for number in _RULES[name](call))
-    except NO_ANSWER:
+    except RULE_FAILURES:
         return None
     if name in _FILLS and len(numbers) == 1:
         numbers *= count
@@ -45,7 +46,7 @@ def _convert(number: float, dtype: str) -> float:
 def _check_bounds(numbers: Sequence[float]) -> None:
     """A bounded number must stay a count: below 0, it would mean something else in a slice or a reshape."""
     if is_bounded(numbers) and any(number < 0 or not isinstance(number, int) for number in numbers):
-        raise Unknown("it does not simply grow with a size that depends on data")
+        raise Unknown(NOT_MONOTONE)
 
 
 def _pairwise(combine: Callable[[float, float], float], call: PaddleCall) -> list[float]:
@@ -56,7 +57,7 @@ def _pairwise(combine: Callable[[float, float], float], call: PaddleCall) -> lis
 
 def _exact(combine: Callable[[float, float], float], x: float, y: float) -> float:
     if is_bounded((x, y)):
-        raise Unknown("it does not simply grow with a size that depends on data")
+        raise Unknown(NOT_MONOTONE)
     return combine(x, y)
 
 
@@ -116,17 +117,13 @@ def _first_operand(call: PaddleCall) -> list[float]:
 
 
 _RULES: dict[str, Callable[[PaddleCall], Sequence[float]]] = {
-    "full": _full,
-    "full_like": _full,
-    "full_with_tensor": _first_operand,
+    **for_each("full_with_tensor assign cast concat stack reshape squeeze unsqueeze flatten", _first_operand),
+    **for_each("full full_like", _full),
+    **for_each("assign_value assign_value_", _assigned),
+    **for_each("shape shape64", PaddleCall.shape),
+    **for_each("slice strided_slice", _slice),
     "full_int_array": lambda call: call.attr("value"),
-    "assign_value": _assigned,
-    "assign_value_": _assigned,
-    "shape": PaddleCall.shape,
-    "shape64": PaddleCall.shape,
     "numel": lambda call: [math.prod(call.shape())],
-    "slice": _slice,
-    "strided_slice": _slice,
     "gather": _gather,
     "scale": _scale,
     "floor": partial(_rounded, math.floor),
@@ -139,7 +136,4 @@ _RULES: dict[str, Callable[[PaddleCall], Sequence[float]]] = {
     "remainder": partial(_pairwise, partial(_whole_division, operator.mod)),
     "maximum": partial(_pairwise, partial(_extreme, max)),
     "minimum": partial(_pairwise, partial(_extreme, min)),
-    **dict.fromkeys(
-        ("assign", "cast", "concat", "stack", "reshape", "squeeze", "unsqueeze", "flatten"), _first_operand
-    ),
 }

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from memplan.formats.paddle.program import Shape
 from memplan.util.errors import InputError
 
+NOT_MONOTONE = "it does not simply grow with a size that depends on data"
+
 
 class Unknown(Exception):
     """A shape or an element cannot be worked out. The message says why."""
@@ -22,28 +24,24 @@ class AtMost(int):
 
     def __mul__(self, other: int) -> "AtMost":
         if other < 0 or other != int(other):
-            raise _unbounded()
+            raise Unknown(NOT_MONOTONE)
         return AtMost(int(self) * int(other))
 
     def __sub__(self, other: int) -> "AtMost":
         if isinstance(other, AtMost):
-            raise _unbounded()
+            raise Unknown(NOT_MONOTONE)
         return AtMost(int(self) - other)
 
     def __floordiv__(self, other: int) -> "AtMost":
         if isinstance(other, AtMost) or other <= 0:
-            raise _unbounded()
+            raise Unknown(NOT_MONOTONE)
         return AtMost(int(self) // other)
 
     def _refuse(self, other: int = 0) -> "AtMost":
-        raise _unbounded()
+        raise Unknown(NOT_MONOTONE)
 
     __radd__, __rmul__ = __add__, __mul__
     __rsub__ = __rfloordiv__ = __mod__ = __rmod__ = __neg__ = _refuse
-
-
-def _unbounded() -> Unknown:
-    return Unknown("it does not simply grow with a size that depends on data")
 
 
 def is_bounded(extents: Sequence[float]) -> bool:

@@ -11,8 +11,8 @@ BATCH = "batch"
 
 def input_shapes(inputs: Sequence[PaddleValue], bindings: Bindings) -> dict[str, Shape]:
     """For each input that has a shape. A dimension that the user has not bound stays open."""
-    declared = _declared(inputs)
-    dims = _dims(declared, bindings)
+    declared = _declared_shapes(inputs)
+    dims = _bind_dims(declared, bindings)
     shapes = {}
     for name, shape in declared.items():
         bound = tuple(dims.get(f"{name}.{axis}", extent) for axis, extent in enumerate(shape))
@@ -25,8 +25,8 @@ def input_shapes(inputs: Sequence[PaddleValue], bindings: Bindings) -> dict[str,
 def describe_unbound(inputs: Sequence[PaddleValue], name: str, shape: Shape) -> str:
     """What an input lacks, and how to give it."""
     pattern = "x".join("N" if extent == OPEN else str(extent) for extent in shape)
-    unbound = _open(name, shape)
-    option = BATCH if _batches(_declared(inputs)) == [f"{name}.0"] == unbound else unbound[0]
+    unbound = _open_axes(name, shape)
+    option = BATCH if _batch_axes(_declared_shapes(inputs)) == [f"{name}.0"] == unbound else unbound[0]
     return (
         f"has the unbound dimensions {listed(unbound)}; "
         f"bind each, as in --dim {option}=N, or give --shape {name}={pattern}"
@@ -44,25 +44,25 @@ def check_shape_names(program: PaddleProgram, bindings: Bindings) -> None:
             raise InputError(f"--shape: there is no input {quoted(name)}, and no other tensor of that name{advice}")
 
 
-def _declared(inputs: Sequence[PaddleValue]) -> dict[str, Shape]:
+def _declared_shapes(inputs: Sequence[PaddleValue]) -> dict[str, Shape]:
     return {value.id: tuple(max(n, OPEN) for n in value.shape) for value in inputs if value.shape is not None}
 
 
-def _open(name: str, shape: Shape) -> list[str]:
+def _open_axes(name: str, shape: Shape) -> list[str]:
     return [f"{name}.{axis}" for axis, extent in enumerate(shape) if extent == OPEN]
 
 
-def _batches(declared: dict[str, Shape]) -> list[str]:
+def _batch_axes(declared: dict[str, Shape]) -> list[str]:
     return [f"{name}.0" for name, shape in declared.items() if shape[:1] == (OPEN,)]
 
 
-def _dims(declared: dict[str, Shape], bindings: Bindings) -> dict[str, int]:
-    dims, batches = dict(bindings.dims), _batches(declared)
+def _bind_dims(declared: dict[str, Shape], bindings: Bindings) -> dict[str, int]:
+    dims, batches = dict(bindings.dims), _batch_axes(declared)
     if BATCH in dims and len(batches) > 1:
         raise InputError(f"--dim {BATCH}: the file does not say that {listed(batches)} are equal; bind each by name")
     if BATCH in dims and batches and dims.setdefault(batches[0], dims[BATCH]) != dims.pop(BATCH):
         raise InputError(f"--dim: {BATCH} is {quoted(batches[0])}, but they are given different values")
-    known = [dim for name, shape in declared.items() for dim in _open(name, shape)]
+    known = [dim for name, shape in declared.items() for dim in _open_axes(name, shape)]
     for name in dims:
         if name not in known:
             advice = suggestion(name, known) or (f"; the open ones are {listed(known)}" if known else "; all are fixed")

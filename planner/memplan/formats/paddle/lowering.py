@@ -11,7 +11,7 @@ from memplan.formats.paddle.program import Op, PaddleBlock, PaddleProgram, Paddl
 from memplan.formats.paddle.sizing import PaddleSizer
 from memplan.model.graph import Graph
 from memplan.model.source import Bindings
-from memplan.util.errors import InputError, listed, located, quoted
+from memplan.util.errors import InputError, located, quoted
 
 _COMMUNICATION = re.compile(
     r"(c_|mp_|partial_)?(all_?(reduce|gather|to_?all)|reduce_?scatter).*|(c_)?(broadcast|reduce)_?"
@@ -38,8 +38,6 @@ def lower(program: PaddleProgram, bindings: Bindings) -> Graph:
     if len(lowering.builder.unsized) == 1 and (name := next(iter(lowering.builder.unsized))) in unbound:
         raise InputError(f"input {quoted(name)} {unbound[name]}")
     notes = [*program.notes, *lowering.sizer.notes()]
-    if lowering.doubtful:
-        notes.append(f"The operands of {listed(sorted(lowering.doubtful))} are not shared: a result may lie in them.")
     return lowering.builder.finish([value.id for value in program.inputs], lowering.outputs, notes=notes)
 
 
@@ -48,7 +46,6 @@ class _Lowering:
         self.builder = InliningBuilder(operator_table(__package__), bindings)
         self.sizer = PaddleSizer(self.builder, program)
         self.outputs: list[str] = []
-        self.doubtful: set[str] = set()
 
     def block(self, block: PaddleBlock) -> None:
         with self.builder.nested():
@@ -60,8 +57,8 @@ class _Lowering:
         keys: dict[str, Any] = {"role": "communication" if _COMMUNICATION.fullmatch(op.label) else op.role}
         keys["layer"] = op.layer
         if op.name in ("feed", "fetch"):
-            self.builder.add_task(op.name, _ids(op), role=op.name, effects=True)
-            self.outputs += _ids(op) if op.name == "fetch" else []
+            self.builder.add_task(op.name, _operand_ids(op), role=op.name, effects=True)
+            self.outputs += _operand_ids(op) if op.name == "fetch" else []
         elif (op.name, len(op.blocks)) == ("if", 2):
             self._if(op, keys)
         elif (op.name, len(op.blocks)) == ("while", 1):
@@ -70,40 +67,41 @@ class _Lowering:
             self._legacy_while(op, keys)
         elif op.name in ("legacy_conditional_block", "legacy_conditional_block_infer"):
             self.builder.has_regions = True
-            self.builder.add_task(op.label, _ids(op), **keys)
+            self.builder.add_task(op.label, _operand_ids(op), **keys)
             self.block(op.blocks[0])
         elif op.blocks:
             raise InputError("it holds a block, and memplan knows how blocks run only for if and while")
         else:
-            self._plain(op, keys)
+            self._add_operator(op, keys)
 
-    def _plain(self, op: Op, keys: dict[str, Any]) -> None:
+    def _add_operator(self, op: Op, keys: dict[str, Any]) -> None:
         builder = self.builder
-        operands, results = _ids(op), [value.id for value in flatten_values(op.results)]
-        rewritten = [value.id for value in flatten_values(op.results) if value.id in builder.registers]
+        values = flatten_values(op.results)
+        operands, results = _operand_ids(op), [value.id for value in values]
+        rewritten = [name for name in results if name in builder.registers]
         self.sizer.declare_results(op)
         known = op.understood and op.name in builder.operators
-        operator = _by_member(builder.operators[op.name], op) if known else UNKNOWN
+        operator = _expand_vectors(builder.operators[op.name], op) if known else UNKNOWN
         if op.name in _LEGACY_OPTIMIZERS:
             operator = Operator()
         if not known and (op.name.endswith("_") or op.name in _SHARING):
-            self.doubtful.add(op.label)
-            builder.keep_apart(operands)
+            builder.may_alias.add(op.label)
+            builder.forbid_sharing(operands)
             rewritten += operands
         stored = {results[result] for _, result in operator.stores + operator.views}
         # State has no writer: an operator that makes it changes it where it lies.
-        rewritten += [value.id for value in flatten_values(op.results) if value.persistable and value.id not in stored]
+        rewritten += [value.id for value in values if value.persistable and value.id not in stored]
         fresh = [None if name in rewritten or name in results[:i] else name for i, name in enumerate(results)]
         inplace = tuple(pair for pair in operator.inplace if _may_overwrite(operator, operands, pair[0]))
         if operator.kind == "broadcast":  # an operand with a bound may turn out smaller, and be read many times
-            inplace = tuple(pair for pair in inplace if self.sizer.never_differ(operands[pair[0]], results[pair[1]]))
+            inplace = tuple(pair for pair in inplace if self.sizer.same_shape(operands[pair[0]], results[pair[1]]))
         builder.operate(op.label, operands, fresh, operator=operator._replace(inplace=inplace), **keys)
         task = builder.tasks[-1]
         updates = tuple(dict.fromkeys((*task.updates, *rewritten)))
         statistics = tuple(name for name in _running_statistics(op) if name in updates)
         builder.tasks[-1] = replace(task, updates=updates, statistics=statistics)
         for operand, result in operator.stores + operator.views:
-            self._alias(operands[operand], flatten_values(op.results)[result])
+            self._alias(operands[operand], values[result])
 
     def _alias(self, operand: str, result: PaddleValue) -> None:
         builder = self.builder
@@ -115,12 +113,12 @@ class _Lowering:
         if register.view_of is not None:
             builder.change(result.id, view_of=builder.root(operand))
         if result.persistable and not builder.registers[builder.root(operand)].persistable:
-            builder.keep_apart([operand])
+            builder.forbid_sharing([operand])
 
     def _if(self, op: Op, keys: dict[str, Any]) -> None:
         builder, results = self.builder, flatten_values(op.results)
         builder.has_regions = True
-        builder.add_task("if", _ids(op), **keys)
+        builder.add_task("if", _operand_ids(op), **keys)
         for index, branch in enumerate(op.blocks):
             self.block(branch)
             if len(branch.yields) != len(results):
@@ -128,32 +126,32 @@ class _Lowering:
             for source, result in zip(branch.yields, results, strict=True):
                 (builder.join_branch if index else builder.copy_to_new)("if.yield", source.id, result.id, **keys)
         for result, *sources in zip(results, *(branch.yields for branch in op.blocks), strict=True):
-            self.sizer.adopt(result, sources)
+            self.sizer.record_copy(result, sources)
 
     def _while(self, op: Op, keys: dict[str, Any]) -> None:
         builder, (body,), results = self.builder, op.blocks, flatten_values(op.results)
-        if not len(_ids(op)) - 1 == len(body.args) == len(body.yields) - 1 == len(results):
+        if not len(_operand_ids(op)) - 1 == len(body.args) == len(body.yields) - 1 == len(results):
             raise InputError("its operands, block arguments, yields and results differ in number")
-        condition, *initial = _ids(op)
+        condition, *initial = _operand_ids(op)
         carried = [value.id for value in body.args]
         for source, target in zip(initial, carried, strict=True):
             builder.copy_to_new("while.enter", source, target, **keys)
         for value, first in zip(body.args, flatten_values(op.operands)[1:], strict=True):
-            self.sizer.adopt(value, [first], is_carried=True)
+            self.sizer.record_copy(value, [first], is_carried=True)
         builder.add_task("while", [condition, *carried], **keys)
         start = len(builder.tasks)
         builder.add_task("while.body", carried, **keys)
         self.block(body)
         builder.add_task("while.test", [body.yields[0].id], **keys)
         if self.sizer.check_carried(body.args, body.yields[1:]):
-            builder.carry("while.yield", start, carried, [value.id for value in body.yields[1:]], **keys)
+            builder.carry_values("while.yield", start, carried, [value.id for value in body.yields[1:]], **keys)
         builder.close_loop("while.end", start, **keys)
         for source, result in zip(carried, results, strict=True):
             view = replace(builder.registers[source], id=result.id, view_of=source, gaps=(), enable_mem_sharing=True)
             builder.registers[result.id] = view
         builder.add_task("while.exit", carried, [result.id for result in results], **keys)
         for result, value in zip(results, body.args, strict=True):
-            self.sizer.adopt(result, [value])
+            self.sizer.record_copy(result, [value])
 
     def _legacy_while(self, op: Op, keys: dict[str, Any]) -> None:
         """Variables of outer blocks outlast an iteration, so those that the body writes first exist from the entry."""
@@ -161,8 +159,8 @@ class _Lowering:
         blocks = [body, *(inner for nested in all_ops(body) for inner in nested.blocks)]
         local = {value.id for block in blocks for value in block.args}
         entry = len(builder.tasks)
-        builder.add_task("while", _ids(op), **keys)
-        builder.add_task("while.body", _ids(op), **keys)
+        builder.add_task("while", _operand_ids(op), **keys)
+        builder.add_task("while.body", _operand_ids(op), **keys)
         self.block(body)
         hoisted: list[str] = []
         for rank, task in enumerate(builder.tasks[entry + 1 :], entry + 1):
@@ -176,7 +174,7 @@ class _Lowering:
         builder.close_loop("while.end", entry + 1, **keys)
 
 
-def _ids(op: Op) -> list[str]:
+def _operand_ids(op: Op) -> list[str]:
     return [value.id for value in flatten_values(op.operands)]
 
 
@@ -188,7 +186,7 @@ def _running_statistics(op: Op) -> list[str]:
     return [value.id for value in flatten_values(op.operands[1:3])] if training else []
 
 
-def _by_member(operator: Operator, op: Op) -> Operator:
+def _expand_vectors(operator: Operator, op: Op) -> Operator:
     """The table counts a vector as one position; this counts each of its tensors."""
 
     def members(slots: Any, position: int) -> range:

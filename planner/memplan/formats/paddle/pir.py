@@ -104,7 +104,7 @@ class _Reader:
         marks = attrs | _attributes(entry.get("OA", ()))
         is_data = name in ("data", "feed")
         results = [
-            self._define(output["%"], output["TT"], attrs["name"] if is_data else None, **_marks(marks, index))
+            self._define(output["%"], output["TT"], attrs["name"] if is_data else None, **_result_flags(marks, index))
             for index, output in enumerate(outputs)
         ]
         if not is_data:
@@ -150,7 +150,7 @@ def _value(name: str, kind: Any, keys: dict[str, Any]) -> PaddleValue:
     return PaddleValue(id=name, type="selected_rows" if "selected_rows" in kind["#"] else "other", **keys)
 
 
-def _marks(marks: dict[str, Any], index: int) -> dict[str, bool]:
+def _result_flags(marks: dict[str, Any], index: int) -> dict[str, bool]:
     lists = {key: marks.get(key) for key in ("persistable", "stop_gradient")}
     return {key: bool(flags[index]) for key, flags in lists.items() if isinstance(flags, list) and index < len(flags)}
 

@@ -8,8 +8,11 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from memplan.formats.operators import for_each
 from memplan.formats.paddle import detection_rules, window_rules
+from memplan.formats.paddle.calls import PaddleCall, Results, Rule
 from memplan.formats.paddle.extents import (
+    NOT_MONOTONE,
     AtMost,
     Unknown,
     broadcast,
@@ -19,7 +22,6 @@ from memplan.formats.paddle.extents import (
     replace_axis,
     shared_extent,
 )
-from memplan.formats.paddle.facts import PaddleCall, Results, Rule, for_each
 from memplan.formats.paddle.program import Shape
 from memplan.util.errors import InputError
 
@@ -31,8 +33,8 @@ def result_shape(call: PaddleCall, kind: str, position: int, member: int) -> Sha
     name = call.op.name.removesuffix("_")
     if not call.op.understood:
         raise Unknown(f"there is no shape rule for this form of {call.op.label}")
-    if name in _LIKE:
-        return call.shapes(_LIKE[name][position])[member]
+    if name in _SHAPED_LIKE:
+        return call.shapes(_SHAPED_LIKE[name][position])[member]
     rule = _RULES.get(name) or _BY_KIND.get(kind)
     if rule is None:
         raise Unknown(f"there is no shape rule for {call.op.label}")
@@ -147,9 +149,9 @@ def _split(axis_position: int, call: PaddleCall) -> Results:
     return [[replace_axis(x, axis, x[axis] - sum(sections) - 1 if n == -1 else n) for n in sections]]
 
 
-def _slice(strided: bool, call: PaddleCall) -> Results:
+def _slice(call: PaddleCall) -> Results:
     axes = call.attr("axes")
-    steps = call.ints(3, "strides") if strided else [1] * len(axes)
+    steps = call.ints(3, "strides") if call.op.name.startswith("strided") else [1] * len(axes)
     shape = list(call.shape())
     starts, ends = _ints_if_known(call, 1, "starts", len(axes)), _ints_if_known(call, 2, "ends", len(axes))
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
@@ -249,10 +251,11 @@ def _einsum(call: PaddleCall) -> Results:
         for label, extent in zip(before + after, shape[: len(before)] + shape[stop:], strict=True):
             extents[label] = broadcast(extents.get(label, ()), (extent,))
     extents["."] = broadcast(*batches)
-    copies = [
-        tuple(extent for label in term.replace("...", ".") for extent in extents[label]) for term in terms.split(",")
-    ]
-    return [tuple(extent for label in output.replace("...", ".") for extent in extents[label]), copies, shapes]
+    result, *copies = (
+        tuple(extent for label in term.replace("...", ".") for extent in extents[label])
+        for term in (output, *terms.split(","))
+    )
+    return [result, copies, shapes]
 
 
 def _layer_norm(call: PaddleCall) -> Results:
@@ -305,7 +308,7 @@ def _full_batch_size_like(call: PaddleCall) -> Results:
 def _arange(call: PaddleCall) -> Results:
     start, end, step = (call.numbers(position)[0] for position in range(3))
     if is_bounded((start, step)) or (is_bounded((end,)) and step < 0):
-        raise Unknown("it does not simply grow with a size that depends on data")
+        raise Unknown(NOT_MONOTONE)
     if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
         length = len(range(start, end, step))
         return [(AtMost(length) if isinstance(end, AtMost) else length,)]
@@ -318,7 +321,7 @@ def _arange(call: PaddleCall) -> Results:
 _BY_KIND: dict[str, Rule] = {"elementwise": lambda call: [call.shape()], "broadcast": _broadcast}
 
 # Results that have the shapes of these operands.
-_LIKE: dict[str, Sequence[int]] = {
+_SHAPED_LIKE: dict[str, Sequence[int]] = {
     name: positions
     for positions, names in {
         (0,): "affine_channel channel_shuffle shuffle_channel temporal_shift scatter_nd_add index_add "
@@ -347,6 +350,7 @@ _RULES: dict[str, Rule] = {
     **for_each("shape shape64", lambda call: [(len(call.shape()),)]),
     **for_each("full empty gaussian uniform randint", lambda call: [tuple(call.ints(0, "shape"))]),
     **for_each("batch_norm sync_batch_norm", _batch_norm),
+    **for_each("slice strided_slice", _slice),
     **for_each("unstack unbind", _unstack),
     **for_each(
         "fake_quantize_abs_max fake_quantize_dequantize_abs_max fake_quantize_moving_average_abs_max "
@@ -404,8 +408,6 @@ _RULES: dict[str, Rule] = {
     "stack": _stack,
     "split": partial(_split, 2),
     "split_with_num": partial(_split, 1),
-    "slice": partial(_slice, False),
-    "strided_slice": partial(_slice, True),
     "expand": _expand,
     "tile": _tile,
     "arange": _arange,

@@ -7,9 +7,9 @@ from typing import Any
 
 from memplan.formats.inlining import InliningBuilder
 from memplan.formats.operators import UNKNOWN
+from memplan.formats.paddle.calls import RULE_FAILURES, Numbers, PaddleCall, Pending
 from memplan.formats.paddle.element_rules import result_numbers
 from memplan.formats.paddle.extents import AtMost, Unknown, always_equal, holds, is_bounded, join_shapes, renew_bounds
-from memplan.formats.paddle.facts import NO_ANSWER, Numbers, PaddleCall, Pending
 from memplan.formats.paddle.program import (
     OPEN,
     Op,
@@ -77,7 +77,7 @@ class PaddleSizer:
         for value in flatten_values(op.results)[:1]:
             self._find_numbers(call, value)
 
-    def adopt(self, value: PaddleValue, sources: Sequence[PaddleValue], is_carried: bool = False) -> None:
+    def record_copy(self, value: PaddleValue, sources: Sequence[PaddleValue], is_carried: bool = False) -> None:
         """Takes note of a register that a branch or a loop has declared, and fills from one of the sources."""
         name, builder = value.id, self.builder
         shapes = [shape for source in sources if (shape := self.shapes.get(source.id)) is not None]
@@ -94,7 +94,7 @@ class PaddleSizer:
         self.shapes[name] = shape
         self._compare_with_saved(value, shape)
         if value.persistable:
-            builder.keep_apart([name])
+            builder.forbid_sharing([name])
 
     def check_carried(self, carried: Sequence[PaddleValue], yielded: Sequence[PaddleValue]) -> bool:
         """Whether every value that a loop carries has its size. The body was sized for the shapes at its entry."""
@@ -103,12 +103,12 @@ class PaddleSizer:
             if old is None or new is None:
                 continue
             if not holds(old, new):
-                self._refuse(value.id, "its shape changes from one iteration to the next")
+                self._mark_unsized(value.id, "its shape changes from one iteration to the next")
             elif old != new:  # a smaller value may lie in the larger one's place
                 self.builder.change(value.id, shape=None)
         return self.pending.isdisjoint(value.id for value in (*carried, *yielded))
 
-    def never_differ(self, one: str, other: str) -> bool:
+    def same_shape(self, one: str, other: str) -> bool:
         return always_equal(self.shapes.get(one) or (), self.shapes.get(other) or ())
 
     def notes(self) -> Iterator[str]:
@@ -146,7 +146,7 @@ class PaddleSizer:
         elif name in self.builder.unsized:
             self.pending.add(name)
 
-    def _refuse(self, name: str, why_unsized: str) -> None:
+    def _mark_unsized(self, name: str, why_unsized: str) -> None:
         self.builder.unsized[name] = why_unsized
         self.pending.add(name)
 
@@ -166,9 +166,9 @@ class PaddleSizer:
         if (shape := self._side_result_shape(call.op, value, position)) is not None:
             return shape
         try:
-            shape = self._ruled_shape(call, value, position, member)
+            shape = self._shape_by_rule(call, value, position, member)
         except Unknown as error:
-            shape = self._unruled_shape(call.op, value, position, error)
+            shape = self._shape_without_rule(call.op, value, position, error)
         else:
             if value.id in self.given_shapes:
                 is_rewritten = value.id in self.rewritten
@@ -198,17 +198,16 @@ class PaddleSizer:
             return ()
         return None
 
-    def _ruled_shape(self, call: PaddleCall, value: PaddleValue, position: int, member: int) -> Shape:
+    def _shape_by_rule(self, call: PaddleCall, value: PaddleValue, position: int, member: int) -> Shape:
         op, saved = call.op, value.shape
         # With every operand as the file has it, Paddle worked the saved shape out just as a run does.
-        is_settled = (
-            saved is not None and not is_open(saved) and all(map(self._is_as_saved, flatten_values(op.operands)))
-        )
+        is_fixed = saved is not None and not is_open(saved)
+        is_settled = is_fixed and all(map(self._is_as_saved, flatten_values(op.operands)))
         try:
             shape = result_shape(call, self.builder.operators.get(op.name, UNKNOWN).kind, position, member)
         except Unknown:
             raise
-        except (InputError, *NO_ANSWER) as error:
+        except (InputError, *RULE_FAILURES) as error:
             if isinstance(error, InputError) and not is_settled:
                 raise
             raise Unknown(f"no shape rule fits this form of {op.label}") from None
@@ -220,7 +219,7 @@ class PaddleSizer:
             raise Unknown(f"the operands give it the shape {list(shape)}, which is smaller than the saved one")
         return shape
 
-    def _unruled_shape(self, op: Op, value: PaddleValue, position: int, why: Unknown) -> Shape:
+    def _shape_without_rule(self, op: Op, value: PaddleValue, position: int, why: Unknown) -> Shape:
         """The user's shape, or else the file's if nothing speaks against it."""
         saved, operands = value.shape, flatten_values(op.operands)
         is_doubtful = any(operand.id in self.misstated for operand in operands)
@@ -285,6 +284,6 @@ class PaddleSizer:
         if value.id in self.given_sizes:
             self.shapes[value.id] = shape if shape is not None and old is not None and holds(old, shape) else None
         elif old is None or shape is None or not (holds(old, shape) or {old, shape} == {(), (1,)}):
-            self._refuse(value.id, why_unsized or f"{op.label} changes its shape")
+            self._mark_unsized(value.id, why_unsized or f"{op.label} changes its shape")
         else:
             self.shapes[value.id] = renew_bounds(old)

@@ -3,42 +3,39 @@
 import math
 from collections.abc import Sequence
 
+from memplan.formats.operators import for_each
+from memplan.formats.paddle.calls import PaddleCall, Rule
 from memplan.formats.paddle.element_rules import to_float32
 from memplan.formats.paddle.extents import AtMost, divide_up, is_bounded
-from memplan.formats.paddle.facts import PaddleCall, Rule, for_each
 from memplan.formats.paddle.program import Shape
 from memplan.util.errors import InputError
 
 
 def _convolution(call: PaddleCall, weight_position: int = 1) -> list[Shape]:
     weight = call.shape(weight_position)
-    return _assemble_shape(call, weight[0], _window_count(call, _dilate(call, weight[2:]), round_up=False))
+    return _image_shape(call, _window_count(call, _dilate(call, weight[2:]), round_up=False), weight[0])
 
 
 def _transposed_convolution(call: PaddleCall) -> list[Shape]:
     weight = call.shape(1)
     channels = weight[1] * call.attr("groups")
     if (call.has(2) or call.attr("output_size")) and (size := call.ints(2, "output_size")):
-        return _assemble_shape(call, channels, size)
+        return _image_shape(call, size, channels)
     windows = weight[2:] if call.attr("padding_algorithm") == "SAME" else _dilate(call, weight[2:])
     extra = call.attr("output_padding") or [0] * len(windows)
     axes = zip(_spatial(call), windows, call.attr("strides"), _padding(call, windows), extra, strict=True)
-    return _assemble_shape(
-        call, channels, [(n - 1) * step + window - pad + more for n, window, step, pad, more in axes]
-    )
+    return _image_shape(call, [(n - 1) * step + window - pad + more for n, window, step, pad, more in axes], channels)
 
 
 def _pool(call: PaddleCall) -> list[Shape]:
     if call.attr("global_pooling"):
-        return _assemble_shape(call, None, [1] * len(_spatial(call)))
+        return _image_shape(call, [1] * len(_spatial(call)))
     window = call.ints(1, "kernel_size", "ksize")
-    return _assemble_shape(
-        call, None, window if call.attr("adaptive") else _window_count(call, window, call.attr("ceil_mode"))
-    )
+    return _image_shape(call, window if call.attr("adaptive") else _window_count(call, window, call.attr("ceil_mode")))
 
 
 def _unpool(call: PaddleCall) -> list[Shape]:
-    return _assemble_shape(call, None, call.ints(2, "output_size")[-2:])
+    return _image_shape(call, call.ints(2, "output_size")[-2:])
 
 
 def _unfold(call: PaddleCall) -> list[Shape]:
@@ -50,13 +47,13 @@ def _unfold(call: PaddleCall) -> list[Shape]:
 
 def _resize(call: PaddleCall) -> list[Shape]:
     if call.has(2) or call.has(1):
-        return _assemble_shape(call, None, call.ints(2 if call.has(2) else 1))
+        return _image_shape(call, call.ints(2 if call.has(2) else 1))
     scales = call.numbers(3, "scale") if call.has(3) or call.attr("scale") else []
     spatial = _spatial(call)
     if scales and min(scales) > 0:
         scales = scales * len(spatial) if len(scales) == 1 else scales[: len(spatial)]
-        return _assemble_shape(call, None, [_scale_extent(n, scale) for n, scale in zip(spatial, scales, strict=True)])
-    return _assemble_shape(call, None, [call.attr(name) for name in ("out_d", "out_h", "out_w")[-len(spatial) :]])
+        return _image_shape(call, [_scale_extent(n, scale) for n, scale in zip(spatial, scales, strict=True)])
+    return _image_shape(call, [call.attr(name) for name in ("out_d", "out_h", "out_w")[-len(spatial) :]])
 
 
 def _scale_extent(extent: int, scale: float) -> int:
@@ -76,17 +73,17 @@ def _pad_image(call: PaddleCall) -> list[Shape]:
     pads = call.ints(1, "paddings")
     sums = [before + after for before, after in zip(pads[::2], pads[1::2], strict=True)]
     sums = sums[::-1] if call.op.name == "pad3d" else sums
-    return _assemble_shape(call, None, [n + pad for n, pad in zip(_spatial(call), sums, strict=True)])
+    return _image_shape(call, [n + pad for n, pad in zip(_spatial(call), sums, strict=True)])
 
 
 def _pixel_shuffle(call: PaddleCall) -> list[Shape]:
     factor = call.attr("upscale_factor")
-    return _assemble_shape(call, channels(call) // factor**2, [n * factor for n in _spatial(call)])
+    return _image_shape(call, [n * factor for n in _spatial(call)], _channels(call) // factor**2)
 
 
 def _pixel_unshuffle(call: PaddleCall) -> list[Shape]:
     factor = call.attr("downscale_factor")
-    return _assemble_shape(call, channels(call) * factor**2, [n // factor for n in _spatial(call)])
+    return _image_shape(call, [n // factor for n in _spatial(call)], _channels(call) * factor**2)
 
 
 def _affine_grid(call: PaddleCall) -> list[Shape]:
@@ -94,7 +91,7 @@ def _affine_grid(call: PaddleCall) -> list[Shape]:
     return [(call.shape()[0], *spatial, len(spatial))]
 
 
-def channels(call: PaddleCall) -> int:
+def _channels(call: PaddleCall) -> int:
     return call.shape()[-1 if _channels_last(call) else 1]
 
 
@@ -106,9 +103,9 @@ def _spatial(call: PaddleCall) -> Shape:
     return call.shape()[1:-1] if _channels_last(call) else call.shape()[2:]
 
 
-def _assemble_shape(call: PaddleCall, depth: int | None, spatial: Sequence[int]) -> list[Shape]:
-    batch, depth = call.shape()[0], channels(call) if depth is None else depth
-    return [(batch, *spatial, depth) if _channels_last(call) else (batch, depth, *spatial)]
+def _image_shape(call: PaddleCall, spatial: Sequence[int], channels: int | None = None) -> list[Shape]:
+    batch, channels = call.shape()[0], _channels(call) if channels is None else channels
+    return [(batch, *spatial, channels) if _channels_last(call) else (batch, channels, *spatial)]
 
 
 def _dilate(call: PaddleCall, window: Sequence[int]) -> list[int]:

@@ -25,16 +25,7 @@ _NEXT_FIELD = re.compile(
 _NEXT_ITEM = re.compile(rf"{_SPACE} (?:,{_SPACE})? (?: {_VALUE} | (?P<close>\]) )", re.VERBOSE)
 _NEXT_BRACKET = re.compile(rf"""[^{{}}<>"'\#]*+ (?: ([{{<]) | ([}}>]) | {_STRING} | \#[^\n]*+ )""", re.VERBOSE)
 _STRING_PART = re.compile(rf"\#[^\n]*+ | ({_STRING})", re.VERBOSE)
-_BOOLS = {
-    "true": True,
-    "True": True,
-    "t": True,
-    "1": True,
-    "false": False,
-    "False": False,
-    "f": False,
-    "0": False,
-}
+_BOOLS = dict.fromkeys(("true", "True", "t", "1"), True) | dict.fromkeys(("false", "False", "f", "0"), False)
 
 
 class Entry(NamedTuple):

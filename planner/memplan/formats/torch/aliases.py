@@ -12,21 +12,19 @@ _RESHAPES = ("reshape", "reshape_as", "flatten")
 _SAME_OR_COPY = ("to", "type_as", "contiguous", "ravel")
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 # These may return their operand, by rules that the archive does not show.
-_DOUBTFUL = (
+_MAY_ALIAS = (
     *("resolve_conj", "resolve_neg", "conj_physical", "sum_to_size", "to_dense", "pin_memory", "set_", "resize_"),
     *("resize_as_", "coalesce", "values", "indices", "_values", "_indices", "diff", "_make_dual", "_unpack_dual"),
     *("_autocast_to_reduced_precision", "_autocast_to_full_precision", "_cast_Float", "_cast_Half", "dequantize"),
     *("crow_indices", "col_indices", "ccol_indices", "row_indices", "_fw_primal", "_nested_get_values", "set_data"),
     *("data", "flatten_dense_tensors", "unflatten_dense_tensors"),
 )
-_DOUBTFUL_ALONE = ("einsum", "cartesian_prod")  # when they have one operand
+_MAY_ALIAS_IF_UNARY = ("einsum", "cartesian_prod")
 _NORMS = ("batch_norm", "native_batch_norm", "cudnn_batch_norm", "_native_batch_norm_legit", "instance_norm")
 _OUT_OVERLOADS = frozenset(("out", "output", "grad_input"))
-_PURE = Operator()
 
-LayoutPairs = Callable[
-    [str, str], list[tuple[TensorLayout, TensorLayout]]
-]  # those that an operand and a result may have
+# The layouts that an operand and a result may have.
+LayoutPairs = Callable[[str, str], list[tuple[TensorLayout, TensorLayout]]]
 
 
 class Aliases(NamedTuple):
@@ -50,7 +48,7 @@ def aliases_of(node: TorchNode, results: list[list[str]], layout_pairs: LayoutPa
         updated += node.keyword_tensors[-len(outputs) :]
         within |= dict(zip(reversed(outputs), reversed(node.keyword_tensors), strict=False))
         return Aliases(operator._replace(inplace=()), within, updated, [])
-    if node.op in _DOUBTFUL or (node.op in _DOUBTFUL_ALONE and len(operands) == 1):
+    if node.op in _MAY_ALIAS or (node.op in _MAY_ALIAS_IF_UNARY and len(operands) == 1):
         return Aliases(operator._replace(inplace=()), {}, updated, operands)
     doubtful = []
     for result, operand in pair_operands(operator.views, node.operands, results):
@@ -83,7 +81,7 @@ def _at(slots: list[list[str]], position: int) -> list[str]:
 
 def _operator(node: TorchNode) -> Operator:
     if not node.is_aten:
-        return _PURE if node.op.startswith(("_operator.", "math.", "torch.sym_")) else UNKNOWN
+        return Operator() if node.op.startswith(("_operator.", "math.", "torch.sym_")) else UNKNOWN
     table = operator_table(__package__)
     operator = table.get(f"{node.op}.{node.overload}") or table.get(node.op)
     if operator is None and node.op.endswith("_") and not node.op.endswith("__"):

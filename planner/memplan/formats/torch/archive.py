@@ -10,15 +10,17 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from memplan.formats import json_values as check
 from memplan.formats.files import decode_text
 from memplan.formats.inlining import malformed
-from memplan.formats.json_values import parse_json
 from memplan.formats.look_alikes import refuse_look_alike_zip
 from memplan.formats.torch.weights import WeightStorage
 from memplan.util.errors import InputError, listed, located, quoted
 from memplan.util.limits import MAX_ARCHIVED_BYTES
 from memplan.util.units import MAX_BYTES, format_size
 
+KNOWN_SCHEMA = 8
+_LAST_WITH_WHOLE_UNIONS = 2  # up to this version, a union is saved with a null for each member that is not set
 _MODEL = re.compile(r"(?:[^/]*/)?(?:models/[^/]+|serialized_exported_program)\.json")
 _WEIGHT_INDEX = re.compile(r"(?:[^/]*/)?data/(?:weights/[^/]+_weights|constants/[^/]+_constants)_config\.json")
 _PICKLED_STORAGE = re.compile(r"[^/]*/data/[^/]+")
@@ -46,7 +48,7 @@ def _json_in(archive: zipfile.ZipFile, name: str) -> Any:
     with archive.open(entry) as stream:
         content = stream.read(entry.file_size + 1)
     with located(quoted(name)):
-        return parse_json(decode_text(content))
+        return check.parse_json(decode_text(content))
 
 
 def _check_entry(entry: zipfile.ZipInfo) -> None:
@@ -100,7 +102,7 @@ def program_in_memory(ep: Any) -> TorchProgram:
         module = serde.GraphModuleSerializer(ep.graph_signature, []).serialize(ep.graph_module)
         ranges = serde.serialize_range_constraints(ep.range_constraints)
         model = {
-            "graph_module": parse_json(serde._to_json_bytes(module).decode()),
+            "graph_module": check.parse_json(serde._to_json_bytes(module).decode()),
             "range_constraints": {name: vars(bounds) for name, bounds in ranges.items()},
         }
         weights = {**ep.state_dict, **ep.constants}.items()
@@ -128,3 +130,34 @@ def _inner_storages(tensor: Any) -> Iterator[Any]:
             yield from _inner_storages(getattr(tensor, name))
     elif hasattr(tensor, "untyped_storage"):
         yield tensor.untyped_storage()
+
+
+def schema_of(model: Any) -> int:
+    """The major version. A program in memory states none."""
+    version = model.get("schema_version", KNOWN_SCHEMA)
+    return check.count(version["major"] if isinstance(version, dict) else version)
+
+
+def in_current_schema(model: Any, schema: int) -> Any:
+    """The program of an older version of torch, brought to the layout that the reader expects."""
+    if schema <= _LAST_WITH_WHOLE_UNIONS:
+        model = _with_plain_unions(model)
+    if schema < KNOWN_SCHEMA:
+        # These may state a least value of 2 for a size that depends on data, although it can be 0.
+        constraints = model.get("range_constraints", {})
+        relaxed = {name: {**ends, "min_val": 0} for name, ends in constraints.items() if ends.get("min_val") == 2}
+        model = {**model, "range_constraints": constraints | relaxed}
+    return model
+
+
+def _with_plain_unions(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_with_plain_unions(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    members = {key: _with_plain_unions(item) for key, item in value.items() if item is not None}
+    if isinstance(members.get("storage_offset"), int):
+        members["storage_offset"] = {"as_int": members["storage_offset"]}
+    if isinstance(members.get("as_tensor"), str):
+        members["as_tensor"] = {"name": members["as_tensor"]}
+    return members or ({"as_none": True} if "as_none" in value else {})

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from memplan.formats.torch.ranges import Range, exported_range, largest_size, narrow
-from memplan.formats.torch.symbols import Unbound, evaluate, symbols_of
+from memplan.formats.torch.symbols import Unbound, evaluate, symbols_of, symbols_of_all
 from memplan.model.source import Bindings
 from memplan.util.errors import InputError, listed, quoted, suggestion
 from memplan.util.units import MAX_BYTES
@@ -19,16 +19,16 @@ class Dimensions:
     def __init__(self, inputs: Shapes, tensors: Shapes, constraints: Mapping[str, Any], bindings: Bindings) -> None:
         """`tensors` has every tensor, under each name that the user may call it by."""
         self.inputs = inputs
-        of_inputs = [symbol for sizes in inputs.values() for size in sizes for symbol in symbols_of(size)]
-        others = [symbol for sizes in tensors.values() for size in sizes for symbol in symbols_of(size)]
+        of_inputs = symbols_of_all(size for sizes in inputs.values() for size in sizes)
+        others = symbols_of_all(size for sizes in tensors.values() for size in sizes)
         known = [name for name in dict.fromkeys([*of_inputs, *constraints, *others]) if name.isidentifier()]
         # An input that is a number has a symbol too. torch starts the names of such symbols with an s.
         from_data = [name for name in known if name not in of_inputs and not name.startswith("s")]
         self.ranges = {name: exported_range(constraints.get(name) or {}) for name in from_data}
         self.given = {name for name in bindings.dims if name in known}
         self._from_data = set(from_data)
-        axes = _axes(inputs) | _axes({name: tensors[name] for name in _shaped(tensors, bindings)})
-        demands = _demands(_axes(inputs), known, bindings)
+        axes = _axes(inputs) | _axes(_tensors_given_shapes(tensors, bindings))
+        demands = _requested_extents(_axes(inputs), known, bindings)
         for name in sorted(self.given):
             _check_range(name, bindings.dims[name], constraints.get(name) or {})
             value = bindings.dims[name]
@@ -58,7 +58,7 @@ class Dimensions:
 
     def _advice(self, symbol: str) -> str:
         for name, sizes in self.inputs.items():
-            if any(symbol in symbols_of(size) for size in sizes):
+            if symbol in symbols_of_all(sizes):
                 pattern = "x".join(str(size.get("as_int", "N")) for size in sizes)
                 return f"the dimension {quoted(symbol)} is unbound: give --dim {symbol}=N or --shape {name}={pattern}"
         if symbol not in self._from_data:
@@ -95,16 +95,16 @@ def _axes(tensors: Shapes) -> dict[str, Any]:
     return {f"{name}.{axis}": size for name, sizes in tensors.items() for axis, size in enumerate(sizes)}
 
 
-def _shaped(tensors: Shapes, bindings: Bindings) -> list[str]:
+def _tensors_given_shapes(tensors: Shapes, bindings: Bindings) -> Shapes:
     for name, shape in bindings.shapes.items():
         if name not in tensors:
             raise InputError(f"--shape: there is no tensor {quoted(name)}{suggestion(name, tensors)}")
         if len(shape) != len(tensors[name]):
             raise InputError(f"--shape: {quoted(name)} has {len(tensors[name])} dimensions, not {len(shape)}")
-    return list(bindings.shapes)
+    return {name: tensors[name] for name in bindings.shapes}
 
 
-def _demands(input_axes: Mapping[str, Any], known: list[str], bindings: Bindings) -> list[tuple[str, int]]:
+def _requested_extents(input_axes: Mapping[str, Any], known: list[str], bindings: Bindings) -> list[tuple[str, int]]:
     """The extents that the user gives to axes."""
     open_axes = {axis: symbols for axis, size in input_axes.items() if (symbols := symbols_of(size))}
     demands = [(f"{name}.{axis}", n) for name, shape in bindings.shapes.items() for axis, n in enumerate(shape)]

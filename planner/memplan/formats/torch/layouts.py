@@ -48,7 +48,7 @@ class TensorLayout(NamedTuple):
             runs.append((extent, stride))
         return runs
 
-    def lies_like(self, other: "TensorLayout") -> bool:
+    def has_same_order(self, other: "TensorLayout") -> bool:
         """Both fill their span with elements of one width, in the same order."""
         same_width = BITS[self.dtype] == BITS[other.dtype]
         return same_width and self.is_dense and (self.shape, self.steps) == (other.shape, other.steps)

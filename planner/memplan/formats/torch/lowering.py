@@ -7,15 +7,14 @@ from typing import Any
 from memplan.formats import json_values as check
 from memplan.formats.inlining import InliningBuilder, limited_nesting, malformed
 from memplan.formats.torch.aliases import aliases_of, pair_operands, running_statistics
-from memplan.formats.torch.archive import TorchProgram
+from memplan.formats.torch.archive import KNOWN_SCHEMA, TorchProgram, in_current_schema, schema_of
 from memplan.formats.torch.dimensions import Dimensions
 from memplan.formats.torch.nodes import Scope, TorchNode, read_node, tensors_in
-from memplan.formats.torch.schemas import KNOWN_SCHEMA, in_current_schema, schema_of
-from memplan.formats.torch.tensors import Tensors
+from memplan.formats.torch.tensors import TorchSizer
 from memplan.formats.torch.weights import share_storages
 from memplan.model.graph import Graph
 from memplan.model.source import Bindings
-from memplan.util.errors import InputError, listed, located, quoted
+from memplan.util.errors import InputError, located, quoted
 
 _WEIGHTS = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
 _MUTATIONS = {
@@ -34,7 +33,7 @@ def lower(program: TorchProgram, bindings: Bindings) -> Graph:
     version = f"schema version {schema} (memplan is checked against version {KNOWN_SCHEMA})"
     with located(None if schema == KNOWN_SCHEMA else version), limited_nesting():
         with malformed("the exported program"):
-            model = in_current_schema(program.model)
+            model = in_current_schema(program.model, schema)
             lowering = _Lowering(program._replace(model=model), bindings)
         lowering.nodes(model["graph_module"]["graph"], lowering.top)
         with malformed("the program's outputs"):
@@ -45,8 +44,6 @@ def lower(program: TorchProgram, bindings: Bindings) -> Graph:
     if bounded := lowering.tensors.bounded:
         ranges = ", ".join(map(lowering.tensors.dimensions.describe_range, bounded))
         notes.append(f"Each size that depends on data is the largest that it can be with {ranges}.")
-    if lowering.doubtful:
-        notes.append(f"The operands of {listed(sorted(lowering.doubtful))} are not shared: a result may lie in them.")
     return lowering.builder.finish(lowering.tensors.dimensions.inputs, outputs, notes=notes)
 
 
@@ -67,8 +64,7 @@ class _Lowering:
         module = program.model["graph_module"]
         self.top = Scope(module["graph"]["tensor_values"], "", {})
         self.builder = InliningBuilder({}, bindings)
-        self.doubtful: set[str] = set()
-        self.makers: dict[str, str] = {}  # the task behind each tensor and each symbol
+        self.producers: dict[str, str] = {}  # the task behind each tensor and each symbol
         self.owners: dict[str, str] = {}  # the register of each weight, by its name in the module
         specs = [item for spec in module["signature"]["input_specs"] for item in spec.items()]
         inputs = [name for kind, spec in specs if kind == "user_input" for name in tensors_in(spec["arg"])]
@@ -79,15 +75,15 @@ class _Lowering:
         sizes |= {name: sizes[key] for name in bindings.shapes if (key := _POSITION.sub("/", name)) in sizes}
         constraints = program.model.get("range_constraints", {})
         dimensions = Dimensions({name: sizes[name] for name in inputs}, sizes, constraints, bindings)
-        self.tensors = Tensors(self.builder, dimensions)
+        self.tensors = TorchSizer(self.builder, dimensions)
         for name, label in weights.items():
-            self.owners[label] = self._given(name, label=label, external=True)
+            self.owners[label] = self._declare_given(name, label=label, external=True)
         used = {name for argument in _arguments(module["graph"]) for name in tensors_in(argument)}
         self.notes = share_storages(self.tensors, weights, program.storages, used)
         for name in inputs:
-            self._given(name)
+            self._declare_given(name)
 
-    def _given(self, name: str, **keys: Any) -> str:
+    def _declare_given(self, name: str, **keys: Any) -> str:
         self.tensors.measure(self.top.define(name), self.top.metas[name])
         self.tensors.declare(name, self.top.metas[name], **keys)
         return name
@@ -98,7 +94,7 @@ class _Lowering:
         for index, entry in enumerate(entries):
             with malformed(f"nodes[{index}]"), self.builder.nested():
                 node = read_node(entry, scope)
-                (self._higher_order if node.graphs else self._plain)(node, scope)
+                (self._higher_order if node.graphs else self._add_operator)(node, scope)
 
     def outputs(self, specs: Any) -> list[str]:
         """Numbers, strings and None are outputs too, and need no bytes."""
@@ -114,7 +110,7 @@ class _Lowering:
             self.builder.add_task("copy_", [source], updates=(target,), kind="elementwise")
         return outputs
 
-    def _plain(self, node: TorchNode, scope: Scope) -> None:
+    def _add_operator(self, node: TorchNode, scope: Scope) -> None:
         builder, tensors = self.builder, self.tensors
         results = [[scope.define(name) for name in names] for names in node.results]
         metas = {scope.ids[name]: scope.metas[name] for names in node.results for name in names}
@@ -124,7 +120,7 @@ class _Lowering:
             for name, meta in metas.items():
                 tensors.declare_anywhere_in(name, meta, storage)
             builder.add_task(node.op, node.operands[0], metas, kind="injective", layer=node.layer)
-            self.makers |= dict.fromkeys(metas, builder.tasks[-1].id)
+            self.producers |= dict.fromkeys(metas, builder.tasks[-1].id)
             return
         operator, within, updated, doubtful = aliases_of(node, results, tensors.layout_pairs)
         for name, meta in metas.items():
@@ -133,12 +129,11 @@ class _Lowering:
             elif not tensors.declare_view(name, meta, within[name]):
                 doubtful.append(within[name])
         if doubtful := [name for name in doubtful if not builder.registers[builder.root(name)].external]:
-            self.doubtful.add(node.op)
-            builder.keep_apart(doubtful)
+            builder.may_alias.add(node.op)
+            builder.forbid_sharing(doubtful)
         for result, operand in pair_operands(operator.inplace, node.operands, results):
-            if tensors.lies_alike(operand, result):
-                earlier = builder.registers[result].may_overwrite
-                builder.change(result, may_overwrite=tuple(dict.fromkeys((*earlier, operand))))
+            if tensors.may_overwrite_operand(operand, result):
+                builder.allow_overwrite(result, operand)
         reads = [name for i, names in enumerate(node.operands) if i not in operator.shape_only for name in names]
         measured = [name for names in node.operands for name in names if name not in reads]
         awaited = [*measured, *(f"{scope.prefix}${symbol}" for symbol in node.symbols_read)]
@@ -148,13 +143,13 @@ class _Lowering:
             metas,
             updates=tuple(dict.fromkeys(updated)),
             statistics=tuple(name for name in dict.fromkeys(running_statistics(node)) if name in updated),
-            after=tuple(dict.fromkeys(self.makers[name] for name in awaited if name in self.makers)),
+            after=tuple(dict.fromkeys(self.producers[name] for name in awaited if name in self.producers)),
             kind=operator.kind,
             effects=operator.effects,
             layer=node.layer,
         )
         made = [*metas, *(f"{scope.prefix}${symbol}" for symbol in node.symbols_made)]
-        self.makers |= dict.fromkeys(made, builder.tasks[-1].id)
+        self.producers |= dict.fromkeys(made, builder.tasks[-1].id)
 
     def _higher_order(self, node: TorchNode, scope: Scope) -> None:
         op, names = node.op.removeprefix("higher_order."), [name for names in node.results for name in names]
@@ -198,5 +193,5 @@ class _Lowering:
             self.tensors.measure(target, scope.metas[name])
         start, operands = len(builder.tasks), [*carried, *node.operands[3]]
         builder.add_task("while_loop", [*self._inline(test, operands), *carried], **keys)
-        builder.carry("while_loop.yield", start, carried, self._inline(body, operands), **keys)
+        builder.carry_values("while_loop.yield", start, carried, self._inline(body, operands), **keys)
         builder.close_loop("while_loop.end", start, **keys)

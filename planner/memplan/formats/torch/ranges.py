@@ -69,14 +69,14 @@ def _apply(function: str, operands: list[Range]) -> Range:
     if function in ("Mod", "PythonMod"):
         return _remainder(*operands)
     if function in _DIVISIONS and operands[1].low <= 0 <= operands[1].high:
-        return _over_zero(function, *operands)
+        return _divide_across_zero(function, *operands)
     if function == "OpaqueUnaryFn_sqrt":
         operands = [Range(max(operands[0].low, 0), max(operands[0].high, 0))]
     if function in _POWERS and operands[0].low < 0 and operands[1].low != operands[1].high:
         return ANY_VALUE
     if function in ("Abs", *_POWERS) and operands[0].low < 0 < operands[0].high:
         halves = (Range(operands[0].low, 0), Range(0, operands[0].high))
-        return _hull([_at_corners(function, [half, *operands[1:]]) for half in halves])
+        return _enclosing_range([_at_corners(function, [half, *operands[1:]]) for half in halves])
     return _at_corners(function, operands)
 
 
@@ -88,17 +88,17 @@ def _at_corners(function: str, operands: Sequence[Range]) -> Range:
     return Range(min(results), max(results))
 
 
-def _hull(parts: Sequence[Range]) -> Range:
+def _enclosing_range(parts: Sequence[Range]) -> Range:
     return Range(min(part.low for part in parts), max(part.high for part in parts))
 
 
-def _over_zero(function: str, dividend: Range, divisor: Range) -> Range:
+def _divide_across_zero(function: str, dividend: Range, divisor: Range) -> Range:
     if divisor.low == divisor.high:
         raise _Undefined
     sides = [side for side in (Range(divisor.low, -1), Range(1, divisor.high)) if side.low <= side.high]
     if not all(isinstance(end, int) for end in divisor):
         return ANY_VALUE
-    return _hull([_at_corners(function, [dividend, side]) for side in sides])
+    return _enclosing_range([_at_corners(function, [dividend, side]) for side in sides])
 
 
 def _remainder(dividend: Range, modulus: Range) -> Range:

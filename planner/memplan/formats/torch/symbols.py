@@ -3,11 +3,12 @@
 import ast
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
 from memplan.formats import json_values as check
+from memplan.formats.operators import for_each
 from memplan.util.errors import InputError, quoted
 from memplan.util.limits import MAX_EXPRESSION_LENGTH
 from memplan.util.units import MAX_BYTES
@@ -23,10 +24,6 @@ def _power(base: float, exponent: float) -> Any:
     return base**exponent
 
 
-def _each(names: str, function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
-    return dict.fromkeys(names.split(), function)
-
-
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Add": lambda *terms: sum(terms),
     "Mul": lambda *factors: math.prod(factors),
@@ -39,15 +36,15 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ModularIndexing": lambda x, y, modulus: x // y % modulus,
     "OpaqueUnaryFn_sqrt": math.sqrt,
     "RoundToInt": round,
-    **_each("Integer Identity", operator.pos),
-    **_each("Float ToFloat", float),
-    **_each("FloorDiv CleanDiv", operator.floordiv),
-    **_each("Mod PythonMod", operator.mod),
-    **_each("Pow PowByNatural FloatPow", _power),
-    **_each("Rational IntTrueDiv FloatTrueDiv", operator.truediv),
-    **_each("floor FloorToInt", math.floor),
-    **_each("ceiling CeilToInt", math.ceil),
-    **_each("TruncToInt TruncToFloat", math.trunc),
+    **for_each("Integer Identity", operator.pos),
+    **for_each("Float ToFloat", float),
+    **for_each("FloorDiv CleanDiv", operator.floordiv),
+    **for_each("Mod PythonMod", operator.mod),
+    **for_each("Pow PowByNatural FloatPow", _power),
+    **for_each("Rational IntTrueDiv FloatTrueDiv", operator.truediv),
+    **for_each("floor FloorToInt", math.floor),
+    **for_each("ceiling CeilToInt", math.ceil),
+    **for_each("TruncToInt TruncToFloat", math.trunc),
 }
 # Older versions write 2*s0 for Mul(Integer(2), Symbol('s0')).
 _OPERATORS = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.FloorDiv: "FloorDiv", ast.Mod: "Mod", ast.Pow: "Pow"}
@@ -124,6 +121,10 @@ def formula_of(size: Any) -> ast.expr:
 
 def symbols_of(size: Any) -> tuple[str, ...]:
     return () if "as_int" in size else _distinct_symbols(formula_of(size))
+
+
+def symbols_of_all(sizes: Iterable[Any]) -> list[str]:
+    return list(dict.fromkeys(symbol for size in sizes for symbol in symbols_of(size)))
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,7 @@
 """Declares the tensors of an exported program, each as storage of its own or as a view of another's."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from itertools import product
 from typing import Any
@@ -10,7 +10,7 @@ from memplan.formats.inlining import InliningBuilder
 from memplan.formats.torch.dimensions import Dimensions
 from memplan.formats.torch.layouts import DTYPES, TensorLayout, layout_of, memory_of, why_unsupported
 from memplan.formats.torch.ranges import Range, Ranges, largest_size, maximise, size_range
-from memplan.formats.torch.symbols import symbols_of
+from memplan.formats.torch.symbols import symbols_of, symbols_of_all
 from memplan.model.dtypes import element_size
 from memplan.model.graph import Register
 from memplan.model.tensors import TensorMeta
@@ -18,10 +18,10 @@ from memplan.util.errors import InputError, listed, located, quoted
 from memplan.util.units import MAX_BYTES
 
 _MOST_SAMPLED_SYMBOLS = 4
-_FAR = 2**20  # stands in for an end of a range that is further out
+_FURTHEST_SAMPLE = 2**20  # stands in for an end of a range that is further out
 
 
-class Tensors:
+class TorchSizer:
     """A tensor whose size depends on data has the layout at which it takes the most bytes."""
 
     def __init__(self, builder: InliningBuilder, dimensions: Dimensions) -> None:
@@ -40,8 +40,8 @@ class Tensors:
         with located(f"tensor {quoted(name)}"):
             if why_unsupported(meta) or self._unbound(meta):
                 return
-            symbols = _symbols(_extents_and_strides(meta))
-            if self._moves(meta):
+            symbols = _size_symbols(meta)
+            if self._offset_varies(meta):
                 meta = {**meta, "storage_offset": {"as_int": 0}}
             if not (varying := self.dimensions.varying(symbols)):
                 self.layouts[name] = layout_of(meta, self.dimensions.values)
@@ -76,7 +76,7 @@ class Tensors:
         builder = self.builder
         root = builder.registers[builder.root(operand)]
         layout, base = self.layouts[name], self.layouts[root.id]
-        moves = operand in self._unplaced or self._moves(meta) or self._moves(self._metas.get(root.id, meta))
+        moves = operand in self._unplaced or any(map(self._offset_varies, (meta, self._metas.get(root.id, meta))))
         if layout is None or base is None or root.shape is None or moves:
             self.declare_anywhere_in(name, meta, root.id)
             return True
@@ -95,18 +95,18 @@ class Tensors:
         self._unplaced.add(name)
         if name in builder.bindings.sizes:
             self.declare(name, meta, view_of=root.id)
-            if builder.registers[name].bytes >= root.bytes or not self._moves(meta):
+            if builder.registers[name].bytes >= root.bytes or not self._offset_varies(meta):
                 return
         builder.registers[name] = Register(id=name, bytes=root.bytes, view_of=root.id, memory=root.memory)
 
-    def lies_alike(self, operand: str, result: str) -> bool:
+    def may_overwrite_operand(self, operand: str, result: str) -> bool:
         """Each element of the result can take the place of the operand's element that it is made from."""
         if operand in self._unplaced or self.builder.registers[result].view_of is not None:
             return False
         if self._varies(operand, result) and self._metas[operand]["sizes"] != self._metas[result]["sizes"]:
             return False
         pairs = self.layout_pairs(operand, result)
-        return bool(pairs) and all(one.lies_like(other) for one, other in pairs)
+        return bool(pairs) and all(one.has_same_order(other) for one, other in pairs)
 
     def layout_pairs(self, operand: str, result: str) -> list[tuple[TensorLayout, TensorLayout]]:
         """The layouts of both, at the ends and inside the range of each symbol. Empty if they are not known."""
@@ -116,7 +116,7 @@ class Tensors:
         if any(self.layouts[name] is None and name not in self._shapeless for name in (operand, result)):
             return []
         metas = self._metas[operand], self._metas[result]
-        symbols = self.dimensions.varying(_symbols(size for meta in metas for size in _layout_sizes(meta)))
+        symbols = self.dimensions.varying(_layout_symbols(*metas))
         if len(symbols) > _MOST_SAMPLED_SYMBOLS or not set(symbols) <= self.dimensions.ranges.keys():
             return []
         pairs = []
@@ -129,20 +129,20 @@ class Tensors:
         return [pair for pair in pairs if 0 not in pair[1].shape] or pairs
 
     def _varies(self, *names: str) -> bool:
-        return any(self.dimensions.varying(_symbols(_layout_sizes(self._metas[name]))) for name in names)
+        return any(self.dimensions.varying(_layout_symbols(self._metas[name])) for name in names)
 
-    def _moves(self, meta: Any) -> bool:
+    def _offset_varies(self, meta: Any) -> bool:
         return bool(self.dimensions.varying(symbols_of(meta["storage_offset"])))
 
     def _unbound(self, meta: Any) -> list[str]:
-        return [symbol for symbol in _symbols(_extents_and_strides(meta)) if symbol not in self.dimensions.given]
+        return [symbol for symbol in _size_symbols(meta) if symbol not in self.dimensions.given]
 
     def _why_unsized(self, meta: Any) -> str | None:
         """None if its size follows from what the user is already asked for."""
         if why := why_unsupported(meta):
             return f"{why}, so it needs --size"
         unbound = self._unbound(meta)
-        symbols = unbound or self.dimensions.varying(_symbols(_extents_and_strides(meta)))
+        symbols = unbound or self.dimensions.varying(_size_symbols(meta))
         new = [symbol for symbol in symbols if symbol not in self._reported]
         self._reported.update(new)
         if new and not unbound:
@@ -150,21 +150,18 @@ class Tensors:
         return self.dimensions.advice(new) if new else None
 
 
-def _extents_and_strides(meta: Any) -> list[Any]:
-    return [*meta["sizes"], *meta["strides"]]
+def _size_symbols(meta: Any) -> list[str]:
+    """Those that decide how many bytes it spans."""
+    return symbols_of_all([*meta["sizes"], *meta["strides"]])
 
 
-def _layout_sizes(meta: Any) -> list[Any]:
-    return [*_extents_and_strides(meta), meta["storage_offset"]]
-
-
-def _symbols(sizes: Iterable[Any]) -> list[str]:
-    return list(dict.fromkeys(symbol for size in sizes for symbol in symbols_of(size)))
+def _layout_symbols(*metas: Any) -> list[str]:
+    return symbols_of_all(size for meta in metas for size in (*meta["sizes"], *meta["strides"], meta["storage_offset"]))
 
 
 def _samples(values: Range) -> list[int]:
     start = min(max(values.low, 0), values.high)
-    low, high = max(values.low, start - _FAR), min(values.high, start + _FAR)
+    low, high = max(values.low, start - _FURTHEST_SAMPLE), min(values.high, start + _FURTHEST_SAMPLE)
     inner = (start, start + 1, start + 2, (start + high) // 2, high - 1)
     return sorted({low, high, *(value for value in inner if low <= value <= high)})
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from memplan.formats.torch.tensors import Tensors
+from memplan.formats.torch.tensors import TorchSizer
 from memplan.model.graph import Register
 from memplan.util.errors import listed
 
@@ -23,7 +23,7 @@ class _WeightRange(NamedTuple):
 
 
 def share_storages(
-    tensors: Tensors, weights: Mapping[str, str], storages: Mapping[str, WeightStorage], used: Collection[str]
+    tensors: TorchSizer, weights: Mapping[str, str], storages: Mapping[str, WeightStorage], used: Collection[str]
 ) -> list[str]:
     """`weights` has each register's name in the module, and `used` has those that an operator reads. Returns notes."""
     groups: dict[WeightStorage, list[str]] = defaultdict(list)
@@ -36,7 +36,7 @@ def share_storages(
             _resize_subclass(tensors, names, storage.subclass_bytes, used)
         elif len(names) > 1:
             for spans in _overlapping(tensors, names):
-                _tie(tensors, spans, used)
+                _share_storage(tensors, spans, used)
     registers = tensors.builder.registers
     kinds = {name: (registers[name].shape, registers[name].dtype) for name in weights if registers[name].shape}
     in_use = {kind for name, kind in kinds.items() if name in used}
@@ -49,7 +49,7 @@ def share_storages(
     return []
 
 
-def _resize_subclass(tensors: Tensors, names: list[str], size: int, used: Collection[str]) -> None:
+def _resize_subclass(tensors: TorchSizer, names: list[str], size: int, used: Collection[str]) -> None:
     """An archive repeats a tied subclass under each name, but the program reads only one of them."""
     root = next((name for name in names if name in used), names[0])
     for name in names:
@@ -58,7 +58,7 @@ def _resize_subclass(tensors: Tensors, names: list[str], size: int, used: Collec
             tensors.builder.change(name, view_of=root)
 
 
-def _overlapping(tensors: Tensors, names: list[str]) -> list[list[_WeightRange]]:
+def _overlapping(tensors: TorchSizer, names: list[str]) -> list[list[_WeightRange]]:
     """Slices of one storage that do not touch each other stay separate registers."""
     starts = {name: layout.start for name in names if (layout := tensors.layouts[name])}
     spans = sorted(
@@ -74,7 +74,7 @@ def _overlapping(tensors: Tensors, names: list[str]) -> list[list[_WeightRange]]
     return groups
 
 
-def _tie(tensors: Tensors, spans: list[_WeightRange], used: Collection[str]) -> None:
+def _share_storage(tensors: TorchSizer, spans: list[_WeightRange], used: Collection[str]) -> None:
     builder = tensors.builder
     start, end = spans[0].start, max(span.end for span in spans)
     whole = [span.name for span in spans if (span.start, span.end) == (start, end)]

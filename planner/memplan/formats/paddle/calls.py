@@ -15,7 +15,7 @@ class Pending(Exception):
 
 
 # A rule that meets a missing attribute or a rank that it does not expect has no answer.
-NO_ANSWER = (Unknown, LookupError, TypeError, ValueError, ArithmeticError, AttributeError)
+RULE_FAILURES = (Unknown, LookupError, TypeError, ValueError, ArithmeticError, AttributeError)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,3 @@ class PaddleCall:
 
 Results = Sequence[Shape | list[Shape]]  # in order; a vector's shapes are a list
 Rule = Callable[[PaddleCall], Results]
-
-
-def for_each(names: str, rule: Rule) -> dict[str, Rule]:
-    return dict.fromkeys(names.split(), rule)
