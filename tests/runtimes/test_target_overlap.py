@@ -77,19 +77,20 @@ def least_safe(steps):
 
 def matrix_product(pixels, channels, kernels):
     """The steps for `pixels`, each of which is where it is read and where it is written."""
-    if kernels == CMSIS_MVE:
-        whole = len(pixels) // 4 * 4
-        groups = [pixels[at : at + 4] for at in range(0, whole, 4)] + [[pixel] for pixel in pixels[whole:]]
+    if size := {CMSIS_MVE: 4, ESP_S3: 8}.get(kernels):
+        whole = len(pixels) // size * size
+        groups = [pixels[at : at + size] for at in range(0, whole, size)] + [[pixel] for pixel in pixels[whole:]]
         return [(group[0][0], group[-1][1] + channel) for group in groups for channel in range(channels)]
     return [(read, write + min(pair + 1, channels - 1)) for pair in range(0, channels, 2) for read, write in pixels]
 
 
-@pytest.mark.parametrize("kernels", [CMSIS_DSP, CMSIS_MVE])
+@pytest.mark.parametrize("kernels", [CMSIS_DSP, CMSIS_MVE, ESP_S3])
 def test_1x1_distances_cover_the_order_of_the_matrix_products(kernels):
     rng, beyond_reference = random.Random(1), 0
     for _ in range(150):
         batch, height, width, depth = shape = [rng.randint(1, most) for most in (2, 5, 12, 9)]
-        layer = Layer(CONV, shape, rng.randint(1, 9), stride=(rng.randint(1, 2), rng.randint(1, 3)))
+        stride = (1, 1) if kernels == ESP_S3 else (rng.randint(1, 2), rng.randint(1, 3))
+        layer = Layer(CONV, shape, rng.randint(1, 9), stride=stride)
         starts = [(b * height + y) * width for b in range(batch) for y in range(0, height, layer.stride[0])]
         columns = range(0, width, layer.stride[1])
         rows = [
@@ -129,8 +130,9 @@ def test_reference_kernels_keep_their_distances(op):
 @pytest.mark.parametrize(
     ("layer", "kernels"),
     [
-        (Layer(CONV, (1, 4, 4, 4), 4, (3, 3)), ESP_S3),
-        (Layer(DEPTHWISE, (1, 4, 4, 4), 4, (3, 3)), ESP_S3),
+        (Layer(CONV, (1, 4, 4, 8), 4), ESP_S3),
+        (Layer(CONV, (1, 4, 4, 8), 4, (3, 3), padding=VALID), ESP_S3),
+        (Layer(DEPTHWISE, (1, 4, 4, 16), 16, (3, 3), padding=VALID), ESP_S3),
         (Layer("MAX_POOL_2D", (1, 4, 4, 4), 4, (2, 2)), ESP_S3),
         (Layer(CONV, (1, 1, 21, 4), 4, (1, 5), (1, 2)), CMSIS_MVE),
         (Layer(CONV, (1, 4, 4, 4), 4, (3, 3), groups=2, dtype="int16"), CMSIS_DSP),
@@ -143,10 +145,10 @@ def test_what_was_not_derived_gets_no_overlap(layer, kernels):
 
 
 def test_int4_weights_get_no_overlap_from_cmsis_nn():
-    net = layer_net(Layer(CONV, (1, 4, 4, 4), 4, (3, 3)))
+    net = layer_net(Layer(CONV, (1, 4, 4, 8), 4))
     shape, _, name, data, *rest = net.tensors[1]
     net.tensors[1] = (shape, "int4", name, data[: len(data) // 2], *rest)
-    assert min_distance(*parsed(net), CMSIS_DSP) is None
+    assert min_distance(*parsed(net), CMSIS_MVE) is None
     assert min_distance(*parsed(net), ESP_S3) == min_distance(*parsed(net), REFERENCE) > 0
 
 
@@ -154,11 +156,16 @@ def test_int4_weights_get_no_overlap_from_cmsis_nn():
     "layer",
     [
         Layer(CONV, (1, 6, 6, 4), 4, (2, 2), padding=VALID, dilation=(2, 1)),
+        Layer(CONV, (1, 4, 4, 3), 4, (3, 3), padding=VALID),
+        Layer(CONV, (1, 4, 4, 8), 4, (3, 3)),
+        Layer(CONV, (1, 4, 4, 8), 4, (3, 3), (2, 2)),
+        Layer(DEPTHWISE, (1, 4, 4, 16), 16, (3, 3)),
+        Layer(DEPTHWISE, (1, 4, 4, 8), 8, (3, 3), padding=VALID),
         Layer("AVERAGE_POOL_2D", (1, 4, 4, 3), 3, (2, 2)),
         Layer("PAD", (1, 3, 4, 4), 4),
     ],
 )
-def test_the_esp32_s3_overlaps_where_it_runs_plain_c(layer):
+def test_the_esp32_s3_overlaps_where_it_runs_plain_c_or_works_on_a_copy(layer):
     assert distance(layer, ESP_S3) == distance(layer, REFERENCE) is not None
 
 

@@ -20,6 +20,8 @@ from memplan.runtimes.tflite_micro.scratch.node import Node, UnknownScratch
 _MVE_PIXELS = 4  # its matrix product makes this many together, one channel after another
 _MVE_CHANNEL_BLOCK = 124  # its depthwise convolution goes over the image once for each such block
 _CHANNELS_A_PASS = 2  # the other matrix products go over all their pixels once for each pair of channels
+_S3_PIXELS = 8  # its 1 x 1 convolution makes this many together
+_S3_VECTOR = 16  # bytes
 
 
 def min_distance(model: Model, operation: Operation, kernels: Kernels) -> int | None:
@@ -115,7 +117,7 @@ def _is_grouped(conv: Convolution) -> bool:
 
 
 def _esp_margin(node: Node) -> int | None:
-    """The generic C keeps the reference order. The ESP32-S3's windowed kernels have not been derived."""
+    """The generic C keeps the reference order. On the ESP32-S3, assembly that reads the operand gets no overlap."""
     source, is_s3 = node.operand(0), node.kernels == ESP_S3
     match node.operation.op, source.type:
         case "AVERAGE_POOL_2D" | "MAX_POOL_2D", "int8":
@@ -124,10 +126,30 @@ def _esp_margin(node: Node) -> int | None:
             conv = convolution_of(node)
             if conv.dilation != (1, 1) or node.operand(1).type == "int4":
                 return 0  # the reference kernel runs
-            # The wrapper gives the library the filter's depth as the operand's, which is wrong with groups.
-            return None if is_s3 or (op == "CONV_2D" and _is_grouped(conv)) else 0
+            if op == "CONV_2D" and _is_grouped(conv):
+                return None  # the wrapper gives the library the filter's depth as the operand's
+            return (_s3_conv if op == "CONV_2D" else _s3_depthwise)(conv) if is_s3 else 0
         case _:
             return 0
+
+
+def _s3_conv(conv: Convolution) -> int | None:
+    """Short rows are copied to scratch a window at a time, and an operand that needs a border is copied whole."""
+    if conv.taps == 1 and conv.stride == (1, 1):
+        return _together(conv, _S3_PIXELS) if conv.input.c % 8 else None
+    row = conv.filter.w * conv.input.c
+    return 0 if row < _S3_VECTOR <= row * conv.filter.h or _gets_s3_border(conv) else None
+
+
+def _s3_depthwise(conv: Convolution) -> int | None:
+    """All other paths are plain C, or copy the operand to scratch: whole, or the rows that a result's row needs."""
+    is_aligned_3x3 = conv.filter[1:3] == (3, 3) and conv.input.c == conv.output.c and conv.input.c % _S3_VECTOR == 0
+    return None if is_aligned_3x3 and not _gets_s3_border(conv) else 0
+
+
+def _gets_s3_border(conv: Convolution) -> bool:
+    axes = zip(conv.output[1:3], conv.stride, conv.filter[1:3], conv.input[1:3], strict=True)
+    return any(conv.padding) or any(windows * stride + taps - 1 > extent for windows, stride, taps, extent in axes)
 
 
 _MARGINS: dict[Kernels, Callable[[Node], int | None]] = {
