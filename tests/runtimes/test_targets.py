@@ -159,6 +159,16 @@ def test_what_another_build_or_a_second_arena_needs_is_said(saved):
         assert any("KERNELS_OPTIMIZED_FOR_SPEED" in note for note in notes) == is_said
 
 
+def test_no_offsets_are_written_that_a_softmax_would_overrun(saved):
+    net = Net()
+    wide = net.op("RELU", net.input([1, 4, 4, 64], "int8"))
+    path = saved(net.returning(net.op("ADD", wide, net.op("SOFTMAX", wide, options=(1.0,)))))
+    assert planned(path, "reference").runtime.placed_by == "memplan"
+    assert "would write past its scratch" in " ".join(planned(path, "esp32").runtime.notes)
+    planned(path, "reference").save(out := path.with_name("out.tflite"))
+    assert "past its scratch in 'SOFTMAX#1'" in memplan.explain(out, target="esp32").plan.runtime.warnings[0]
+
+
 def test_a_pass_that_the_target_cannot_run_saves_nothing(saved):
     net = Net()
     x = net.input([1, 64], "float32")

@@ -98,7 +98,8 @@ def _has_moved(start: SearchState, end: SearchState) -> bool:
 def _ladder_step(name: str, before: SearchState | None, reached: SearchState) -> LadderStep:
     plan = reached.plan
     words = [describe_price(before.plan, plan, reached.records[len(before.records) :])] if before else []
-    if plan.runtime.placed_by != "memplan" and (plan.runtime.target or any(plan.runtime.extra_bytes.values())):
+    as_run = plan.runtime.head_bytes or plan.runtime.total_bytes
+    if plan.runtime.placed_by != "memplan" and as_run != plan.summary.arena_bytes:
         words.append(f"as {plan.runtime.placed_by} places it")
     return LadderStep(name, sum(plan.needed_bytes.values()), reached.fits, "; ".join(words))
 

@@ -1,6 +1,6 @@
 """What a plan means for a build of TFLite Micro, in figures and in sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from memplan.formats.tflite.model import PLAN_ENTRY, Model
@@ -10,6 +10,7 @@ from memplan.runtimes.tflite_micro.builds import Build
 from memplan.runtimes.tflite_micro.kernels import Kernels
 from memplan.runtimes.tflite_micro.resolver import resolver_lines
 from memplan.runtimes.tflite_micro.tail import kernel_sums_bytes
+from memplan.util.errors import listed
 from memplan.util.units import size_text
 
 _OVERLAP_WARNING = (
@@ -47,6 +48,16 @@ def assess_head(plan: Plan, build: Build, head: int, file_head: int | None, plac
         settings=settings if assessment.can_run else (),
     )
     return replace(plan, runtime=assessment)
+
+
+def with_overruns(plan: Plan, operators: Sequence[str]) -> Plan:
+    warning = (
+        f"Warning: ESP-NN's kernel writes past its scratch in {listed(operators)}, and corrupts what lies there. "
+        "Reshape the operand to two dimensions before the softmax."
+    )
+    return (
+        replace(plan, runtime=replace(plan.runtime, warnings=(*plan.runtime.warnings, warning))) if operators else plan
+    )
 
 
 def with_reason(plan: Plan, build: Build, own_head: int | None, reason: str, is_reordered: bool) -> Plan:

@@ -64,6 +64,21 @@ class Build:
     def scratch_offsets(self, layout: HeadLayout) -> dict[str, int]:
         return {name: layout.offsets[key] for key, name in self._ids.items()}
 
+    def overruns(self, head: HeadTensors, layout: HeadLayout) -> list[str]:
+        """The operators that would write past their scratch, onto a live tensor or out of the head.
+
+        ESP-NN's int8 softmax sizes its scratch by its operand's second extent, but fills it by the last.
+        """
+        found, starts = [], ints(list(layout.offsets.values()))
+        for operation, steps in head.steps.items() if self.kernels and self.kernels.library == "esp-nn" else ():
+            for key, name, _ in self._scratch_of(operation) if operation.op == "SOFTMAX" else ():
+                start = layout.offsets[key]
+                end = start + 4 * self.model.tensors[operation.reads[0]].shape[-1]
+                rivals = (starts[index] for step in steps for index in head.live_at(step) if head.keys[index] != key)
+                if end > min((other for other in rivals if other >= start), default=layout.head):
+                    found.append(name.removeprefix("scratch of "))
+        return found
+
     def adjust(self, graph: Graph) -> Graph:
         if self.kernels is None or vela.is_compiled(self.model):
             return graph

@@ -15,7 +15,7 @@ from memplan.model.plans import Memory, Placement, Plan, Region
 from memplan.model.registry import LAYOUT, ORDER, all_passes
 from memplan.model.source import Bindings
 from memplan.runtimes import PlaceAgain
-from memplan.runtimes.tflite_micro.assessment import assess_head, assess_unfollowable, with_reason
+from memplan.runtimes.tflite_micro.assessment import assess_head, assess_unfollowable, with_overruns, with_reason
 from memplan.runtimes.tflite_micro.builds import Build
 from memplan.runtimes.tflite_micro.scratch_room import ScratchRoom, join_scratch, with_inputs_on_top
 from memplan.runtimes.verdict import judge
@@ -29,12 +29,13 @@ _NO_BETTER = "the runtime's own planner does as well"
 def assess_file(plan: Plan, build: Build) -> Plan:
     """`plan` is the file's layout without scratch."""
     model, fixed = build.model, stored_offsets(build.model)
-    layout = build.head_of(model, fixed).lay_out(fixed)
+    layout = (head := build.head_of(model, fixed)).lay_out(fixed)
     if build.kernels and not vela.is_compiled(model):
         plan = replace(
             _plan_of_layout(build, layout, plan.graph.origin), options=replace(plan.options, target=build.target)
         )
-    return assess_head(plan, build, layout.head, layout.head, "the file" if fixed else "the runtime")
+    assessed = assess_head(plan, build, layout.head, layout.head, "the file" if fixed else "the runtime")
+    return with_overruns(assessed, build.overruns(head, layout))
 
 
 def find_candidates(plan: Plan, build: Build, place_again: PlaceAgain) -> list[Plan]:
@@ -124,6 +125,8 @@ class _Candidates:
                     return self._without_a_pass(plan, rules, is_reordered=ordered is not self.model)
                 culprits = listed(operation.id for operation in crowded)
                 return None, f"scratch for {culprits} could make our head larger than the runtime's"
+        if overruns := self.build.overruns(head, layout):
+            return None, f"with ours, {listed(overruns)} would write past its scratch"
         saved = f"they save {self.own.head - layout.head:,} B{' before scratch' if self.room.ceilings else ''}"
         return chosen, saved + (", and were laid out again to leave room for it" if crowded else "")
 
@@ -144,11 +147,12 @@ class _Candidates:
 
     def _assess(self, plan: Plan, placed_by: str, reason: str) -> Plan:
         ordered = follow_plan(plan, self.model) if placed_by == "memplan" else self.model
-        head = plan.summary.arena_bytes
-        if placed_by == "memplan" and self.build.kernels:
+        head, overruns = plan.summary.arena_bytes, []
+        if self.build.kernels:
             tensors = self.build.head_of(ordered, {})
-            head = tensors.lay_out(offsets_of(plan, tensors)).head
-        assessed = assess_head(plan, self.build, head, self.file_head, placed_by)
+            layout = tensors.lay_out(offsets_of(plan, tensors))
+            head, overruns = layout.head if placed_by == "memplan" else head, self.build.overruns(tensors, layout)
+        assessed = with_overruns(assess_head(plan, self.build, head, self.file_head, placed_by), overruns)
         return with_reason(assessed, self.build, self.own.head, reason, is_reordered=ordered is not self.model)
 
 
