@@ -26,7 +26,7 @@ def training_chain(layers, size=1024, chain=0, cost=1, prefix=""):
 def random_problem(seed, tasks, reorder=False):
     """Value 0 is the input. Late tasks read early values, as in a backward pass."""
     rng = random.Random(seed)
-    size, binding, reads, writes, inplace, edges, spoilers = [rng.choice([1, 2])], [LATEST], [], [], [], [], []
+    size, binding, reads, writes, inplace, edges, updaters = [rng.choice([1, 2])], [LATEST], [], [], [], [], []
     cost = [rng.choice([0, 1, 1, 1, 2, 3, 5, 9]) for _ in range(tasks)]
     for task in range(tasks):
         far = rng.randrange(len(size)) if 2 * task < tasks else min(len(size) - 1, tasks - 1 - task)
@@ -38,10 +38,10 @@ def random_problem(seed, tasks, reorder=False):
             writes.append((task, len(size) - 1))
         alike = [value for value in operands if size[value] == size[-1] and binding[value] != LASTING]
         inplace += [(len(size) - 1, value) for value in alike if rng.random() < 0.4]
-        for pairs in (edges, spoilers):
+        for pairs in (edges, updaters):
             if task and rng.random() < 0.1:
                 pairs.append((rng.randrange(task), task))
-    return RecomputeProblem(cost, size, binding, reads, writes, inplace, edges, spoilers, reorder)
+    return RecomputeProblem(cost, size, binding, reads, writes, inplace, edges, updaters, reorder)
 
 
 def _of(pairs, key):
@@ -60,7 +60,7 @@ def replayed(problem, runs):
     firsts = {task: runs.index(task) for task in range(len(problem.cost))}
     assert problem.reorder or sorted(firsts.values()) == list(firsts.values())
     assert all(firsts[one] < firsts[other] for one, other in problem.edges)
-    assert all(task not in runs[firsts[spoiler] :] for task, spoiler in problem.spoilers)
+    assert all(task not in runs[firsts[updater] :] for task, updater in problem.updaters)
     kept = {value for value, binding in enumerate(problem.binding) if binding == LASTING}
     peak = cost = 0
     for step, task in reversed(list(enumerate(runs))):
@@ -85,8 +85,8 @@ def least_cost(problem, capacity):
         if (done, *kept) in seen:
             continue
         seen.add((done, *kept))
-        spoiled = {task for task, spoiler in problem.spoilers if spoiler < done}
-        clones = [(task, False) for task in range(done) if problem.cost[task] and task not in spoiled]
+        stale = {task for task, updater in problem.updaters if updater < done}
+        clones = [(task, False) for task in range(done) if problem.cost[task] and task not in stale]
         for task, is_first in [(done - 1, True), *clones]:
             made = {value for value in _of(problem.writes, task) if is_first or problem.binding[value] == LATEST}
             before = set(kept) - made | _of(problem.reads, task)

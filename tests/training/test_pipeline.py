@@ -10,7 +10,7 @@ import pytest
 import memplan
 from memplan.model.graph import Task
 from memplan.training.pipeline.planner import plan_pipelines
-from memplan.training.pipeline.simulation import order_of_starts
+from memplan.training.pipeline.unrolling import order_of_starts
 from pipeline_programs import mlp_training
 from places import ROOT
 

@@ -7,9 +7,8 @@ import pytest
 
 import memplan
 from memplan.training.pipeline.checkpoints import Recomputer
-from memplan.training.pipeline.parts import model_parts
 from memplan.training.pipeline.phases import assign_phases
-from memplan.training.pipeline.planner import plan_pipelines
+from memplan.training.pipeline.planner import model_parts, plan_pipelines
 from memplan.training.pipeline.program import without_views
 from memplan.training.pipeline.splitting import split_backward
 from pipeline_programs import mlp_training
@@ -78,7 +77,7 @@ def test_every_rewrite_keeps_what_each_task_reads(seed):
     expected = operands_seen(without_views(staged))
     program = assign_phases(staged)
     recomputer = Recomputer(program)
-    remade = recomputer.applied({part: recomputer.choices(part, 8)[-1] for part in range(parts)})
+    remade = recomputer.apply_choices({part: recomputer.choices(part, 8)[-1] for part in range(parts)})
     for changed in (program, split_backward(program), remade, split_backward(remade)):
         assert operands_seen(changed.graph) == expected
     assert not [task for task in remade.graph.tasks if task.clone_of and task.effects]

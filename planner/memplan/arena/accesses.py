@@ -1,4 +1,4 @@
-"""Which bytes each step of a rehearsal writes and checks, and which value they must hold."""
+"""Which bytes each step of a pattern run writes and checks, and which value they must hold."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -38,10 +38,10 @@ class _ActorUse(NamedTuple):
 
 
 def list_accesses(schedule: StepSchedule, iterations: int) -> list[StepAccesses]:
-    """Work for each step of each iteration; then the setting of state, and the last look at it."""
-    author = _AccessBuilder(schedule)
-    script = [author.work(step, iteration) for iteration in range(iterations) for step in schedule.steps]
-    return [*script, StepAccesses(writes=author.state(0)), StepAccesses(reads=author.state(iterations))]
+    """Those of each step of each iteration; then the first writes of the state, and the last check of it."""
+    builder = _AccessBuilder(schedule)
+    steps = [builder.accesses_of(step, iteration) for iteration in range(iterations) for step in schedule.steps]
+    return [*steps, StepAccesses(writes=builder.state(0)), StepAccesses(reads=builder.state(iterations))]
 
 
 class _AccessBuilder:
@@ -69,7 +69,7 @@ class _AccessBuilder:
     def _own_rate(self, root: str) -> set[int]:
         return set() if root in self.schedule.writer else {1}
 
-    def work(self, step: ActorStep, iteration: int) -> StepAccesses:
+    def accesses_of(self, step: ActorStep, iteration: int) -> StepAccesses:
         replaces, writes, reads = [], [], []
         task = self.schedule.actors[step.actor].task
         updated = {self.schedule.spans[name].root.id for name in task.updates}
@@ -106,9 +106,8 @@ class _AccessBuilder:
         schedule, users, register = self.schedule, self.schedule.users[root], self.schedule.spans[root].root
         if not self._has_gaps(root):
             whole = (0, register.bytes)
-            yield from (
-                (user, _ActorUse(whole, [whole] if schedule.writer.get(root) == user else [])) for user in users
-            )
+            for user in users:
+                yield user, _ActorUse(whole, [whole] if schedule.writer.get(root) == user else [])
             return
         chain = self.chains[schedule.actors[users[0]].task.chain_id]
         members = chain[bisect_left(chain, users[0]) : bisect_right(chain, users[-1])]
@@ -162,24 +161,24 @@ def _replaced_roots(schedule: StepSchedule, task: Task) -> set[str]:
     }
 
 
-def boundaries(script: Sequence[StepAccesses]) -> dict[str, list[int]]:
+def boundaries(steps: Sequence[StepAccesses]) -> dict[str, list[int]]:
     """By memory: 0, and each address at which an access begins or ends."""
     found: dict[str, set[int]] = defaultdict(lambda: {0})
-    for work in script:
+    for work in steps:
         for accesses in work:
             for access in accesses:
                 found[access.memory].update((access.begin, access.end))
     return {memory: sorted(addresses) for memory, addresses in found.items()}
 
 
-def shrink_accesses(script: Sequence[StepAccesses]) -> tuple[list[StepAccesses], dict[str, dict[int, int]]]:
+def shrink_accesses(steps: Sequence[StepAccesses]) -> tuple[list[StepAccesses], dict[str, dict[int, int]]]:
     """The same work in less memory, and the new address of each boundary. Two accesses overlap just if they did."""
     moved = {}
-    for memory, addresses in boundaries(script).items():
+    for memory, addresses in boundaries(steps).items():
         lengths = (min(high - low, _SHRUNK_BYTES) for low, high in pairwise(addresses))
         moved[memory] = dict(zip(addresses, accumulate(lengths, initial=0), strict=True))
 
     def move(access: Access) -> Access:
         return access._replace(begin=moved[access.memory][access.begin], end=moved[access.memory][access.end])
 
-    return [StepAccesses(*(list(map(move, accesses)) for accesses in work)) for work in script], moved
+    return [StepAccesses(*(list(map(move, accesses)) for accesses in work)) for work in steps], moved

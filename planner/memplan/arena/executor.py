@@ -94,8 +94,8 @@ class Executor:
 
     def _external_arrays(self, given: Mapping[str, Array]) -> dict[str, Array]:
         spans, xp = self._schedule.spans, self._arena.xp
-        if strangers := [name for name in given if name not in spans or not spans[name].root.external]:
-            raise InputError(f"externals: {listed(strangers)} is not an external register")
+        if unknown := [name for name in given if name not in spans or not spans[name].root.external]:
+            raise InputError(f"externals: {listed(unknown)} is not an external register")
         if missing := [name for name in self._schedule.users if spans[name].root.external and name not in given]:
             raise InputError(f"externals: there is no array for {listed(missing)}")
         arrays = {}

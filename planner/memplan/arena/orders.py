@@ -1,4 +1,4 @@
-"""Orders in which a runtime may start and finish the steps of several iterations, hostile ones above all.
+"""Orders in which a runtime may start and finish the steps of several iterations, chosen to expose a missing wait.
 
 Node i x steps + s is step s in iteration i. An order is a list of events: 2 x node starts it, and one more finishes it.
 """
@@ -34,12 +34,12 @@ def serial_order(nodes: Iterable[int]) -> list[int]:
     return [event for node in nodes for event in (2 * node, 2 * node + 1)]
 
 
-def seeded_order(dag: Dag, rng: random.Random, *, hasty: bool) -> list[int]:
-    """Events by random priority. If `hasty`, later steps go first, and so run as far ahead as they are let."""
+def seeded_order(dag: Dag, rng: random.Random, *, run_ahead: bool) -> list[int]:
+    """Events by random priority. If `run_ahead`, later steps go first, and so run as far ahead as they are let."""
     followers, missing = followers_of(dag), [len(sources) for sources in dag]
 
     def entry(event: int) -> tuple[float, int]:
-        return rng.random() * (-event if hasty else 1), event
+        return rng.random() * (-event if run_ahead else 1), event
 
     ready = sorted(entry(2 * node) for node, count in enumerate(missing) if not count)
     order = []
@@ -56,7 +56,7 @@ def seeded_order(dag: Dag, rng: random.Random, *, hasty: bool) -> list[int]:
     return order
 
 
-def targeted_orders(dag: Dag, script: Sequence[StepAccesses]) -> Iterator[list[int]]:
+def targeted_orders(dag: Dag, steps: Sequence[StepAccesses]) -> Iterator[list[int]]:
     """For each writer that need not wait for an earlier user of its bytes, an order in which the two overlap.
 
     Chance alone seldom finds the one order in which a missing wait matters. Only the bytes say whether it does.
@@ -64,7 +64,7 @@ def targeted_orders(dag: Dag, script: Sequence[StepAccesses]) -> Iterator[list[i
     order = first_order(dag)
     position = {node: index for index, node in enumerate(order)}
     edges = pair_array([(position[source], position[node]) for node in order for source in dag[node]])
-    pairs = pair_array(sorted(set(_reuse_pairs([script[node] for node in order], script))))
+    pairs = pair_array(sorted(set(_reuse_pairs([steps[node] for node in order], steps))))
     for user, writer in pairs[~has_path(edges, pairs)].tolist():
         slow, fast = order[user], order[writer]
         before = _ancestors(dag, [slow, fast])
@@ -75,9 +75,9 @@ def targeted_orders(dag: Dag, script: Sequence[StepAccesses]) -> Iterator[list[i
         ]
 
 
-def _reuse_pairs(in_order: Sequence[StepAccesses], script: Sequence[StepAccesses]) -> Iterator[tuple[int, int]]:
+def _reuse_pairs(in_order: Sequence[StepAccesses], steps: Sequence[StepAccesses]) -> Iterator[tuple[int, int]]:
     """Positions of a user of some bytes, and of the next to write them."""
-    index = {memory: {a: i for i, a in enumerate(addresses)} for memory, addresses in boundaries(script).items()}
+    index = {memory: {a: i for i, a in enumerate(addresses)} for memory, addresses in boundaries(steps).items()}
     holders = {memory: np.full(len(addresses), -1) for memory, addresses in index.items()}
     users: dict[int, list[int]] = defaultdict(list)
     for position, work in enumerate(in_order):

@@ -5,12 +5,11 @@ import time
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate, islice
 
 import numpy as np
 
-from memplan.arena.accesses import Access, StepAccesses, boundaries, list_accesses, shrink_accesses
+from memplan.arena.accesses import Access, boundaries, list_accesses, shrink_accesses
 from memplan.arena.byte_ranges import byte_ranges, memories_of, misplacements
 from memplan.arena.devices import Device
 from memplan.arena.lanes import ThreadRunner, runner_of
@@ -23,7 +22,7 @@ from memplan.util.bulk import paused_gc
 from memplan.util.errors import InputError, quoted
 
 _LEAST_ITERATIONS, _MOST_ITERATIONS = 3, 256  # by default
-_MOST_AIMED = 16
+_MOST_TARGETED = 16
 _MOST_TRACED = 200  # findings in one order; the first ones are the causes
 _MOST_STEPS = 20_000_000
 
@@ -71,29 +70,29 @@ def run_patterns(
         iterations = iterations or _enough_iterations(schedule)
         if iterations * len(schedule.steps) > _MOST_STEPS:
             raise InputError(f"{iterations:,} iterations come to more than {_MOST_STEPS:,} steps; ask for fewer")
-        stage = _PatternRunner(schedule, iterations, device, scale)
+        runner = _PatternRunner(schedule, iterations, device, scale)
         started = time.perf_counter()
         dags = [unroll_steps(schedule, iterations)]
-        stage.play("planned", serial_order(first_order(dags[0])))
+        runner.run_order("planned", serial_order(first_order(dags[0])))
         for number in range(orders):
             rng = random.Random(f"{seed}/{number}")
             if schedule.turns:
                 dags.append(unroll_steps(schedule, iterations, rng))
-            stage.play(f"seeded #{number + 1}", seeded_order(dags[-1], rng, hasty=number % 2 == 0))
-        aimed = (events for dag in dags for events in targeted_orders(dag, stage.script))
-        for number, events in enumerate(islice(aimed, _MOST_AIMED if orders and not stage.corruptions else 0)):
-            stage.play(f"aimed #{number + 1}", events)
-        stage.play("concurrent", None)
+            runner.run_order(f"seeded #{number + 1}", seeded_order(dags[-1], rng, run_ahead=number % 2 == 0))
+        targeted = (events for dag in dags for events in targeted_orders(dag, runner.accesses))
+        for number, events in enumerate(islice(targeted, _MOST_TARGETED if orders and not runner.corruptions else 0)):
+            runner.run_order(f"aimed #{number + 1}", events)
+        runner.run_order("concurrent", None)
     return PatternRun(
-        allocated_bytes=stage.allocated_bytes,
+        allocated_bytes=runner.allocated_bytes,
         iterations=iterations,
-        orders=stage.played,
-        written_bytes=stage.written_bytes,
-        checked_bytes=stage.checked_bytes,
+        orders=runner.orders,
+        written_bytes=runner.written_bytes,
+        checked_bytes=runner.checked_bytes,
         seconds=time.perf_counter() - started,
-        corruptions=list(stage.corruptions.values()),
+        corruptions=list(runner.corruptions.values()),
         misplacements=list(misplacements(plan, schedule.spans)),
-        scarce_threads=stage.runner.scarce_threads if isinstance(stage.runner, ThreadRunner) else None,
+        scarce_threads=runner.lane_runner.scarce_threads if isinstance(runner.lane_runner, ThreadRunner) else None,
     )
 
 
@@ -113,55 +112,53 @@ def _enough_iterations(schedule: StepSchedule) -> int:
 class _PatternRunner:
     def __init__(self, schedule: StepSchedule, iterations: int, device: Device, scale: bool) -> None:
         self.schedule, self.iterations = schedule, iterations
-        self.script = list_accesses(schedule, iterations)
+        self.accesses = list_accesses(schedule, iterations)
         memories = memories_of(schedule.plan, schedule.spans)
         self.moved: dict[str, dict[int, int]] = {}
         if scale:
-            self.script, self.moved = shrink_accesses(self.script)
+            self.accesses, self.moved = shrink_accesses(self.accesses)
             memories = dict.fromkeys(memories, Memory(0, 8))
-        for name, addresses in boundaries(self.script).items():  # a register out of bounds must not harm us
+        for name, addresses in boundaries(self.accesses).items():  # a register out of bounds must not harm us
             memories[name] = memories[name]._replace(bytes=max(memories[name].bytes, addresses[-1]))
         self.allocated_bytes = sum(memory.bytes for memory in memories.values())
-        self.first_slot = list(accumulate((sum(map(len, work)) for work in self.script), initial=0))
+        self.first_slot = list(accumulate((sum(map(len, work)) for work in self.accesses), initial=0))
         self.patterns = patterns_on(device, device.allocate(memories), self.first_slot[-1])
-        self.runner = runner_of(schedule, device)
-        self.played: list[str] = []
+        self.lane_runner = runner_of(schedule, device)
+        self.orders: list[str] = []
         self.corruptions: dict[tuple[str, str | None], Corruption] = {}
         self.written_bytes = self.checked_bytes = 0
         self.log: list[int] = []  # the events of this order, as they were issued
 
-    def play(self, name: str, events: Sequence[int] | None) -> None:
+    def run_order(self, name: str, events: Sequence[int] | None) -> None:
         """With no `events`, the order is left to the executor's threads or streams."""
-        self.played.append(name)
+        self.orders.append(name)
         self.log = []
         self.patterns.clear()
-        self._whole(len(self.script) - 2)
+        self._run_node(len(self.accesses) - 2)
         if events is None:
-            self.runner.run(partial(self._step, len(self.schedule.steps)), self.iterations)
+            count = len(self.schedule.steps)
+            self.lane_runner.run(lambda step, iteration: self._run_node(iteration * count + step), self.iterations)
         for event in events or ():
             (self._finish if event % 2 else self._start)(event // 2)
-        self._whole(len(self.script) - 1)
-        self.written_bytes += sum(a.end - a.begin for work in self.script for a in work.writes)
-        self.checked_bytes += sum(a.end - a.begin for work in self.script for a in (*work.replaces, *work.reads))
-        for corruption in self._traced():
+        self._run_node(len(self.accesses) - 1)
+        self.written_bytes += sum(a.end - a.begin for work in self.accesses for a in work.writes)
+        self.checked_bytes += sum(a.end - a.begin for work in self.accesses for a in (*work.replaces, *work.reads))
+        for corruption in self._trace_corruptions():
             self.corruptions.setdefault((corruption.register, corruption.culprit), corruption)
 
-    def _step(self, count: int, step: int, iteration: int) -> None:
-        self._whole(iteration * count + step)
-
-    def _whole(self, node: int) -> None:
+    def _run_node(self, node: int) -> None:
         self._start(node)
         self._finish(node)
 
     def _start(self, node: int) -> None:
-        work = self.script[node]
+        work = self.accesses[node]
         self.log.append(2 * node)
         self._check(work.replaces, self.first_slot[node])
         for access in work.writes:
             self.patterns.write(access.memory, access.begin, access.end, self._key(access))
 
     def _finish(self, node: int) -> None:
-        work, slot = self.script[node], self.first_slot[node] + len(self.script[node].replaces)
+        work, slot = self.accesses[node], self.first_slot[node] + len(self.accesses[node].replaces)
         if len(work.writes) > 1 or self.log[-1] != 2 * node:  # else nothing can have touched its result
             self._check(work.writes, slot)
         self._check(work.reads, slot + len(work.writes))
@@ -172,17 +169,17 @@ class _PatternRunner:
             self.patterns.check(access.memory, access.begin, access.end, self._key(access), slot)
 
     def _key(self, access: Access) -> int:
-        return pattern_key(len(self.played) << 40 | access.value)  # so that no order can pass on another's bytes
+        return pattern_key(len(self.orders) << 40 | access.value)  # so that no order can pass on another's bytes
 
-    def _traced(self) -> Iterator[Corruption]:
+    def _trace_corruptions(self) -> Iterator[Corruption]:
         findings = self.patterns.findings()[: self.first_slot[-1]]
         moment = {event: index for index, event in enumerate(self.log)}
         found = []
         for slot in np.flatnonzero(findings != CLEAN).tolist():
             node = bisect_right(self.first_slot, slot) - 1
-            work, place = self.script[node], slot - self.first_slot[node]
+            work, place = self.accesses[node], slot - self.first_slot[node]
             when = moment[2 * node + (place >= len(work.replaces))]
-            found.append((when, node, _accesses(work)[place], int(findings[slot])))
+            found.append((when, node, [*work.replaces, *work.writes, *work.reads][place], int(findings[slot])))
         for when, node, access, finding in sorted(found)[:_MOST_TRACED]:
             address, byte = divmod(finding, 256)
             culprit, writer = self._culprit(when, access.memory, address, byte)
@@ -193,31 +190,27 @@ class _PatternRunner:
                 culprit=culprit,
                 culprit_task=writer,
                 memory=access.memory,
-                address=self._in_plan(access.memory, address),
-                order=self.played[-1],
+                address=self._address_in_plan(access.memory, address),
+                order=self.orders[-1],
             )
 
     def _culprit(self, when: int, memory: str, address: int, byte: int) -> tuple[str | None, str | None]:
         """The last to have written that byte there. Streams may run a step before one that was issued earlier."""
         for index in (*range(when - 1, -1, -1), *range(when, len(self.log))):
             node, finished = divmod(self.log[index], 2)
-            for access in () if finished else reversed(self.script[node].writes):
+            for access in () if finished else reversed(self.accesses[node].writes):
                 covers = access.memory == memory and access.begin <= address < access.end
                 if covers and key_byte(self._key(access), address) == byte:
                     return access.register, self._task(node)
         return None, None
 
     def _task(self, node: int) -> str | None:
-        if node >= len(self.script) - 2:
+        if node >= len(self.accesses) - 2:
             return None
         actor = self.schedule.actors[self.schedule.steps[node % len(self.schedule.steps)].actor]
         return actor.task.id if actor.kind == TASK else None
 
-    def _in_plan(self, memory: str, address: int) -> int:
+    def _address_in_plan(self, memory: str, address: int) -> int:
         if not self.moved:
             return address
         return max(old + address - new for old, new in self.moved[memory].items() if new <= address)
-
-
-def _accesses(work: StepAccesses) -> list[Access]:
-    return [*work.replaces, *work.writes, *work.reads]

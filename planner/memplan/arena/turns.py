@@ -51,7 +51,7 @@ def take_turns(dag: Dag, turns: Sequence[Turn], priority: Mapping[int, float] | 
         for source in dag[node]:
             opened_before[node] |= opened_before[source]
     needs = [opened_before[turn.close] & ~(1 << index) for index, turn in enumerate(turns)]
-    order = list(_choose_turn(turns, needs, priority))
+    order = list(_order_turns(turns, needs, priority))
     if stuck := set(turns).difference(order):
         chains = listed(sorted({turn.chain for turn in stuck}))
         raise DeadlockError(f"the plan deadlocks: of the exclusive chains {chains}, none can run wholly first")
@@ -61,7 +61,7 @@ def take_turns(dag: Dag, turns: Sequence[Turn], priority: Mapping[int, float] | 
     return order
 
 
-def _choose_turn(turns: Sequence[Turn], needs: Sequence[int], priority: Mapping[int, float] | None) -> Iterator[Turn]:
+def _order_turns(turns: Sequence[Turn], needs: Sequence[int], priority: Mapping[int, float] | None) -> Iterator[Turn]:
     """Each turn that can ever run, after those whose bits it `needs`."""
     held_up_by: list[list[int]] = [[] for _ in turns]
     ready: list[tuple[float, int]] = []

@@ -80,9 +80,8 @@ class Arena:
         if key not in self._arrays:
             if begin % (np.dtype(_storage_dtype(register) or "uint8").itemsize):
                 raise InputError(f"copy {copy_index} of {quoted(name)} lies at {begin:,}, which is not aligned")
-            self._arrays[key] = typed_view(
-                self.xp, self.buffers[span.root.memory][begin : begin + register.bytes], register
-            )
+            raw = self.buffers[span.root.memory][begin : begin + register.bytes]
+            self._arrays[key] = typed_view(self.xp, raw, register)
         return self._arrays[key]
 
 

@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
 from memplan.lifetimes.storages import Storage, StorageMap
@@ -25,19 +27,17 @@ def choose_inplace(storage_map: StorageMap) -> dict[str, str]:
     families: dict[Storage, _Family] = {}
     taken: set[Storage] = set()
     overwrites = {}
-    hopefuls = [storage for storage in storage_map.storages if storage.register.may_overwrite and storage.may_share]
-    operands = {writer: sole_operands(storage_map, writer) for writer in {result.users[0] for result in hopefuls}}
-    for result in sorted(hopefuls, key=lambda storage: storage.users[0]):
+    results = [storage for storage in storage_map.storages if storage.register.may_overwrite and storage.may_share]
+    operands = {writer: sole_operands(storage_map, writer) for writer in {result.users[0] for result in results}}
+    for result in sorted(results, key=lambda storage: storage.users[0]):
         for name in result.register.may_overwrite:
             source = storage_map.aliases[name].storage
             dies_here = source.users[-1] == result.writer
             is_free = source not in taken and name in operands[result.users[0]]
-            if not (is_free and dies_here and may_run_in_place(storage_map, result, name)):
+            if not (is_free and dies_here) or inplace_obstacle(storage_map, result, name):
                 continue
-            family = _join_families(
-                families.get(source) or _family_of(source, contested), _family_of(result, contested)
-            )
-            if family:
+            earlier = families.get(source) or _family_of(source, contested)
+            if family := _join_families(earlier, _family_of(result, contested)):
                 families[result] = family
                 taken.add(source)
                 overwrites[result.register.id] = name
@@ -52,8 +52,13 @@ def sole_operands(storage_map: StorageMap, position: int) -> set[str]:
     return {name for name in task.reads if uses[storage_map.aliases[name].storage] == 1}
 
 
-def may_run_in_place(storage_map: StorageMap, result: Storage, name: str) -> bool:
-    return inplace_obstacle(storage_map, result, name) is None
+def inplace_candidates(storage_map: StorageMap, results: Iterable[Storage]) -> Iterator[tuple[Storage, Storage]]:
+    """Each result with the sources that it may overwrite, in an order of the tasks in which they die at its writer."""
+    operands = cache(partial(sole_operands, storage_map))
+    for result in results:
+        for name in result.register.may_overwrite if result.may_share else ():
+            if name in operands(result.users[0]) and not inplace_obstacle(storage_map, result, name):
+                yield result, storage_map.storage_of(name)
 
 
 def inplace_obstacle(storage_map: StorageMap, result: Storage, name: str) -> str | None:

@@ -33,16 +33,16 @@ class CoveredOperand(NamedTuple):
 def overlap_candidates(
     storage_map: StorageMap, overwrites: Mapping[str, str], options: Options
 ) -> list[OverlapCandidate]:
-    """The packer takes those that pay. Of a task's results, only the largest that has a chance is offered."""
+    """The packer takes those that pay. Of a task's results, only the largest that has any candidates is offered."""
     if not options.overlap or options.mode == "blocks":
         return []
-    taken = {storage_map.aliases[name].storage for name in overwrites.values()}
-    hopefuls: dict[int, list[Storage]] = {}
+    taken = storage_map.storages_of(overwrites.values())
+    by_writer: dict[int, list[Storage]] = {}
     for storage in storage_map.storages:
         if storage.register.may_overlap and storage.writer is not None and storage.register.id not in overwrites:
-            hopefuls.setdefault(storage.writer, []).append(storage)
+            by_writer.setdefault(storage.writer, []).append(storage)
     candidates = []
-    for writer, results in sorted(hopefuls.items()):
+    for writer, results in sorted(by_writer.items()):
         sources = {name: storage_map.aliases[name].storage for name in sole_operands(storage_map, writer)}
         operands = {name for name, source in sources.items() if source not in taken and source.users[-1] == writer}
         offers = (candidates_of(storage_map, result, operands) for result in sorted(results, key=lambda r: -r.size))

@@ -3,8 +3,9 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from memplan.lifetimes.index import START, GraphIndex, index_of
@@ -45,6 +46,16 @@ class StorageMap:
     storages: list[Storage]  # in the file's order
     aliases: dict[str, Alias]  # for every register, bases before their views
     merged_chains: tuple[int, ...] = ()  # those that form one region
+
+    @cached_property
+    def registers(self) -> Mapping[str, Register]:
+        return {register.id: register for register in self.graph.registers}
+
+    def storage_of(self, name: str) -> Storage:
+        return self.aliases[name].storage
+
+    def storages_of(self, names: Iterable[str]) -> set[Storage]:
+        return {self.aliases[name].storage for name in names}
 
 
 def map_storages(graph: Graph, keep_inputs: bool = False, merge_chains: bool = False) -> StorageMap:

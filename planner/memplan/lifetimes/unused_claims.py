@@ -16,14 +16,14 @@ _MOST_NAMED = 5
 def with_notes_on_unused(plan: Plan) -> Plan:
     """The notes of an earlier plan of the same graph are replaced, since other options may have been in force."""
     graph, options = plan.graph, plan.options
-    hopefuls = [r for r in graph.registers if r.may_overwrite or r.may_overlap or r.gaps]
+    claiming = [r for r in graph.registers if r.may_overwrite or r.may_overlap or r.gaps]
     notes = [note for note in graph.notes if not note.startswith(_HEADS)]
-    if hopefuls:
+    if claiming:
         storage_map = map_storages(graph, options.keep_inputs)
         found = (
-            _unused_overwrites(plan, storage_map, hopefuls) if options.inplace else (),
-            _unused_overlaps(plan, storage_map, hopefuls) if options.overlap else (),
-            _unused_gaps(plan, storage_map, hopefuls),
+            _unused_overwrites(plan, storage_map, claiming) if options.inplace else (),
+            _unused_overlaps(plan, storage_map, claiming) if options.overlap else (),
+            _unused_gaps(plan, storage_map, claiming),
         )
         notes += [_note(head, reasons) for head, own in zip(_HEADS, found, strict=True) if (reasons := list(own))]
     return plan if tuple(notes) == graph.notes else replace(plan, graph=replace(graph, notes=tuple(notes)))
@@ -68,8 +68,8 @@ def _unused_overlaps(plan: Plan, storage_map: StorageMap, registers: Sequence[Re
             yield register.id, "it needs --mode offsets"
         elif register.view_of is not None:
             yield register.id, "a view has no bytes of its own"
-        elif strangers := [claim.register for claim in register.may_overlap if claim.register not in reads]:
-            yield register.id, f"its writer does not read {quoted(strangers[0])}"
+        elif unread := [claim.register for claim in register.may_overlap if claim.register not in reads]:
+            yield register.id, f"its writer does not read {quoted(unread[0])}"
 
 
 def _unused_gaps(plan: Plan, storage_map: StorageMap, registers: Sequence[Register]) -> Iterator[tuple[str, str]]:

@@ -16,37 +16,33 @@ class Cloner:
     """Makes clones whose ids are new to one graph. Where a clone may run is for the caller to judge."""
 
     def __init__(self, storage_map: StorageMap) -> None:
-        self.storage_map = storage_map
-        self.registers = {register.id: register for register in storage_map.graph.registers}
+        self.storage_map, self.registers = storage_map, storage_map.registers
         self._taken = {*self.registers, *(task.id for task in storage_map.graph.tasks)}
         self._made: Counter[tuple[type, str]] = Counter()
 
     def may_clone(self, task: Task) -> bool:
         """Whether running it again changes nothing but its results."""
-        return not task.effects and len(self.statistics(task)) == len({self._storage(name) for name in task.updates})
+        return not task.effects and len(self.statistics(task)) == len(self.storage_map.storages_of(task.updates))
 
     def statistics(self, task: Task) -> set[Storage]:
         """What a training batch norm updates. Its results do not depend on them, so its clone leaves them alone."""
         if not (task.statistics or self._only_accumulates(task)):
             return set()
         named = task.statistics or task.updates
-        others = {self._storage(name) for name in task.updates if name not in named}
-        return {self._storage(name) for name in named} - others
+        others = (name for name in task.updates if name not in named)
+        return self.storage_map.storages_of(named) - self.storage_map.storages_of(others)
 
     def _only_accumulates(self, task: Task) -> bool:
         """For a batch norm that does not name its `statistics`: whether all that it updates must be such."""
         if not (task.updates and is_batch_norm(task)):
             return False
-        updated = {self._storage(name) for name in task.updates}
-        return all(map(_is_statistic, updated)) and updated.isdisjoint(map(self._storage, task.reads + task.writes))
+        updated, used = map(self.storage_map.storages_of, (task.updates, task.reads + task.writes))
+        return all(map(_is_statistic, updated)) and updated.isdisjoint(used)
 
     def clone(self, task: Task, renaming: Renaming) -> tuple[Task, dict[str, Register]]:
         """A clone that reads what `renaming` says, and its results by the ids of the original's."""
         statistics = self.statistics(task)
-        reads, writes = (
-            [name for name in names if self._storage(name) not in statistics and not self._only_orders(name)]
-            for names in (task.reads, task.writes)
-        )
+        reads, writes = self._data_in(task.reads, statistics), self._data_in(task.writes, statistics)
         names = {**renaming, **{name: self._fresh(Register, name) for name in writes}}
         clone = replace(
             task,
@@ -76,11 +72,10 @@ class Cloner:
         )
         return rewire_result(copy, names)
 
-    def _storage(self, name: str) -> Storage:
-        return self.storage_map.aliases[name].storage
-
-    def _only_orders(self, name: str) -> bool:
-        return self.registers[name].guard or self.registers[name].ordering
+    def _data_in(self, names: Iterable[str], statistics: set[Storage]) -> list[str]:
+        """Without the statistics, and without the registers that only order tasks."""
+        registers = (self.registers[name] for name in names if self.storage_map.storage_of(name) not in statistics)
+        return [register.id for register in registers if not (register.guard or register.ordering)]
 
     def _fresh(self, kind: type, name: str) -> str:
         while True:

@@ -35,8 +35,7 @@ def with_fillers_as_updaters(graph: Graph) -> Graph:
         return graph
     storage_map = map_storages(graph)
     bases = {
-        task.id: [_storage(storage_map, name).register.id for name in _filled(storage_map, task)]
-        for task in graph.tasks
+        t.id: [storage_map.storage_of(name).register.id for name in _filled_views(storage_map, t)] for t in graph.tasks
     }
     tasks = (replace(t, updates=(*t.updates, *dict.fromkeys(bases[t.id]))) if bases[t.id] else t for t in graph.tasks)
     return replace(graph, tasks=tuple(tasks)) if any(bases.values()) else graph
@@ -69,24 +68,20 @@ def with_filler_waits(original: Graph, changed: Graph) -> Graph:
     return validate_graph(replace(changed, tasks=tuple(tasks)))
 
 
-def _storage(storage_map: StorageMap, name: str) -> Storage:
-    return storage_map.aliases[name].storage
-
-
 def _span(storage_map: StorageMap, name: str) -> tuple[int, int]:
     start = storage_map.aliases[name].start
-    return start, start + storage_map.graph.registers[storage_map.index.row[name]].bytes
+    return start, start + storage_map.registers[name].bytes
 
 
-def _filled(storage_map: StorageMap, task: Task) -> Iterator[str]:
+def _filled_views(storage_map: StorageMap, task: Task) -> Iterator[str]:
     for name in task.writes:
-        view, storage = storage_map.graph.registers[storage_map.index.row[name]], _storage(storage_map, name)
+        view, storage = storage_map.registers[name], storage_map.storage_of(name)
         if view.view_of is None or not view.bytes or view.view_of in task.reads or storage.register.id in task.writes:
             continue
         begin, end = _span(storage_map, name)
-        read = (_span(storage_map, operand) for operand in task.reads if _storage(storage_map, operand) is storage)
+        read = (_span(storage_map, operand) for operand in task.reads if storage_map.storage_of(operand) is storage)
         is_read = any(lower <= begin and end <= upper for lower, upper in read)
-        if not is_read and all(_storage(storage_map, operand) is not storage for operand in task.updates):
+        if not is_read and storage not in storage_map.storages_of(task.updates):
             yield name
 
 
@@ -98,12 +93,12 @@ def _conflicts(storage_map: StorageMap) -> Ints:
     graph, count = storage_map.graph, len(storage_map.graph.tasks)
     fills: dict[Storage, list[tuple[int, int, int]]] = defaultdict(list)
     for position, task in enumerate(graph.tasks):
-        for name in _filled(storage_map, task):
-            fills[_storage(storage_map, name)].append((position, *_span(storage_map, name)))
+        for name in _filled_views(storage_map, task):
+            fills[storage_map.storage_of(name)].append((position, *_span(storage_map, name)))
     uses = {storage: list(own) for storage, own in fills.items()}
     for position, task in enumerate(graph.tasks):
         for name in task.reads:
-            uses.get(_storage(storage_map, name), []).append((position, *_span(storage_map, name)))
+            uses.get(storage_map.storage_of(name), []).append((position, *_span(storage_map, name)))
     lane = ints([task.chain_id for task in graph.tasks]) if graph.execution == "sequential" else np.arange(count)
     found, total = [pair_array([])], 0
     for storage, own in fills.items():
@@ -125,11 +120,6 @@ def _were_ordered(original: Graph, changed: Graph, pairs: Ints) -> Ints:
     position = storage_map.index.position
     stands_for = [[position[name] for name in original_tasks(task, position)] for task in changed.tasks]
     stands_for += [[at + len(original.tasks) for at in originals] for originals in stands_for]
-    asked = ints(
-        [
-            (k, *ends)
-            for k, (one, other) in enumerate(pairs.tolist())
-            for ends in product(stands_for[one], stands_for[other])
-        ]
-    )
+    choices = (product([k], stands_for[one], stands_for[other]) for k, (one, other) in enumerate(pairs.tolist()))
+    asked = ints([row for rows in choices for row in rows])
     return np.unique(asked[has_path(runtime_edges(storage_map), ints(asked[:, 1:])), 0])

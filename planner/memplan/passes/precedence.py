@@ -21,14 +21,14 @@ def precedence_edges(graph: Graph, storage_map: StorageMap | None = None) -> Int
     """Distinct, sorted rows (earlier, later) of positions in `graph.tasks`. Every order that keeps them is valid.
 
     They are the graph's edges, less those of `ordering` registers, and what keeps effects, the turns of exclusive
-    chains, pins and gaps as they are. `usage` saves time if `without_ordering(graph)` has been analysed already.
+    chains, pins and gaps as they are. `storage_map`, that of `without_ordering(graph)`, saves making it again.
     """
     storage_map = storage_map or map_storages(without_ordering(graph))
     edges = runtime_edges(replace(storage_map, graph=replace(storage_map.graph, execution="dataflow")))
     kept = list(pairwise(position for position, task in enumerate(graph.tasks) if task.effects))
-    kept += _turns(graph)
-    kept += _pins_in_turn(storage_map)
-    kept += _in_stretches(_split(len(graph.tasks), gap_bounds(graph)))
+    kept += _exclusive_chain_edges(graph)
+    kept += _pin_edges(storage_map)
+    kept += _edges_between_stretches(_split(len(graph.tasks), gap_bounds(graph)))
     pairs = np.concatenate([edges, pair_array(kept)])
     keys = np.unique(pairs[:, 0] * len(graph.tasks) + pairs[:, 1])
     return np.stack(np.divmod(keys, max(len(graph.tasks), 1)), axis=1)
@@ -70,14 +70,14 @@ def _footprint(task: Task) -> tuple[object, ...]:
     return task.id, task.reads, task.writes, task.updates
 
 
-def _in_stretches(stretches: Sequence[Sequence[int]]) -> Iterator[Pair]:
+def _edges_between_stretches(stretches: Sequence[Sequence[int]]) -> Iterator[Pair]:
     """Each stretch wholly before the next. Holding the next one's first task in place takes few pairs."""
     for earlier, (first, *rest) in pairwise(stretches):
         yield from ((position, first) for position in earlier)
         yield from ((first, position) for position in rest)
 
 
-def _pins_in_turn(storage_map: StorageMap) -> Iterator[Pair]:
+def _pin_edges(storage_map: StorageMap) -> Iterator[Pair]:
     """Where registers are pinned on the same bytes, the users of each come before the writer of the next."""
     pinned: dict[str, list[tuple[int, Storage]]] = {}
     for storage in storage_map.storages:
@@ -86,21 +86,21 @@ def _pins_in_turn(storage_map: StorageMap) -> Iterator[Pair]:
     for pins in pinned.values():
         pins.sort(key=lambda pin: -1 if pin[1].writer is None else pin[1].writer)
         bounds = sorted({bound for offset, storage in pins for bound in (offset, offset + storage.size)})
-        tenants = np.full(len(bounds), -1)  # from each bound to the next: the latest of `pins` there
+        holders = np.full(len(bounds), -1)  # from each bound to the next: the latest of `pins` there
         for index, (offset, storage) in enumerate(pins):
-            covered = tenants[bisect_left(bounds, offset) : bisect_left(bounds, offset + storage.size)]
+            covered = holders[bisect_left(bounds, offset) : bisect_left(bounds, offset + storage.size)]
             if (writer := storage.writer) is not None:
                 users = (user for old in np.unique(covered[covered >= 0]) for user in pins[old][1].users)
                 yield from ((user, writer) for user in users if user < writer)
             covered[:] = index
 
 
-def _turns(graph: Graph) -> Iterator[Pair]:
+def _exclusive_chain_edges(graph: Graph) -> Iterator[Pair]:
     chains = [task.chain_id for task in graph.tasks]
     if not interleaved_chains(graph):
         for group in map(set, graph.exclusive_chains):
             members = (position for position, chain in enumerate(chains) if chain in group)
-            yield from _in_stretches([list(turn) for _, turn in groupby(members, chains.__getitem__)])
+            yield from _edges_between_stretches([list(turn) for _, turn in groupby(members, chains.__getitem__)])
     elif graph.execution == "sequential":  # a new order in any chain could leave two waiting for each other
         for _, positions in groupby(sorted(range(len(chains)), key=chains.__getitem__), chains.__getitem__):
             yield from pairwise(positions)

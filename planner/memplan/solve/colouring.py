@@ -22,7 +22,7 @@ _WORK = 5.0  # at effort 1, in CP-SAT's deterministic units
 _WORK_PER_CHOICE = 2e-5  # for building a model, which CP-SAT does not count
 _WORK_PER_BUFFER = 1e-5  # likewise, for the greedy passes around it
 _FIRST_CHOICES, _MOST_CHOICES = 600, 20_000
-_MOST_FOR_RETRIES = 20_000  # among more buffers, luck evens out
+_MOST_FOR_RETRIES = 20_000  # among more buffers, the order of equal sizes hardly matters
 _MOST_BANDS = 32
 _MOST_CELLS = 4_000_000  # bands times sections
 # The LP relaxation is nearly exact, so all that delays it or thins it out is off.
@@ -62,14 +62,14 @@ def first_fit(buffers: Buffers, order: Ints) -> Colouring:
     return Colouring(block, sizes)
 
 
-def greedy_by_size(buffers: Buffers, goal: int, given: Ints | None = None) -> Colouring:
+def greedy_by_size(buffers: Buffers, floor: int, given: Ints | None = None) -> Colouring:
     """The best of a few ways to order equal sizes. Buffers with a `given` block, not -1, come first, by block."""
     first, stop, size = buffers
     blocks = np.zeros_like(size) if given is None else np.where(given < 0, len(size), given)
     tried = []
     for ties in (np.zeros_like(first), first, -stop, first - stop):
         tried.append(first_fit(buffers, np.lexsort((ties, -size, blocks))))
-        if tried[-1].height <= goal or len(size) > _MOST_FOR_RETRIES:
+        if tried[-1].height <= floor or len(size) > _MOST_FOR_RETRIES:
             break
     return min(tried, key=lambda colouring: colouring.height)
 

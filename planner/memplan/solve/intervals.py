@@ -86,10 +86,10 @@ def _memory_intervals(
         if idle:
             gaps[index] = idle
     intervals = Intervals(lower, upper, size, alignment, pin, hint, gaps)
+    if candidates:
+        intervals = with_overlaps(intervals, _allowances(families, candidates), graph.alignment)
     problem = MemoryProblem(
-        intervals=with_overlaps(intervals, _allowances(families, candidates), graph.alignment)
-        if candidates
-        else intervals,
+        intervals=intervals,
         names=[family[0].register.id for family in families],
         group=labels,
         chains=[_chains_in(families, merged[0]) if chains == merged[:1] else chains for chains in groups],

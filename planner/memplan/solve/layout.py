@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from memplan.model.plans import NOT_SHARED
 from memplan.model.table import UNSET
 from memplan.solve.bounds import peak_bytes, rank_floor
-from memplan.solve.budget import Budget, Progress
+from memplan.solve.budget import Budget
 from memplan.solve.colouring import colour
 from memplan.solve.packing import pack_offsets
 from memplan.solve.pinned import colour_around_pins, pack_around, taken_ranges
@@ -42,9 +41,8 @@ def lay_out(problem: MemoryProblem, mode: str, capacity: int | None, budget: Bud
     offsets[rows] = found.offsets
     shared = solid.group != PRIVATE
     block[rows[shared]] = runs_of_bytes(found.offsets[shared], found.block[shared])
-    return MemoryLayout(
-        offsets, block, max(found.height, highest_pin), max(found.floor, highest_pin), found.group_floors
-    )
+    height, floor = max(found.height, highest_pin), max(found.floor, highest_pin)
+    return MemoryLayout(offsets, block, height, floor, found.group_floors)
 
 
 def _groups(problem: MemoryProblem) -> tuple[dict[int, Ints], Ints]:
@@ -110,15 +108,14 @@ def _stack_groups(problem: MemoryProblem, solver: Solver, capacity: int | None, 
     if len(parts) == 1:
         [(group, part)] = parts.items()
         room = None if capacity is None else capacity - private
-        layout = _assemble_layout(
-            problem, {group: solver(part, room, _shift_progress(budget, private, private))}, budget
-        )
+        shifted = _shift_progress(budget, private, private)
+        layout = _assemble_layout(problem, {group: solver(part, room, shifted)}, budget)
         if room is None or layout.height <= room + private or layout.floor > room + private:
             return layout
         if not problem.intervals.needs_padding and not problem.intervals.has_pins:
             return layout
         # The search stopped at a height that fitted until padding came on top.
-        return _assemble_layout(problem, {group: solver(part, None, _shift_progress(budget, private, private))}, budget)
+        return _assemble_layout(problem, {group: solver(part, None, shifted)}, budget)
     solutions = {group: _first_try(solver, part, budget) for group, part in parts.items()}
     layout = _assemble_layout(problem, solutions, budget)
     gaps = {group: solution.height - solution.floor for group, solution in solutions.items()}
@@ -143,11 +140,9 @@ def _first_try(solver: Solver, intervals: Intervals, budget: Budget) -> Solution
 
 def _shift_progress(budget: Budget, height: int, floor: int) -> Budget:
     """Progress on one group, reported as the whole memory's."""
-    return replace(budget, progress=partial(_report, budget.progress, height, floor)) if budget.progress else budget
-
-
-def _report(progress: Progress, other_height: int, other_floor: int, height: int, floor: int) -> None:
-    progress(other_height + height, other_floor + floor)
+    if (report := budget.progress) is None:
+        return budget
+    return replace(budget, progress=lambda own_height, own_floor: report(height + own_height, floor + own_floor))
 
 
 def _assemble_layout(problem: MemoryProblem, solutions: Mapping[int, Solution], budget: Budget) -> MemoryLayout:

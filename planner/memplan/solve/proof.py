@@ -1,6 +1,7 @@
 """For a capacity that cannot be met: a small set of buffers that by itself cannot fit."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -45,14 +46,8 @@ def _never_sharing(problem: MemoryProblem) -> tuple[Ints, Ints]:
 
 def _cannot_fit(problem: MemoryProblem, mode: str, capacity: int, budget: Budget, rows: Ints) -> bool:
     rows = np.sort(rows)
-    part = MemoryProblem(
-        intervals=problem.intervals.take(rows),
-        names=[problem.names[row] for row in rows.tolist()],
-        group=problem.group[rows],
-        chains=problem.chains,
-        groups_add_up=problem.groups_add_up,
-        hulls_are_exact=problem.hulls_are_exact,
-    )
+    names = [problem.names[row] for row in rows.tolist()]
+    part = replace(problem, intervals=problem.intervals.take(rows), names=names, group=problem.group[rows])
     return lay_out(part, mode, capacity, budget).floor > capacity
 
 

@@ -35,9 +35,6 @@ def plan_table(table: Table, options: Options, budget: Budget) -> TablePlan:
 def plan_intervals(lower: Sequence[int], upper: Sequence[int], size: Sequence[int], alignment: int) -> TablePlan:
     unset, aligned = np.full(len(size), UNSET), np.full(len(size), alignment)
     columns = {"lower": ints(lower), "upper": ints(upper), "size": ints(size), "alignment": aligned}
+    table = Table(ids=range(len(size)), **columns, offset=unset, hint=unset, gaps={}, notes=(), origin=None)
     with budget_for({}) as budget:
-        return plan_table(
-            Table(ids=range(len(size)), **columns, offset=unset, hint=unset, gaps={}, notes=(), origin=None),
-            Options(),
-            budget,
-        )
+        return plan_table(table, Options(), budget)

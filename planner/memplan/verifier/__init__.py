@@ -33,10 +33,10 @@ class Verification(NamedTuple):
 
 def check_plan(plan: Plan) -> Verification:
     with paused_gc():
-        program = read_uses(plan)
-        edges = wait_edges(program)
-        clobbers, assumptions = find_clobbers(program, edges)
-        faults = [*clobbers, *deadlocks(program, edges), *structure_faults(program)]
+        uses = read_uses(plan)
+        edges = wait_edges(uses)
+        clobbers, assumptions = find_clobbers(uses, edges)
+        faults = [*clobbers, *deadlocks(uses, edges), *structure_faults(uses)]
     return Verification(faults, assumptions, {name: memory.bytes for name, memory in plan.memories.items()})
 
 
@@ -56,8 +56,8 @@ def check_source(source: Source) -> Verification:
 
 
 def find_deadlocks(plan: Plan) -> list[Fault]:
-    program = read_uses(plan)
-    return list(deadlocks(program, wait_edges(program)))
+    uses = read_uses(plan)
+    return list(deadlocks(uses, wait_edges(uses)))
 
 
 def require_safe(faults: Sequence[Fault]) -> None:

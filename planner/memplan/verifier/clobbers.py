@@ -1,6 +1,6 @@
 """Values that can be overwritten while a task, or the caller, still needs them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -11,7 +11,6 @@ from memplan.util.bulk import Ints, indices_by_label, ints, labels_of
 from memplan.util.errors import listed, quoted
 from memplan.util.ragged import Ragged
 from memplan.verifier.exclusive_chains import overwrites_to_check
-from memplan.verifier.overlaps import kernel_assumptions, overlap_problem
 from memplan.verifier.reachability import edge_array, unawaited_users
 from memplan.verifier.uses import GIVEN, MemoryUses
 from memplan.verifier.values import Groups, StoredValue, all_values, are_exclusive, groups_of, user_lists
@@ -23,48 +22,49 @@ class _Overwrite(NamedTuple):
 
 
 class _Columns(NamedTuple):
-    """Of all values, since nearly all landings can be judged together."""
+    """Of all values, since nearly all overwrites can be judged together."""
 
     values: Sequence[StoredValue]
     born: Ints
     row: Ints
     users: Ragged
 
-    def landing(self, pair: Ints) -> _Overwrite:
+    def overwrite(self, pair: Ints) -> _Overwrite:
         return _Overwrite(self.values[pair[0]], self.values[pair[1]])
 
 
-def find_clobbers(program: MemoryUses, edges: Ints) -> tuple[list[Fault], list[str]]:
+def find_clobbers(uses: MemoryUses, edges: Ints) -> tuple[list[Fault], list[str]]:
     """The faults, and what had to be assumed."""
-    values, groups = all_values(program), groups_of(program)
-    users = user_lists(program).take(ints([value.users for value in values]))
+    groups = groups_of(uses)
+    values = all_values(uses, groups)
+    users = user_lists(uses).take(ints([value.users for value in values]))
     columns = _Columns(values, ints([value.born for value in values]), ints([value.row for value in values]), users)
     faults: list[Fault] = []
     excused: set[tuple[int, ...]] = set()
     overlapping: set[int] = set()  # tasks
-    pairs = _distinct_overwrites(program, columns, groups, excused)
+    pairs = _distinct_overwrites(uses, columns, groups, excused)
     must_wait = users.lengths[pairs[:, 0]] > 0
-    for index in _special_overwrites(program, columns, pairs):
-        old, new = landing = columns.landing(pairs[index])
+    for index in _special_overwrites(uses, columns, pairs):
+        old, new = overwrite = columns.overwrite(pairs[index])
         if are_exclusive(groups, old.confined_to, new.confined_to):
-            excused.add(tuple(sorted(value.confined_to for value in landing if value.confined_to is not None)))
+            excused.add(tuple(sorted(value.confined_to for value in overwrite if value.confined_to is not None)))
             must_wait[index] = False
-        elif reason := _never_free(program, landing):
-            faults.append(_clobber(program, landing, reason, users.at(pairs[index, 0])[-1:]))
+        elif reason := _never_free(uses, overwrite):
+            faults.append(_clobber(uses, overwrite, reason, users.at(pairs[index, 0])[-1:]))
             must_wait[index] = False
-    for landing, user in _unordered(program, columns, pairs[must_wait], edges):
-        if reason := _why_unsafe(program, landing, user):
-            faults.append(_clobber(program, landing, reason, [user]))
+    for overwrite, user in _unordered(uses, columns, pairs[must_wait], edges):
+        if reason := _why_unsafe(uses, overwrite, user):
+            faults.append(_clobber(uses, overwrite, reason, [user]))
         else:
             overlapping.add(user)
-    return faults, _assumptions(program, excused) + kernel_assumptions(program, overlapping)
+    return faults, _assumptions(uses, excused) + _kernel_assumptions(uses, overlapping)
 
 
-def _distinct_overwrites(program: MemoryUses, columns: _Columns, groups: Groups, excused: set[tuple[int, ...]]) -> Ints:
+def _distinct_overwrites(uses: MemoryUses, columns: _Columns, groups: Groups, excused: set[tuple[int, ...]]) -> Ints:
     """Pairs of an old and a new value."""
     values, born, row, _ = columns
-    count, by_birth = len(program.plan.graph.tasks), np.argsort(born, kind="stable")
-    memory = labels_of(register.memory for register in program.plan.graph.registers)[row[by_birth]]
+    count, by_birth = len(uses.plan.graph.tasks), np.argsort(born, kind="stable")
+    memory = labels_of(register.memory for register in uses.plan.graph.registers)[row[by_birth]]
     in_memories = (by_birth[places].tolist() for places in indices_by_label(memory).values())
     pairs = edge_array(chain.from_iterable(overwrites_to_check(values, own, groups, excused) for own in in_memories))
     pairs = pairs[np.sort(np.unique(pairs[:, 0] << 32 | pairs[:, 1], return_index=True)[1])]
@@ -73,90 +73,116 @@ def _distinct_overwrites(program: MemoryUses, columns: _Columns, groups: Groups,
     return ints(pairs[(row[old] != row[new]) & ~seen_before])
 
 
-def _special_overwrites(program: MemoryUses, columns: _Columns, pairs: Ints) -> Ints:
-    """The landings that may be excused, or that no wait could make safe."""
+def _special_overwrites(uses: MemoryUses, columns: _Columns, pairs: Ints) -> Ints:
+    """The overwrites that may be excused, or that no wait could make safe."""
     confined = np.array([value.confined_to is not None for value in columns.values], dtype=np.bool_)
-    on_result = np.isin(columns.row[pairs[:, 0]], ints(list(program.results)))
+    on_result = np.isin(columns.row[pairs[:, 0]], ints(list(uses.results)))
     return np.flatnonzero(confined[pairs].all(axis=1) | (columns.born[pairs] == GIVEN).any(axis=1) | on_result)
 
 
-def _name(program: MemoryUses, value: StoredValue) -> str:
-    return program.plan.graph.registers[value.row].id
+def _name(uses: MemoryUses, value: StoredValue) -> str:
+    return uses.plan.graph.registers[value.row].id
 
 
-def _never_free(program: MemoryUses, landing: _Overwrite) -> str | None:
-    old, new = landing
-    for value in landing:
-        if value.row in program.private:
-            return f"{quoted(_name(program, value))} {program.private[value.row]}"
+def _never_free(uses: MemoryUses, overwrite: _Overwrite) -> str | None:
+    old, new = overwrite
+    for value in overwrite:
+        if value.row in uses.private:
+            return f"{quoted(_name(uses, value))} {uses.private[value.row]}"
     if new.born == GIVEN:
         return "both are inputs"
-    if old.row in program.results:
-        return f"the caller reads {quoted(_name(program, old))} after the last task"
+    if old.row in uses.results:
+        return f"the caller reads {quoted(_name(uses, old))} after the last task"
     return None
 
 
-def _unordered(program: MemoryUses, columns: _Columns, pairs: Ints, edges: Ints) -> Iterator[tuple[_Overwrite, int]]:
-    """Each landing with a user of the old value that its writer does not wait for."""
-    runs, users = ints([task.runs for task in program.plan.graph.tasks] * 2), columns.users
+def _unordered(uses: MemoryUses, columns: _Columns, pairs: Ints, edges: Ints) -> Iterator[tuple[_Overwrite, int]]:
+    """Each overwrite with a user of the old value that its writer does not wait for."""
+    runs, users = ints([task.runs for task in uses.plan.graph.tasks] * 2), columns.users
     old, writer = pairs[:, 0], columns.born[pairs[:, 1]]
     for rate, group in indices_by_label(np.maximum(runs[users.items[users.starts[old]]], runs[writer])).items():
         # A task that runs less often cannot keep one run of a faster task behind the run before.
         usable = edges if rate == 1 else edges[(runs[edges] == rate).all(axis=1)]
         for index, user in unawaited_users(usable, users, old[group], writer[group]).tolist():
-            landing = columns.landing(pairs[group[index]])
-            if user != landing.new.born or not _declared_in_place(program, landing):
-                yield landing, user
+            overwrite = columns.overwrite(pairs[group[index]])
+            if user != overwrite.new.born or not _declared_in_place(uses, overwrite):
+                yield overwrite, user
 
 
-def _why_unsafe(program: MemoryUses, landing: _Overwrite, user: int) -> str | None:
-    old, new = landing
-    who = f"task {quoted(program.task_name(user))}"
+def _why_unsafe(uses: MemoryUses, overwrite: _Overwrite, user: int) -> str | None:
+    old, new = overwrite
+    who = f"task {quoted(uses.task_name(user))}"
     if user == new.born:
-        return overlap_problem(program, user, _name(program, new), _name(program, old))
-    if new.born >= len(program.plan.graph.tasks):
+        return _overlap_problem(uses, user, _name(uses, new), _name(uses, old))
+    if new.born >= len(uses.plan.graph.tasks):
         return f"nothing makes it wait for {who}, which uses that in the iteration before"
     return f"{who} still needs that" if user > new.born else f"nothing makes it wait for {who}"
 
 
-def _declared_in_place(program: MemoryUses, landing: _Overwrite) -> bool:
+def _declared_in_place(uses: MemoryUses, overwrite: _Overwrite) -> bool:
     """Whether the claim itself is sound is checked with the plan's structure."""
-    source = program.plan.placements[_name(program, landing.new)].overwrites
-    return (
-        source is not None
-        and source in program.numbers.row
-        and program.root_name(source) == _name(program, landing.old)
-    )
+    source = uses.plan.placements[_name(uses, overwrite.new)].overwrites
+    return source is not None and source in uses.numbers.row and uses.root_name(source) == _name(uses, overwrite.old)
 
 
-def _clobber(program: MemoryUses, landing: _Overwrite, reason: str, needing: Sequence[int]) -> Fault:
-    old, new = landing
-    lost, written = _name(program, old), _name(program, new)
-    memory = program.register(lost).memory
+def _clobber(uses: MemoryUses, overwrite: _Overwrite, reason: str, needing: Sequence[int]) -> Fault:
+    old, new = overwrite
+    lost, written = _name(uses, old), _name(uses, new)
+    memory = uses.register(lost).memory
     begin, end = max(old.begin, new.begin), min(old.end, new.end)
-    writer = program.writer_of(written) if new.born == GIVEN else new.born % len(program.plan.graph.tasks)
+    writer = uses.writer_of(written) if new.born == GIVEN else new.born % len(uses.plan.graph.tasks)
     action = f"{quoted(written)} lies"
     if writer != GIVEN:
-        action = f"task {quoted(program.task_name(writer))} writes {quoted(written)}"
+        action = f"task {quoted(uses.task_name(writer))} writes {quoted(written)}"
     return Fault(
         kind="clobber",
         message=f"{action} over {quoted(lost)} at bytes {begin} to {end} of {quoted(memory)}, but {reason}",
         registers=(lost, written),
-        tasks=tuple(program.task_name(task) for task in (*needing, writer) if task != GIVEN),
+        tasks=tuple(uses.task_name(task) for task in (*needing, writer) if task != GIVEN),
         memory=memory,
         bytes=(begin, end),
     )
 
 
-def _assumptions(program: MemoryUses, excused: set[tuple[int, ...]]) -> list[str]:
+def _assumptions(uses: MemoryUses, excused: set[tuple[int, ...]]) -> list[str]:
     assumed = [
         f"chains {chains[0]} and {chains[1]} never run at once"
         if len(chains) == 2
         else f"no two of the chains {listed(chains)} run at once"
         for chains in sorted(excused)
     ]
-    if any(task.runs > 1 for task in program.plan.graph.tasks):
+    if any(task.runs > 1 for task in uses.plan.graph.tasks):
         assumed.append("tasks that run several times an iteration keep step; they were checked against each other")
         if excused:
             assumed.append("the outside consumers of such a chain finish before a chain overlaid on it starts")
     return assumed
+
+
+def _overlap_problem(uses: MemoryUses, position: int, result: str, root: str) -> str | None:
+    """Why the task may not write `result` over bytes of `root`, which it also uses."""
+    task, placements = uses.plan.graph.tasks[position], uses.plan.placements
+    claims = [claim for claim in uses.register(result).may_overlap if uses.root_name(claim.register) == root]
+    read = {name for name in task.reads if uses.root_name(name) == root}
+    distances = [claim.min_distance for claim in claims if claim.register in read]
+    if not distances or uses.writer_of(result) != position:
+        return "the same task uses both"
+    if len(read) > 1 or any(uses.root_name(name) == root for name in task.writes + task.updates):
+        return "the same task also uses those bytes in a way that may_overlap does not cover"
+    [source] = read
+    distance = placements[root].offset + uses.start_of(source) - placements[result].offset
+    if distance >= max(distances):
+        return None
+    where = f"only {distance:,} B below" if distance >= 0 else "above"
+    return f"it starts {where} {quoted(source)}, and may_overlap asks for {max(distances):,} B below"
+
+
+def _kernel_assumptions(uses: MemoryUses, overlapping: Collection[int]) -> list[str]:
+    """No plan can show in which order a kernel reads and writes."""
+    if not overlapping:
+        return []
+    graph = uses.plan.graph
+    names = dict.fromkeys(graph.tasks[position].op or uses.task_name(position) for position in sorted(overlapping))
+    kernels = (graph.attrs or {}).get("overlap_kernels")
+    if not isinstance(kernels, str):
+        kernels = "the kernels that the distances in may_overlap were derived for"
+    return [f"results overlap their operands in {listed(names)}, which holds only for {kernels}"]

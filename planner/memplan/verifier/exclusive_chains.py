@@ -1,4 +1,4 @@
-"""Many exclusive chains on the same bytes. Each value would land on one of every other chain, only to be excused."""
+"""Many exclusive chains on the same bytes. Each value would overwrite one of every other chain, only to be excused."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ MOST_PAIRED = 8  # chains; the promise is stated for each two of them
 def overwrites_to_check(
     values: Sequence[StoredValue], numbers: Sequence[int], groups: Groups, excused: set[tuple[int, ...]]
 ) -> Iterator[Edge]:
-    """All landings but those between the chains of a crowd, which are added to `excused` in their place."""
+    """All but those among many exclusive chains on the same bytes; such chains are added to `excused` instead."""
     if not groups or len(_chains(values, numbers)) <= MOST_PAIRED:
         yield from direct_overwrites(values, numbers)
         return
@@ -24,8 +24,8 @@ def overwrites_to_check(
         chains = _chains(values, cluster)
         if len(chains) > MOST_PAIRED and set.intersection(*(groups[chain] for chain in chains)):
             excused.add(tuple(sorted(chains)))
-            crowd = [values[number] for number in cluster]
-            yield from ((cluster[old], cluster[new]) for old, new in _chain_by_chain(crowd))
+            members = [values[number] for number in cluster]
+            yield from ((cluster[old], cluster[new]) for old, new in _chain_by_chain(members))
         else:
             yield from direct_overwrites(values, cluster)
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.model.faults import Fault
-from memplan.model.graph import Graph, Register, Task
+from memplan.model.graph import Graph, Task
 from memplan.model.plans import Plan, Summary
 from memplan.model.provenance import is_batch_norm, original_id, original_tasks
 from memplan.util.bulk import Ints, ints, paused_gc
@@ -127,8 +127,8 @@ def _register_problems(old: _GraphVersion, new: _GraphVersion) -> Iterator[Fault
 
 def _task_problems(old: _GraphVersion, new: _GraphVersion, runs: Sequence[Sequence[str]]) -> Iterator[Fault]:
     count = Counter(name for originals in runs for name in originals)
-    if strangers := count.keys() ^ old.tasks.keys():
-        yield _fault(f"tasks are missing, or stand for none: {listed(sorted(strangers))}", sorted(strangers))
+    if unmatched := count.keys() ^ old.tasks.keys():
+        yield _fault(f"tasks are missing, or stand for none: {listed(sorted(unmatched))}", sorted(unmatched))
         return
     for task, originals in zip(new.graph.tasks, runs, strict=True):
         if task.id in old.tasks or task.clone_of is not None:
@@ -157,12 +157,8 @@ def _run_problem(old: _GraphVersion, task: Task, original: Task) -> str | None:
     return None
 
 
-def _carrying_data(side: _GraphVersion, names: Sequence[str]) -> list[str]:
-    return [name for name in names if name not in side.registers or not _only_orders(side.registers[name])]
-
-
-def _only_orders(register: Register) -> bool:
-    return register.guard or register.ordering
+def _carrying_data(version: _GraphVersion, names: Sequence[str]) -> list[str]:
+    return [name for name in names if not ((r := version.registers.get(name)) and (r.guard or r.ordering))]
 
 
 def _statistics(old: _GraphVersion, task: Task) -> set[str]:
@@ -193,7 +189,8 @@ def _fusion_problem(old: _GraphVersion, fusion: Task) -> str | None:
 def _accesses(old: _GraphVersion, new: _GraphVersion, runs: Sequence[Sequence[str]]) -> list[_Access]:
     """Of the storages that have several versions, in the new order. A value inside a fusion keeps its old name."""
     watched = {name for name in old.registers if old.root(name) in old.changes}
-    watched |= {name for name in new.registers.keys() - old.registers.keys() if _original_operand(old, name) in watched}
+    added = new.registers.keys() - old.registers.keys()
+    watched |= {name for name in added if original_id(name, old.registers) in watched}
     found = []
     for position, (task, originals) in enumerate(zip(new.graph.tasks, runs, strict=True)) if watched else ():
         for original in originals:
@@ -203,10 +200,6 @@ def _accesses(old: _GraphVersion, new: _GraphVersion, runs: Sequence[Sequence[st
                 names = tuple(_as_fused(old, task, name) for name in old.tasks[original].reads if name in watched)
             found += [_Access(position, original, name) for name in names if name in watched]
     return found
-
-
-def _original_operand(old: _GraphVersion, name: str) -> str:
-    return original_id(name, old.registers)
 
 
 def _as_fused(old: _GraphVersion, fusion: Task, name: str) -> str:
@@ -226,7 +219,7 @@ def _version_problems(old: _GraphVersion, new: _GraphVersion, accesses: Sequence
     before = {root: ints([old.position[name] for name in tasks]) for root, tasks in old.changes.items()}
     after = {root: ints([new.position[name] for name in tasks]) for root, tasks in new.changes.items()}
     for access in accesses:
-        root = old.root(_original_operand(old, access.register))
+        root = old.root(original_id(access.register, old.registers))
         wanted = int(before[root].searchsorted(old.position[access.original]))
         changes = after.get(new.root(access.register)) if _is_operand(new, access) else None
         if (found := 0 if changes is None else int(changes.searchsorted(access.position))) != wanted:
@@ -243,16 +236,16 @@ def _version_problems(old: _GraphVersion, new: _GraphVersion, accesses: Sequence
 
 def _lost_waits(old: _GraphVersion, new: _GraphVersion, runs: Sequence[Sequence[str]]) -> Iterator[Fault]:
     """Every run must still follow a run of each task that its original named in `after`."""
-    doubts = []
+    indirect = []
     for position, (task, originals) in enumerate(zip(new.graph.tasks, runs, strict=True)):
         if wanted := [name for original in originals for name in old.tasks[original].after if name not in task.after]:
             awaited = {name for other in task.after for name in runs[new.position[other]]}.union(originals)
-            doubts += [(name, position) for name in wanted if name not in awaited]
-    if not doubts:
+            indirect += [(name, position) for name in wanted if name not in awaited]
+    if not indirect:
         return
     first_run = {name: position for position in reversed(range(len(runs))) for name in runs[position]}
-    kept = leads_to(new.edges, ints([first_run[name] for name, _ in doubts]), ints([at for _, at in doubts]))
-    for name, position in (doubts[index] for index in np.flatnonzero(~kept)):
+    kept = leads_to(new.edges, ints([first_run[name] for name, _ in indirect]), ints([at for _, at in indirect]))
+    for name, position in (indirect[index] for index in np.flatnonzero(~kept)):
         task_id = new.graph.tasks[position].id
         yield _fault(f"task {quoted(task_id)} no longer waits for {quoted(name)}", [name, task_id])
 

@@ -13,29 +13,25 @@ from memplan.util.errors import quoted
 from memplan.verifier.uses import GIVEN, MemoryUses, padded
 
 
-def structure_faults(program: MemoryUses) -> Iterator[Fault]:
-    registers, bases = program.plan.graph.registers, dict(program.placed)
-    for row, (register, root) in enumerate(zip(registers, program.root.tolist(), strict=True)):
+def structure_faults(uses: MemoryUses) -> Iterator[Fault]:
+    registers, bases = uses.plan.graph.registers, dict(uses.placed)
+    for row, (register, root) in enumerate(zip(registers, uses.root.tolist(), strict=True)):
         if root in bases:
-            problems = _register_problems(program, row, registers[root], bases[root].offset)
+            problems = _register_problems(uses, row, registers[root], bases[root].offset)
         elif row == root and not register.external:
             problems = iter([("placement", "has no offset")])
         else:
             continue
         for kind, problem in problems:
             yield Fault(kind, f"{quoted(register.id)} {problem}", (register.id,), memory=register.memory)
-    yield from _inplace_faults(program)
-    yield from _block_faults(program)
+    yield from _inplace_faults(uses)
+    yield from _block_faults(uses)
 
 
-def _register_problems(program: MemoryUses, row: int, root: Register, offset: int) -> Iterator[tuple[str, str]]:
-    plan, register = program.plan, program.plan.graph.registers[row]
-    address = offset + program.start.get(row, 0)
-    for unit in {
-        register.alignment,
-        element_size(register.dtype),
-        plan.graph.alignment if root is register else 1,
-    }:
+def _register_problems(uses: MemoryUses, row: int, root: Register, offset: int) -> Iterator[tuple[str, str]]:
+    plan, register = uses.plan, uses.plan.graph.registers[row]
+    address = offset + uses.start.get(row, 0)
+    for unit in {register.alignment, element_size(register.dtype), plan.graph.alignment if root is register else 1}:
         if address % unit:
             yield "alignment", f"lies at {address}, which is not a multiple of {unit}"
         elif root.register_num > 1 and (second := address + padded(root, plan.graph.alignment)) % unit:
@@ -43,59 +39,53 @@ def _register_problems(program: MemoryUses, row: int, root: Register, offset: in
     if root is not register:
         stated = plan.placements.get(register.id)
         if stated and stated.offset != address:
-            yield (
-                "placement",
-                f"lies at {stated.offset}, but as a view of {quoted(root.id)} it is at {address}",
-            )
+            yield "placement", f"lies at {stated.offset}, but as a view of {quoted(root.id)} it is at {address}"
         return
     if register.pinned_offset not in (None, address):
         yield "placement", f"lies at {address}, but is pinned at {register.pinned_offset}"
-    end, memory = address + program.extents[row], plan.memories.get(register.memory)
+    end, memory = address + uses.extents[row], plan.memories.get(register.memory)
     if memory is None:
         yield "bounds", f"is in the memory {quoted(register.memory)}, which the plan does not list"
     elif address < 0 or end > memory.bytes:
-        yield (
-            "bounds",
-            f"spans bytes {address} to {end} of {quoted(register.memory)}, which has {memory.bytes}",
-        )
+        yield "bounds", f"spans bytes {address} to {end} of {quoted(register.memory)}, which has {memory.bytes}"
 
 
-def _inplace_faults(program: MemoryUses) -> Iterator[Fault]:
-    operands = cache(partial(_operands_by_root, program))
-    for name, placement in program.plan.placements.items():
+def _inplace_faults(uses: MemoryUses) -> Iterator[Fault]:
+    operands = cache(partial(_operands_by_root, uses))
+    for name, placement in uses.plan.placements.items():
         source = placement.overwrites
-        if source is not None and (problem := _inplace_problem(program, name, source, placement, operands)):
-            tasks = () if (writer := program.writer_of(name)) == GIVEN else (program.task_name(writer),)
+        if source is not None and (problem := _inplace_problem(uses, name, source, placement, operands)):
+            tasks = () if (writer := uses.writer_of(name)) == GIVEN else (uses.task_name(writer),)
             yield Fault("inplace", f"{quoted(name)} overwrites {quoted(source)}, but {problem}", (source, name), tasks)
 
 
-def _operands_by_root(program: MemoryUses, position: int) -> dict[str, list[str]]:
-    task, found = program.plan.graph.tasks[position], defaultdict(list)
+def _operands_by_root(uses: MemoryUses, position: int) -> dict[str, list[str]]:
+    task, found = uses.plan.graph.tasks[position], defaultdict(list)
     for name in task.reads + task.updates:
-        found[program.root_name(name)].append(name)
+        found[uses.root_name(name)].append(name)
     return found
 
 
 def _inplace_problem(
-    program: MemoryUses, name: str, source: str, placement: Placement, operands: Callable[[int], dict[str, list[str]]]
+    uses: MemoryUses, name: str, source: str, placement: Placement, operands: Callable[[int], dict[str, list[str]]]
 ) -> str | None:
-    plan, result, writer = program.plan, program.register(name), program.writer_of(name)
+    plan, result, writer = uses.plan, uses.register(name), uses.writer_of(name)
     if writer == GIVEN or source not in result.may_overwrite:
         return "its may_overwrite does not allow that"
-    root = program.root_name(source)
+    root = uses.root_name(source)
     base = plan.placements.get(root)
-    if base is None or program.register(root).memory != result.memory:
+    if base is None or uses.register(root).memory != result.memory:
         return "they are not in one arena"
-    if base.offset + program.start_of(source) != placement.offset:
+    if base.offset + uses.start_of(source) != placement.offset:
         return "they do not start at the same byte"
-    operand = program.register(source)
+    operand = uses.register(source)
     if padded(operand, plan.graph.alignment) != padded(result, plan.graph.alignment):
         return "their sizes differ"
     if result.bytes != operand.bytes and _may_be_cast_or_broadcast(operand, result):
         return "their sizes are alike only once they are rounded"
     for other in operands(writer)[root]:
         if other != source:
-            return f"task {quoted(program.task_name(writer))} also uses those bytes as {quoted(other)}"
+            return f"task {quoted(uses.task_name(writer))} also uses those bytes as {quoted(other)}"
     return None
 
 
@@ -113,12 +103,12 @@ class _Block:
     end: int
 
 
-def _block_faults(program: MemoryUses) -> Iterator[Fault]:
+def _block_faults(uses: MemoryUses) -> Iterator[Fault]:
     """A runtime may allocate each block by itself, so the ids must describe the same layout as the offsets."""
-    registers, whole_blocks = program.plan.graph.registers, program.plan.options.mode == "blocks"
+    registers, whole_blocks = uses.plan.graph.registers, uses.plan.options.mode == "blocks"
     blocks: dict[int | str, _Block] = {}
-    for row, (offset, number, _) in program.placed:
-        register, end = registers[row], offset + program.extents[row]
+    for row, (offset, number, _) in uses.placed:
+        register, end = registers[row], offset + uses.extents[row]
         if not register.bytes:
             continue
         if (key := register.id if number == NOT_SHARED else number) not in blocks:

@@ -13,23 +13,23 @@ from memplan.verifier.uses import MemoryUses
 Followers = Mapping[int, Sequence[tuple[int, int]]]  # by task: those that wait for it, and how many runs later
 
 
-def stuck_faults(program: MemoryUses, edges: Ints) -> Iterator[Fault]:
+def stuck_faults(uses: MemoryUses, edges: Ints) -> Iterator[Fault]:
     """`edges` are those of `wait_edges`."""
-    graph, count = program.plan.graph, len(program.plan.graph.tasks)
+    graph, count = uses.plan.graph, len(uses.plan.graph.tasks)
     runs = [task.runs if graph.execution == "pipelined" else 1 for task in graph.tasks]
     repeats = any(number > 1 for number in runs)
-    if len(set(runs)) <= 1 and (not graph.exclusive_chains or (not repeats and _ranks_give_turns(program))):
+    if len(set(runs)) <= 1 and (not graph.exclusive_chains or (not repeats and _ranks_give_turns(uses))):
         return
     followers = defaultdict(list)
     for source, target in edges[edges[:, 0] < count].tolist():
         followers[source].append((target % count, target // count))
-    for user, writer, copies in _late_holds(program) if repeats else ():
+    for user, writer, copies in _waits_for_later_copies(uses) if repeats else ():
         followers[user].append((writer, copies))
     if pair := _stuck_between_rates(followers, runs):
-        source, target = map(program.task_name, pair)
+        source, target = map(uses.task_name, pair)
         message = f"task {quoted(target)} waits for all runs of {quoted(source)}, and one of those waits for it"
         yield Fault("deadlock", message, tasks=(source, target))
-    elif chains := _stuck_chains(program, followers, runs, repeats):
+    elif chains := _stuck_chains(uses, followers, runs, repeats):
         yield Fault("deadlock", f"the exclusive chains {listed(chains)} wait for each other, so neither can run first")
 
 
@@ -48,15 +48,13 @@ def _stuck_between_rates(followers: Followers, runs: Sequence[int]) -> tuple[int
     cycles = nx.strongly_connected_components(nx.DiGraph(edges))
     cycle_of = {task: index for index, tasks in enumerate(cycles) for task in tasks}
     suspects = ((s, t) for s, t in edges if runs[s] != runs[t] and cycle_of[s] == cycle_of[t])
-    return next(
-        ((source, target) for source, target in suspects if source in _waiting([target], followers, runs)), None
-    )
+    return next(((s, t) for s, t in suspects if s in _waiting([t], followers, runs)), None)
 
 
-def _stuck_chains(program: MemoryUses, followers: Followers, runs: Sequence[int], repeats: bool) -> list[int]:
+def _stuck_chains(uses: MemoryUses, followers: Followers, runs: Sequence[int], repeats: bool) -> list[int]:
     """Exclusive chains that wait for each other in a cycle."""
-    graph = program.plan.graph
-    members = _turn_members(program, repeats)
+    graph = uses.plan.graph
+    members = _turn_members(uses, repeats)
     own = defaultdict(list)
     for position, task in enumerate(graph.tasks):
         own[task.chain_id].append(position)
@@ -73,37 +71,37 @@ def _stuck_chains(program: MemoryUses, followers: Followers, runs: Sequence[int]
     return []
 
 
-def _ranks_give_turns(program: MemoryUses) -> bool:
+def _ranks_give_turns(uses: MemoryUses) -> bool:
     first: dict[int, int] = {}
     last: dict[int, int] = {}
-    for position, task in enumerate(program.plan.graph.tasks):
+    for position, task in enumerate(uses.plan.graph.tasks):
         first.setdefault(task.chain_id, position)
         last[task.chain_id] = position
-    for group in program.plan.graph.exclusive_chains:
+    for group in uses.plan.graph.exclusive_chains:
         chains = sorted(set(group), key=first.__getitem__)
         if any(last[chains[index - 1]] > first[chains[index]] for index in range(1, len(chains))):
             return False
     return True
 
 
-def _late_holds(program: MemoryUses) -> Iterator[tuple[int, int, int]]:
+def _waits_for_later_copies(uses: MemoryUses) -> Iterator[tuple[int, int, int]]:
     """A user, a writer, and the number of runs after which the writer needs the copy back, where that is above 1."""
-    registers, base_of = program.plan.graph.registers, dict(program.views)
-    for row, user in zip(*(column.tolist() for column in program.numbers.uses()), strict=True):
-        root_copies = registers[program.root[row]].register_num
+    registers, base_of = uses.plan.graph.registers, dict(uses.views)
+    for row, user in zip(*(column.tolist() for column in uses.numbers.uses()), strict=True):
+        root_copies = registers[uses.root[row]].register_num
         while row is not None:
-            if (copies := max(root_copies, registers[row].register_num)) > 1 and program.writer[row] >= 0:
-                yield user, int(program.writer[row]), copies
+            if (copies := max(root_copies, registers[row].register_num)) > 1 and uses.writer[row] >= 0:
+                yield user, int(uses.writer[row]), copies
             row = base_of.get(row)
-    position = program.numbers.position
-    for source, target, lag, _ in program.plan.ctrl_registers:
+    position = uses.numbers.position
+    for source, target, lag, _ in uses.plan.ctrl_registers:
         if lag > 1 and source in position and target in position:
             yield position[source], position[target], lag
 
 
-def _turn_members(program: MemoryUses, repeats: bool) -> dict[int, set[int]]:
+def _turn_members(uses: MemoryUses, repeats: bool) -> dict[int, set[int]]:
     """The tasks that must finish before a chain's turn ends. Those of a task that repeats include its users."""
-    graph = program.plan.graph
+    graph = uses.plan.graph
     rivals: dict[int, set[int]] = defaultdict(set)
     for group in graph.exclusive_chains:
         for chain in group if repeats else ():
@@ -113,8 +111,8 @@ def _turn_members(program: MemoryUses, repeats: bool) -> dict[int, set[int]]:
         if task.chain_id not in members:
             continue
         members[task.chain_id].add(position)
-        for row in program.numbers.writes.at(position) if repeats and task.runs > 1 else ():
-            users = program.touching.at(row) if program.extents[row] and row not in program.private else []
+        for row in uses.numbers.writes.at(position) if repeats and task.runs > 1 else ():
+            users = uses.users.at(row) if uses.extents[row] and row not in uses.private else []
             if rivals[task.chain_id].isdisjoint(graph.tasks[user].chain_id for user in users):
                 members[task.chain_id].update(users)
     return members

@@ -26,7 +26,7 @@ class MemoryUses:
     # For each register:
     root: Ints  # the one whose bytes it is
     writer: Ints
-    touching: Ragged  # of a root: every task that names it or a view of it, rising
+    users: Ragged  # of a root: every task that names it or a view of it, rising
     extents: list[int]  # the bytes of all its copies
 
     def task_name(self, position: int) -> str:
@@ -72,7 +72,7 @@ def read_uses(plan: Plan) -> MemoryUses:
         | {int(root[row]): ban for row, register in enumerate(registers) if (ban := _sharing_ban(register))},
         root=root,
         writer=writer,
-        touching=group_by_owner(root[used], users, count),
+        users=group_by_owner(root[used], users, count),
         extents=[padded(register, graph.alignment) * register.register_num for register in registers],
     )
 

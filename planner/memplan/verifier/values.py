@@ -1,4 +1,4 @@
-"""The values that pass through each memory, and which one lands on which."""
+"""The values that pass through each memory, and which one overwrites which."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -23,15 +23,15 @@ class StoredValue(NamedTuple):
     confined_to: int | None = None  # an exclusive chain within whose run it lives and dies
 
 
-def user_lists(program: MemoryUses) -> Ragged:
+def user_lists(uses: MemoryUses) -> Ragged:
     """Those of each register, and then each task by itself."""
-    tasks = np.arange(len(program.plan.graph.tasks))
-    return program.touching.joined(Ragged(tasks, np.ones_like(tasks)))
+    tasks = np.arange(len(uses.plan.graph.tasks))
+    return uses.users.joined(Ragged(tasks, np.ones_like(tasks)))
 
 
-def groups_of(program: MemoryUses) -> Groups:
+def groups_of(uses: MemoryUses) -> Groups:
     groups = defaultdict(set)
-    for number, chains in enumerate(program.plan.graph.exclusive_chains):
+    for number, chains in enumerate(uses.plan.graph.exclusive_chains):
         for chain in chains:
             groups[chain].add(number)
     return dict(groups)
@@ -42,18 +42,18 @@ def are_exclusive(groups: Groups, one: int | None, other: int | None) -> bool:
     return one != other and one in groups and other in groups and not groups[one].isdisjoint(groups[other])
 
 
-def all_values(program: MemoryUses) -> list[StoredValue]:
+def all_values(uses: MemoryUses, groups: Groups) -> list[StoredValue]:
     """Over two iterations if they overlap."""
-    graph, groups, writers = program.plan.graph, groups_of(program), program.writer.tolist()
+    graph, writers = uses.plan.graph, uses.writer.tolist()
     steps_of_chain = defaultdict(list)
     for position, task in enumerate(graph.tasks):
         steps_of_chain[task.chain_id].append(position)
     values = []
-    for row, spot in program.placed:
-        born = GIVEN if row in program.private else writers[row]
-        value = StoredValue(born, row, spot.offset, spot.offset + program.extents[row], row)
-        if born != GIVEN and (groups or graph.registers[row].gaps) and row not in program.results:
-            pieces = _refine_value(program, value, groups, steps_of_chain[graph.tasks[born].chain_id])
+    for row, spot in uses.placed:
+        born = GIVEN if row in uses.private else writers[row]
+        value = StoredValue(born, row, spot.offset, spot.offset + uses.extents[row], row)
+        if born != GIVEN and (groups or graph.registers[row].gaps) and row not in uses.results:
+            pieces = _refine_value(uses, value, groups, steps_of_chain[graph.tasks[born].chain_id])
             values += [piece for piece in pieces if piece.begin < piece.end]
         elif value.begin < value.end:
             values.append(value)
@@ -62,26 +62,26 @@ def all_values(program: MemoryUses) -> list[StoredValue]:
     return values
 
 
-def _refine_value(program: MemoryUses, value: StoredValue, groups: Groups, steps: list[int]) -> list[StoredValue]:
-    graph = program.plan.graph
+def _refine_value(uses: MemoryUses, value: StoredValue, groups: Groups, steps: list[int]) -> list[StoredValue]:
+    graph = uses.plan.graph
     writer = graph.tasks[value.born]
-    outside = {graph.tasks[user].chain_id for user in program.touching.at(value.row)} - {writer.chain_id}
+    outside = {graph.tasks[user].chain_id for user in uses.users.at(value.row)} - {writer.chain_id}
     covered = writer.runs > 1 and not any(are_exclusive(groups, writer.chain_id, chain) for chain in outside)
     if writer.chain_id in groups and (covered or not outside):
         value = value._replace(confined_to=writer.chain_id)
     if graph.registers[value.row].gaps and graph.execution == "sequential" and not outside:
-        return list(_between_gaps(program, value, steps))
+        return list(_between_gaps(uses, value, steps))
     return [value]
 
 
-def _between_gaps(program: MemoryUses, value: StoredValue, steps: list[int]) -> Iterator[StoredValue]:
+def _between_gaps(uses: MemoryUses, value: StoredValue, steps: list[int]) -> Iterator[StoredValue]:
     """One value for each stretch of the chain over which the same bytes are in use."""
-    tasks, registers = program.plan.graph.tasks, program.plan.graph.registers
+    tasks, registers = uses.plan.graph.tasks, uses.plan.graph.registers
 
     def step_at(rank: int) -> int:
         return bisect_left(steps, rank, key=lambda position: tasks[position].order_in_graph)
 
-    now, stop = bisect_left(steps, value.born), bisect_right(steps, program.touching.at(value.row)[-1])
+    now, stop = bisect_left(steps, value.born), bisect_right(steps, uses.users.at(value.row)[-1])
     stretches = []
     for gap in registers[value.row].gaps:
         stretches.append((step_at(gap.lower), value.begin, value.end))
@@ -101,11 +101,11 @@ def direct_overwrites(values: Sequence[StoredValue], numbers: Sequence[int]) -> 
     """
     picked = [values[number] for number in numbers]
     begins, ends = [value.begin for value in picked], [value.end for value in picked]
-    index_of = {address: index for index, address in enumerate(sorted({*begins, *ends}))}
+    number_of = {address: index for index, address in enumerate(sorted({*begins, *ends}))}
     holders: dict[int, tuple[int, ...]] = {0: ()}  # by where each run of bytes starts
-    starts_run = bytearray([1]) + bytearray(len(index_of))
+    starts_run = bytearray([1]) + bytearray(len(number_of))
     for new, begin, end in zip(numbers, begins, ends, strict=True):
-        first, stop, chain = index_of[begin], index_of[end], values[new].confined_to
+        first, stop, chain = number_of[begin], number_of[end], values[new].confined_to
         for edge in (first, stop):
             if not starts_run[edge]:
                 holders[edge] = holders[starts_run.rfind(1, 0, edge)]

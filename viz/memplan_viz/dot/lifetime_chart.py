@@ -14,7 +14,7 @@ from memplan.analysis.peaks import PeakProfile
 from memplan.lifetimes.timeline import LiveRange, Timeline
 from memplan.model.plans import NOT_SHARED
 from memplan.util.units import format_size
-from memplan_viz.dot.styles import ACCENT, FAINT, block_colour, ctrl_style, dot_label, new_chart
+from memplan_viz.dot.styles import ACCENT, FAINT, PEAK_FILL, block_colour, ctrl_style, dot_label, new_chart
 from memplan_viz.text.explanation import step_text
 from memplan_viz.text.labels import fit_text, label, round_step, step_number, text_width
 
@@ -38,7 +38,7 @@ def lifetime_chart(timeline: Timeline, peak: PeakProfile) -> str:
     chart = new_chart("lifetimes", layout="nop2", splines="line", outputorder="nodesfirst")
     chart.node_attr.update(fixedsize="true", fontsize=str(_FONT), margin="0")
     bottom = -_ROW * len(rows)
-    _box(chart, "peak", (peak.step + 0.5) * pitch, (bottom + _ROW) / 2, max(pitch, 1.5), _ROW - bottom, "#fde6cf")
+    _box(chart, "peak", (peak.step + 0.5) * pitch, (bottom + _ROW) / 2, max(pitch, 1.5), _ROW - bottom, PEAK_FILL)
     for index, row in enumerate(rows):
         y = -_ROW * index
         _text(chart, f"name{index}", row.name, -70, y, -1)
@@ -55,9 +55,8 @@ def lifetime_chart(timeline: Timeline, peak: PeakProfile) -> str:
                 text = dot_label(fit_text(name, width - 4, _FONT) if row.is_block else "")
                 x, colour = (lower + upper) * pitch / 2, block_colour(span.block)
                 _box(chart, f"r{index}_{number}_{piece}", x, y, width, _BAR, colour, label=text, tooltip=tip)
-    for step in range(
-        int(timeline.steps[0] is None and pitch < 40), steps, round_step(steps, int(steps * pitch / 40) or 1)
-    ):
+    first_tick = int(timeline.steps[0] is None and pitch < 40)
+    for step in range(first_tick, steps, round_step(steps, int(steps * pitch / 40) or 1)):
         _text(chart, f"tick{step}", step_number(timeline, step), (step + 0.5) * pitch, 2 * _ROW, 0)
         if pitch >= 40 and timeline.steps[step]:
             name = fit_text(task_name(timeline.steps[step]), pitch - 2, _FONT)
@@ -86,9 +85,8 @@ def _rows(timeline: Timeline) -> tuple[list[_Row], int]:
             blocks[span.block].append(span)
         else:
             alone.append(_Row(label(register_name(span.register), 40), span.size, [span]))
-    rows = [
-        _Row(f"#{block}", max(s.size for s in spans), spans, True) for block, spans in sorted(blocks.items())
-    ] + alone
+    rows = [_Row(f"#{block}", max(s.size for s in spans), spans, True) for block, spans in sorted(blocks.items())]
+    rows += alone
     if folded:
         rows.append(_Row(f"{len(unshared):,} that are not shared", sum(span.size for span in unshared), []))
     return rows, len(drawn[MOST_BARS:])

@@ -8,7 +8,7 @@ from memplan.model.plans import NOT_SHARED, CtrlRegister
 from memplan_viz.text.labels import PALETTE, label
 
 FONT = "Helvetica,Arial,sans-serif"
-INK, FAINT, ACCENT = "#1b2430", "#7a8696", "#c24f00"
+INK, FAINT, ACCENT, PEAK_FILL = "#1b2430", "#7a8696", "#c24f00", "#fde6cf"
 
 
 def dot_label(*lines: str) -> Any:

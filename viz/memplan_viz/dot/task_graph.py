@@ -8,11 +8,12 @@ from memplan.analysis.layers import task_name
 from memplan.analysis.peaks import PeakProfile
 from memplan.lifetimes.timeline import Timeline
 from memplan.util.units import format_size
-from memplan_viz.dot.styles import ACCENT, FAINT, ctrl_style, dot_label, new_chart
+from memplan_viz.dot.styles import ACCENT, FAINT, PEAK_FILL, ctrl_style, dot_label, new_chart
 from memplan_viz.text.labels import label
 
 # dot's time goes with the ranks that edges cross, so both tasks and edges are capped.
 MOST_TASKS, _NEIGHBOURHOOD, _EDGES_PER_TASK = 80, 24, 3
+_TASK_STYLE, _PEAK_STYLE = {"fillcolor": "#eaf3fa"}, {"fillcolor": PEAK_FILL, "color": ACCENT, "penwidth": "2"}
 
 
 class TaskGraph(NamedTuple):
@@ -42,23 +43,16 @@ def task_graph(timeline: Timeline, peak: PeakProfile, *, captioned: bool = True)
             cluster.attr(label=f"chain {chain}", style="rounded", color=FAINT, fontsize="10")
             for step in steps:
                 task, at_peak = tasks[step], step == peak.step
+                kind, style = ("peak", _PEAK_STYLE) if at_peak else ("task", _TASK_STYLE)
                 name, number = label(task_name(task), 36), f"step {task.order_in_graph}"
                 facts = [number] * (name != number) + [f"{format_size(peak.curve[step])} live"] + ["peak"] * at_peak
                 cluster.node(
                     f"t{step}",
                     dot_label(name, " · ".join(facts)),
-                    _attributes={
-                        "id": f"step-{step}",
-                        "class": "peak" if at_peak else "task",
-                        "style": "filled,rounded",
-                    },
+                    _attributes={"id": f"step-{step}", "class": kind, "style": "filled,rounded"},
                     tooltip=dot_label(task_name(task), task.op or ""),
                     height="0.35",
-                    **(
-                        {"fillcolor": "#fde6cf", "color": ACCENT, "penwidth": "2"}
-                        if at_peak
-                        else {"fillcolor": "#eaf3fa"}
-                    ),
+                    **style,
                 )
     for pair in sorted(links, key=lambda pair: pair[1] - pair[0])[:most]:
         style = {"label": f" {format_size(data[pair])}"} if data.get(pair) else {"style": "dotted"}
@@ -71,14 +65,13 @@ def task_graph(timeline: Timeline, peak: PeakProfile, *, captioned: bool = True)
 
 def _data_edges(timeline: Timeline) -> dict[tuple[int, int], int]:
     """Bytes, by the steps of writer and user."""
-    sizes = {register.id: register.bytes for register in timeline.plan.graph.registers}
     writers: dict[str, int] = {}
     edges: dict[tuple[int, int], int] = defaultdict(int)
     for step, task in enumerate(timeline.steps):
         for name in dict.fromkeys(task.reads + task.updates) if task else ():
             base = timeline.spans[name].writer if name in timeline.spans else None
             if (writer := writers.get(name, base)) is not None and writer != step:
-                edges[writer, step] += sizes[name]
+                edges[writer, step] += timeline.storage_map.registers[name].bytes
         writers.update(dict.fromkeys(task.writes if task else (), step))
     return edges
 

@@ -53,7 +53,7 @@ class Cycles:
                     starts[target], causes[target], is_settled = starts[source] + delay, wait, False
             if is_settled:
                 return []
-            if found := _closed(causes):
+            if found := _closed_cycles(causes):
                 return found
 
 
@@ -67,7 +67,7 @@ def sweep_order(wait: MarkedEdge) -> tuple[bool, int]:
     return is_backward, -wait.source if is_backward else wait.source
 
 
-def _closed(causes: dict[int, MarkedEdge]) -> list[Cycle]:
+def _closed_cycles(causes: dict[int, MarkedEdge]) -> list[Cycle]:
     cycles: list[Cycle] = []
     reached_from: dict[int, int] = {}
     for start in causes:

@@ -44,13 +44,12 @@ class MarkedGraph:
         enough = math.ceil(self.serial_time / (self.cycles.slowest_task or 1))  # to hide any cycle
         given = {register.id: register.register_num for register in graph.registers}
         self.choices = [
-            CopyRange(
-                self.storage_map.aliases[name].storage, least, min(most, max(enough, given[name], 2)), given[name]
-            )
+            CopyRange(self.storage_map.storage_of(name), least, min(most, max(enough, given[name], 2)), given[name])
             for name, (least, most) in ranges.items()
         ]
         self.choice_of = {choice.storage: index for index, choice in enumerate(self.choices)}
-        self.waits = sorted(dict.fromkeys([*self._edges(), *self._free_copies(), *self._free_views()]), key=sweep_order)
+        waits = [*self._edges(), *self._waits_for_copies(), *self._waits_of_view_writers()]
+        self.waits = sorted(dict.fromkeys(waits), key=sweep_order)
 
     def _edges(self) -> Iterator[MarkedEdge]:
         """All that does not depend on copies: with two of everything, no wait for a copy is within one iteration."""
@@ -62,17 +61,16 @@ class MarkedGraph:
         for storage, refill in self._refills.items():
             yield from (MarkedEdge(refill, user, 0) for user in storage.users)
 
-    def _free_copies(self) -> Iterator[MarkedEdge]:
+    def _waits_for_copies(self) -> Iterator[MarkedEdge]:
         for storage in self.storage_map.storages:
             writer, choice = self._refills.get(storage, storage.writer), self.choice_of.get(storage)
             if writer is not None:
                 lag = storage.register.register_num if choice is None else 0
                 yield from (MarkedEdge(user, writer, lag, choice) for user in storage.users if user != writer)
 
-    def _free_views(self) -> Iterator[MarkedEdge]:
+    def _waits_of_view_writers(self) -> Iterator[MarkedEdge]:
         """A view's writer waits too. Only if its base has no writer can that be the slowest cycle."""
-        registers = {register.id: register for register in self.graph.registers}
-        writers = self.storage_map.index.writers
+        registers, writers = self.storage_map.registers, self.storage_map.index.writers
         for user, task in enumerate(self.graph.tasks):
             for name in task.reads + task.writes + task.updates:
                 storage, view = self.storage_map.aliases[name].storage, registers[name]

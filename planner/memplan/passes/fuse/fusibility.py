@@ -18,8 +18,7 @@ class Fusibility:
 
     def __init__(self, storage_map: StorageMap) -> None:
         graph = storage_map.graph
-        self.storage_map, self.tasks = storage_map, graph.tasks
-        self.registers = {register.id: register for register in graph.registers}
+        self.storage_map, self.tasks, self.registers = storage_map, graph.tasks, storage_map.registers
         self.storage = {name: alias.storage for name, alias in storage_map.aliases.items()}
         self.costs = task_costs(graph)
         self.source = self._sources()
@@ -27,7 +26,7 @@ class Fusibility:
         self.awaited_by: dict[str, list[int]] = defaultdict(list)  # by task id
         self._changers: dict[Storage, list[int]] = defaultdict(list)
         for position, task in enumerate(graph.tasks):
-            self._note(position, task)
+            self._record_uses(position, task)
         observed = (*graph.outputs, *(register.id for register in graph.registers if _asks_for_bytes(register)))
         self.must_exist = {self.source[name] for name in observed}
         # Who waits for a member comes to wait for its whole fusion, which could leave exclusive chains in a deadlock.
@@ -42,7 +41,7 @@ class Fusibility:
             sources[name] = name if base is None or name in self.storage_map.index.writers else sources[base]
         return sources
 
-    def _note(self, position: int, task: Task) -> None:
+    def _record_uses(self, position: int, task: Task) -> None:
         for name in (*task.reads, *task.updates, *self._bases(task)):
             self.needed_by[self.source[name]].append(position)
         for name in task.after:

@@ -17,7 +17,7 @@ class OperandUse(NamedTuple):
     feeds: str | None  # the result that every path from it reaches first, if there is just one
     permitted: bool  # on some path, every member may run in place
 
-    def also(self, other: "OperandUse") -> "OperandUse":
+    def merged_with(self, other: "OperandUse") -> "OperandUse":
         feeds = self.feeds if self.feeds == other.feeds else None
         return OperandUse(self.in_step and other.in_step, feeds, self.permitted or other.permitted)
 
@@ -51,12 +51,12 @@ def with_producer(fusibility: Fusibility, kernel: Kernel, position: int, kept: C
             outer[name] = use
             continue
         seen = use if _is_whole(fusibility, name, source) else use._replace(in_step=False)
-        inner[source] = seen.also(inner.get(source, seen))
+        inner[source] = seen.merged_with(inner.get(source, seen))
     if not _is_one_loop(fusibility, kernel, task, inner, kept):
         return None
     uses = _operand_uses(fusibility, task, inner | {name: _stored(name) for name in kept})
     for name, use in outer.items():
-        uses[name] = use.also(uses.get(name, use))
+        uses[name] = use.merged_with(uses.get(name, use))
     if len(uses) > MAX_OPERANDS:
         return None
     reduces, cost = kernel.reduces or task.kind == "reduction", kernel.cost + fusibility.costs[position]

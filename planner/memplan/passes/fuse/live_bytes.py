@@ -35,10 +35,10 @@ class Move(NamedTuple):
 class LiveBytes(NamedTuple):
     levels: dict[PoolKey, Levels]
     last: dict[Storage, int]  # its last user
-    candidates: dict[int, list[_Saving]]
+    savings: dict[int, list[_Saving]]  # by task
 
     def copy(self) -> "LiveBytes":
-        return LiveBytes(deepcopy(self.levels), dict(self.last), dict(self.candidates))
+        return LiveBytes(deepcopy(self.levels), dict(self.last), dict(self.savings))
 
 
 class LiveBytesModel:
@@ -53,35 +53,34 @@ class LiveBytesModel:
             self._steps.append(self._lengths[own])
             self._lengths[own] += 1
 
-    def opening(self) -> LiveBytes:
+    def initial_bytes(self) -> LiveBytes:
         shared = [storage for storage in self.fusibility.storage_map.storages if storage.may_share and storage.users]
         last = {storage: storage.users[-1] for storage in shared}
-        candidates = {position: self._task_chances(position) for position in range(len(self.fusibility.tasks))}
+        savings = {position: self._task_savings(position) for position in range(len(self.fusibility.tasks))}
         spans: dict[PoolKey, list[LevelChange]] = defaultdict(list)
-        for at, own in candidates.items():
-            self._enter(spans, _savings(at, own, last, {}, -1))
+        for at, own in savings.items():
+            self._add_entries(spans, _saving_entries(at, own, last, {}, -1))
         for storage in shared:
             lower = 0 if storage.writer is None else self._steps[storage.writer]
             upper = self._lengths[storage.region] if storage.lasting else self._steps[last[storage]] + 1
             spans[_pool(storage)].append(LevelChange(lower, upper, storage.size))
-        return LiveBytes({pool: Levels(self._lengths[pool[1]], own) for pool, own in spans.items()}, last, candidates)
+        return LiveBytes({pool: Levels(self._lengths[pool[1]], own) for pool, own in spans.items()}, last, savings)
 
-    def book(self, live: LiveBytes, move: Move, limits: Mapping[PoolKey, float]) -> bool:
-        """Enter the move, unless it raises the live bytes at some step to more than their pool's limit."""
+    def try_move(self, live: LiveBytes, move: Move, limits: Mapping[PoolKey, float]) -> bool:
+        """Apply the move to `live`, unless it raises the live bytes at some step to more than their pool's limit."""
         operands = (self.fusibility.storage[name] for name in self.fusibility.tasks[move.position].reads)
         end = max(move.kernels)
         longer = {s: end for s in operands if s.may_share and not s.lasting and live.last[s] < end}
-        candidates = {at: self._kernel_chances(kernel) for at, kernel in move.kernels.items()}
-        candidates[move.position] = []
+        savings = {at: self._kernel_savings(kernel) for at, kernel in move.kernels.items()}
+        savings[move.position] = []
         spans: dict[PoolKey, list[LevelChange]] = defaultdict(list)
-        self._enter(spans, self._result_entries(live, move))
+        self._add_entries(spans, self._result_entries(live, move))
         for storage in longer:
-            spans[_pool(storage)].append(
-                LevelChange(self._steps[live.last[storage]] + 1, self._steps[end] + 1, storage.size)
-            )
-        for at in {*candidates, *(live.last[storage] for storage in longer)}:
-            self._enter(spans, _savings(at, live.candidates[at], live.last, {}, 1))
-            self._enter(spans, _savings(at, candidates.get(at, live.candidates[at]), live.last, longer, -1))
+            lower, upper = self._steps[live.last[storage]] + 1, self._steps[end] + 1
+            spans[_pool(storage)].append(LevelChange(lower, upper, storage.size))
+        for at in {*savings, *(live.last[storage] for storage in longer)}:
+            self._add_entries(spans, _saving_entries(at, live.savings[at], live.last, {}, 1))
+            self._add_entries(spans, _saving_entries(at, savings.get(at, live.savings[at]), live.last, longer, -1))
         changes = [(pool, span) for pool, own in spans.items() for span in net_changes(own)]
         for pool, (lower, upper, size) in changes:
             if size > 0 and (size > limits[pool] or live.levels[pool].highest(lower, upper) + size > limits[pool]):
@@ -89,7 +88,7 @@ class LiveBytesModel:
         for pool, span in changes:
             live.levels[pool].add(span)
         live.last.update(longer)
-        live.candidates.update(candidates)
+        live.savings.update(savings)
         return True
 
     def _result_entries(self, live: LiveBytes, move: Move) -> Iterator[Entry]:
@@ -101,21 +100,21 @@ class LiveBytesModel:
                 if name in move.kept:
                     yield storage, end, end, storage.size
 
-    def _enter(self, spans: dict[PoolKey, list[LevelChange]], entries: Iterable[Entry]) -> None:
+    def _add_entries(self, spans: dict[PoolKey, list[LevelChange]], entries: Iterable[Entry]) -> None:
         for storage, first, last, size in entries:
             spans[_pool(storage)].append(LevelChange(self._steps[first], self._steps[last] + 1, size))
 
-    def _task_chances(self, position: int) -> list[_Saving]:
+    def _task_savings(self, position: int) -> list[_Saving]:
         fusibility, task = self.fusibility, self.fusibility.tasks[position]
         results = [fusibility.registers[name] for name in task.writes]
-        candidates = self._in_place([(r.id, name) for r in results for name in r.may_overwrite], task.reads)
+        savings = self._in_place([(r.id, name) for r in results for name in r.may_overwrite], task.reads)
         for result in results if self.options.overlap and self.options.mode != "blocks" else ():
             if result.may_overlap and result.view_of is None:
-                for chance in candidates_of(fusibility.storage_map, fusibility.storage[result.id], set(task.reads)):
-                    candidates.append(_Saving(chance.result, chance.source, chance.saving))
-        return candidates
+                for overlap in candidates_of(fusibility.storage_map, fusibility.storage[result.id], set(task.reads)):
+                    savings.append(_Saving(overlap.result, overlap.source, overlap.saving))
+        return savings
 
-    def _kernel_chances(self, kernel: Kernel) -> list[_Saving]:
+    def _kernel_savings(self, kernel: Kernel) -> list[_Saving]:
         return self._in_place([(r, name) for r in kernel.writes for name in kernel.overwritable(r)], kernel.uses)
 
     def _in_place(self, pairs: Collection[tuple[str, str]], reads: Iterable[str]) -> list[_Saving]:
@@ -139,11 +138,11 @@ def _may_follow(result: Storage, source: Storage) -> bool:
     return result.may_share and source.may_share and not source.lasting and _pool(result) == _pool(source)
 
 
-def _savings(
-    at: int, candidates: Iterable[_Saving], last: Mapping[Storage, int], longer: Mapping[Storage, int], sign: int
+def _saving_entries(
+    at: int, savings: Iterable[_Saving], last: Mapping[Storage, int], longer: Mapping[Storage, int], sign: int
 ) -> Iterator[Entry]:
     taken: set[Storage] = set()
-    for result, source, size in candidates:
+    for result, source, size in savings:
         if longer.get(source, last[source]) == at and result not in taken and source not in taken:
             taken.update((result, source))
             yield result, at, at, sign * size

@@ -24,9 +24,9 @@ class _Proposal(NamedTuple):
     sweep: Sweep
     peaks: Mapping[PoolKey, float]
 
-    def merit(self) -> tuple[float, int]:
+    def sort_key(self) -> tuple[float, int]:
         """Lower is better: the live bytes, then the number of kernels."""
-        return sum(self.peaks.values()), -len(self.sweep.homes)
+        return sum(self.peaks.values()), -len(self.sweep.hosts_of)
 
 
 def has_fusible_tasks(graph: Graph) -> bool:
@@ -37,7 +37,7 @@ def fuse_tasks(graph: Graph, context: PassContext) -> PassResult | None:
     fusibility = Fusibility(map_storages(without_ordering(graph), context.options.keep_inputs, context.merge_chains))
     model = LiveBytesModel(fusibility, context.options)
     proposals = list(_proposals(model, context))
-    best, cautious = min(proposals, key=_Proposal.merit), proposals[0]
+    best, cautious = min(proposals, key=_Proposal.sort_key), proposals[0]
     if not best.sweep.fusions:
         return None
     changed = _result_of(best.sweep)
@@ -53,19 +53,19 @@ def fuse_tasks(graph: Graph, context: PassContext) -> PassResult | None:
 
 def _proposals(model: LiveBytesModel, context: PassContext) -> Iterator[_Proposal]:
     """The first raises the live bytes nowhere. The second takes every move; the others aim at the lowest peaks seen."""
-    opening = model.opening()
-    yield (cautious := _run_sweep(model, opening, dict.fromkeys(opening.levels, 0.0), context))
+    initial = model.initial_bytes()
+    yield (cautious := _run_sweep(model, initial, dict.fromkeys(initial.levels, 0.0), context))
     if not cautious.sweep.refused:
         return
-    yield (bold := _run_sweep(model, opening, dict.fromkeys(opening.levels, math.inf), context))
-    lowest = _lowest_peaks(cautious.peaks, bold.peaks)
+    yield (unlimited := _run_sweep(model, initial, dict.fromkeys(initial.levels, math.inf), context))
+    lowest = _lowest_peaks(cautious.peaks, unlimited.peaks)
     for _ in range(_DESCENTS):
-        yield (tight := _run_sweep(model, opening, {pool: peak - 1 for pool, peak in lowest.items()}, context))
+        yield (tight := _run_sweep(model, initial, {pool: peak - 1 for pool, peak in lowest.items()}, context))
         before, lowest = lowest, _lowest_peaks(lowest, tight.peaks)
         if lowest == before:
             break
-    if bold.peaks != lowest:
-        yield _run_sweep(model, opening, lowest, context)
+    if unlimited.peaks != lowest:
+        yield _run_sweep(model, initial, lowest, context)
 
 
 def _lowest_peaks(one: Mapping[PoolKey, float], other: Mapping[PoolKey, float]) -> dict[PoolKey, float]:
@@ -73,19 +73,19 @@ def _lowest_peaks(one: Mapping[PoolKey, float], other: Mapping[PoolKey, float]) 
 
 
 def _run_sweep(
-    model: LiveBytesModel, opening: LiveBytes, limits: Mapping[PoolKey, float], context: PassContext
+    model: LiveBytesModel, initial: LiveBytes, limits: Mapping[PoolKey, float], context: PassContext
 ) -> _Proposal:
-    sweep, live = Sweep(model.fusibility), opening.copy()
+    sweep, live = Sweep(model.fusibility), initial.copy()
     sweep.run(model, live, limits, context.budget.clock)
     return _Proposal(sweep, {pool: levels.peak() for pool, levels in live.levels.items()})
 
 
 def _result_of(sweep: Sweep) -> PassResult:
     graph, fusibility = apply_fusions(sweep), sweep.fusibility
-    clones = {position: len(homes) - 1 for position, homes in sweep.homes.items()}
+    clones = {position: len(hosts) - 1 for position, hosts in sweep.hosts_of.items()}
     record = {
         "fusions": len(sweep.fusions),
-        "fused_tasks": len(sweep.fusions) + len(sweep.homes),
+        "fused_tasks": len(sweep.fusions) + len(sweep.hosts_of),
         "registers_removed": len(fusibility.registers) - len(graph.registers),
         "clones": sum(clones.values()),
         "extra_cost": sum(count * fusibility.costs[position] for position, count in clones.items()),

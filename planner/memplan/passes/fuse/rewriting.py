@@ -19,12 +19,12 @@ def apply_fusions(sweep: Sweep) -> Graph:
     names = NameSource(task.id for task in fusibility.tasks)
     ids = {position: names.fresh(f"fused:{fusibility.tasks[position].id}") for position in sorted(sweep.fusions)}
     stands_for = {fusibility.tasks[position].id: name for position, name in ids.items()}
-    stands_for |= {fusibility.tasks[position].id: ids[homes[0]] for position, homes in sweep.homes.items()}
+    stands_for |= {fusibility.tasks[position].id: ids[hosts[0]] for position, hosts in sweep.hosts_of.items()}
     tasks = []
     for position, task in enumerate(fusibility.tasks):
         if position in sweep.fusions:
             task = _fusion(fusibility, sweep.fusions[position], ids[position])
-        if position not in sweep.homes:
+        if position not in sweep.hosts_of:
             after = tuple(dict.fromkeys(stands_for.get(name, name) for name in task.after))
             tasks.append(task if after == task.after else replace(task, after=after))
     return validate_graph(replace(fusibility.storage_map.graph, tasks=tuple(tasks), registers=tuple(_registers(sweep))))
@@ -57,7 +57,7 @@ def _common_layer(layers: Sequence[str]) -> str | None:
 def _registers(sweep: Sweep) -> Iterator[Register]:
     fusibility = sweep.fusibility
     writers: Mapping[str, Kernel] = {name: kernel for kernel in sweep.fusions.values() for name in kernel.writes}
-    inner = {name for position in sweep.homes for name in fusibility.tasks[position].writes if name not in writers}
+    inner = {name for position in sweep.hosts_of for name in fusibility.tasks[position].writes if name not in writers}
     for name, register in fusibility.registers.items():
         if name in writers:
             # A distance was derived from one kernel's order of access, and a fusion has another.

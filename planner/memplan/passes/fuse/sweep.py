@@ -17,7 +17,7 @@ class Sweep:
     def __init__(self, fusibility: Fusibility) -> None:
         self.fusibility = fusibility
         self.fusions: dict[int, Kernel] = {}  # by position
-        self.homes: dict[int, tuple[int, ...]] = {}  # for each task that moved, its fusions, rising
+        self.hosts_of: dict[int, tuple[int, ...]] = {}  # for each task that moved, its fusions, rising
         self.refused = 0  # moves that only the limits prevented
 
     def run(self, model: LiveBytesModel, live: LiveBytes, limits: Mapping[PoolKey, float], clock: Clock) -> None:
@@ -25,14 +25,14 @@ class Sweep:
             if position % 1024 == 1023 and clock.must_stop():
                 return
             for move in self._moves(position) if self.fusibility.settings[position] else ():
-                if model.book(live, move, limits):
+                if model.try_move(live, move, limits):
                     self.fusions.update(move.kernels)
-                    self.homes[position] = tuple(move.kernels)
+                    self.hosts_of[position] = tuple(move.kernels)
                     break
                 self.refused += 1
 
     def _places(self, tasks: Sequence[int]) -> set[int]:
-        return {place for task in tasks for place in self.homes.get(task, (task,))}
+        return {place for task in tasks for place in self.hosts_of.get(task, (task,))}
 
     def _moves(self, position: int) -> Iterator[Move]:
         """Into every kernel that needs it; failing that, into the first, which stores its results for the others."""
@@ -73,10 +73,8 @@ class Sweep:
         for host in hosts:
             if len(self.fusibility.tasks[host].reads) > MAX_OPERANDS:
                 return {}
-            grown = with_producer(
-                self.fusibility, self.fusions.get(host) or single_task_kernel(self.fusibility, host), position, kept
-            )
-            if grown is None:
+            kernel = self.fusions.get(host) or single_task_kernel(self.fusibility, host)
+            if (grown := with_producer(self.fusibility, kernel, position, kept)) is None:
                 return {}
             kernels[host] = grown
         return kernels

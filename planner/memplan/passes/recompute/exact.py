@@ -54,8 +54,8 @@ def _candidates(problem: RecomputeProblem, runs: Sequence[int]) -> Iterator[_Can
     done: list[int] = []
     for task in runs:
         if task not in done:
-            spoiled = {one for one, spoiler in problem.spoilers if spoiler in done}
-            yield from (_Candidate(one, False, False) for one in done if problem.cost[one] and one not in spoiled)
+            stale = {one for one, updater in problem.updaters if updater in done}
+            yield from (_Candidate(one, False, False) for one in done if problem.cost[one] and one not in stale)
         yield _Candidate(task, task not in done, True)
         done += [task] * (task not in done)
 

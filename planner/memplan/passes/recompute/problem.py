@@ -23,7 +23,7 @@ class RecomputeProblem:
     writes: Sequence[Pair]
     inplace: Sequence[Pair]  # a result and the value that it may overwrite, by preference
     edges: Sequence[Pair]  # between first runs
-    spoilers: Sequence[Pair]  # a task, and one that updates its operand: no clone may follow that
+    updaters: Sequence[Pair]  # a task, and one that updates its operand: no clone may follow that
     reorder: bool  # whether first runs may move
 
     @property

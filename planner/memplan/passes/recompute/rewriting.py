@@ -36,7 +36,7 @@ def _among_all_tasks(pool: Pool, runs: Sequence[int]) -> list[int]:
         if node >= len(tasks):
             turns[node] = turns[following] - 0.5 * (following < len(tasks))
     edges = [*pool.edges, *pairwise(chain)]
-    edges += [(node, spoiler) for node in clones for spoiler in pool.spoilers[nodes[node]]]
+    edges += [(node, updater) for node in clones for updater in pool.updaters[nodes[node]]]
     by_turn = sorted(range(len(nodes)), key=turns.__getitem__)
     turn_of = {node: turn for turn, node in enumerate(by_turn)}
     waits_for: list[list[int]] = [[] for _ in nodes]
@@ -50,11 +50,8 @@ class _CloneWriter:
     """Takes tasks in their new order, and has each read the latest copy of its operands."""
 
     def __init__(self, pool: Pool) -> None:
-        self._cloner, self._renewable, self._aliases = (
-            Cloner(pool.storage_map),
-            pool.renewable,
-            pool.storage_map.aliases,
-        )
+        self._cloner, self._renewable = Cloner(pool.storage_map), pool.renewable
+        self._aliases = pool.storage_map.aliases
         self._writers = pool.storage_map.index.writers
         self._originals = pool.storage_map.graph.tasks
         self._copies: Counter[Storage] = Counter()  # made so far
@@ -68,7 +65,7 @@ class _CloneWriter:
         for name in task.writes:
             if renaming:
                 self.registers[name] = rewire_result(self.registers[name], renaming)
-            self._note(name, name)
+            self._set_latest(name, name)
 
     def repeat(self, task: Task) -> None:
         clone, results = self._cloner.clone(task, self._operands(task))
@@ -77,9 +74,9 @@ class _CloneWriter:
         self._copies.update(storage for storage in bases if storage in self._renewable)
         for name, result in results.items():
             self.registers[result.id] = result
-            self._note(name, result.id)
+            self._set_latest(name, result.id)
 
-    def _note(self, name: str, stand_in: str) -> None:
+    def _set_latest(self, name: str, stand_in: str) -> None:
         if (storage := self._aliases[name].storage) in self._renewable:
             self._latest[name] = stand_in, self._copies[storage]
 
@@ -99,5 +96,5 @@ class _CloneWriter:
         else:
             view = self._cloner.clone_view(name, self._current(base))
             self.registers[view.id] = view
-            self._note(name, view.id)
+            self._set_latest(name, view.id)
         return self._latest[name][0]

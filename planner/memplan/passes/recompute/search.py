@@ -30,7 +30,7 @@ def cheapest_runs(
     """The cheapest schedule found within `capacity`, or else the one with the lowest peak."""
     capacity = max(capacity, problem.floor)
     best = anneal(problem, start.runs, capacity, most_cost, budget, _WARM if start.cost else 1)
-    if best.peak > capacity and best.cost:  # it has spent on a context that it did not reach
+    if best.peak > capacity and best.cost:  # it has paid for clones towards a capacity that it did not reach
         best = anneal(problem, best.runs, best.peak, most_cost, budget.share(0.5), _WARM)
     with cpsat.warn_on_failure():
         if runs := improve_exactly(problem, best, capacity, most_cost, budget):
@@ -41,12 +41,12 @@ def cheapest_runs(
 def anneal(
     problem: RecomputeProblem, runs: Sequence[int], capacity: int, most_cost: int, budget: Budget, heat: float = 1
 ) -> RunSequence:
-    pairs = (problem.reads, problem.writes, problem.inplace, problem.edges, problem.spoilers)
-    reads, writes, inplace, edges, spoilers = map(pair_array, pairs)
+    pairs = (problem.reads, problem.writes, problem.inplace, problem.edges, problem.updaters)
+    reads, writes, inplace, edges, updaters = map(pair_array, pairs)
     tasks = len(problem.cost)
     moves = max(min(_MOVES_PER_TASK * tasks, _MOST_MOVES), _FEWEST_MOVES_PER_TASK * tasks)
     found, peak, cost = _native.recompute(
-        *(ints(problem.cost), ints(problem.size), ints(problem.binding), reads, writes, inplace, edges, spoilers),
+        *(ints(problem.cost), ints(problem.size), ints(problem.binding), reads, writes, inplace, edges, updaters),
         sequence=ints(runs),
         capacity=capacity,
         most_cost=most_cost,

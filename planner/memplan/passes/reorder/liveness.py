@@ -1,18 +1,20 @@
 """The planner's lifetimes, stated so that they hold for any order that keeps the precedence pairs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from memplan.lifetimes.index import START
+from memplan.lifetimes.inplace import inplace_candidates, sole_operands
+from memplan.lifetimes.overlap import candidates_of
 from memplan.lifetimes.storages import Storage, StorageMap, gaps_in_steps
 from memplan.model.exclusion import interleaved_chains
 from memplan.model.graph import Graph
 from memplan.model.options import Options
-from memplan.passes.reorder.savings import find_savings
 from memplan.solve.intervals import chain_groups, ends_with_its_run
 from memplan.util.bulk import Ints, exact_sum, ints
 from memplan.util.errors import InputError
@@ -26,7 +28,9 @@ class Liveness(NamedTuple):
     floors: Ints  # by region: what is live before the first task
     buffers: Ints  # rows of size, region and writer, which is START for an input
     uses: Ints  # rising rows of buffer and task. A buffer dies with its last user; one that has none lasts
-    savings: Ints  # rows of `Saving`s, which hold if the source dies at the result's writer
+    # Rows of result, source, the bytes saved if the source dies at the result's writer, and whether that is by
+    # overlap, of which a task takes one at most.
+    savings: Ints
     extras: Ints  # rising rows of task, region and the bytes to add while that task runs
 
 
@@ -49,12 +53,24 @@ def liveness_tables(storage_map: StorageMap, options: Options) -> tuple[Liveness
         floors=ints([sum(storage.size for storage in members if storage.is_input) for members in regions]),
         buffers=_rows(3, ((s.size, region_of[s], START if s.writer is None else s.writer) for s in buffers)),
         uses=_rows(2, ((index[s], user) for s in buffers if not s.lasting for user in s.users)),
-        savings=_rows(
-            4, ((index[o.result], index[o.source], o.saving, o.is_overlap) for o in find_savings(storage_map, options))
-        ),
+        savings=_rows(4, _savings(storage_map, options, index)),
         extras=_rows(3, ((*place, amount) for place, amount in sorted(extras.items()))),
     )
     return tables, [members[0].register.memory for members in regions]
+
+
+def _savings(storage_map: StorageMap, options: Options, index: Mapping[Storage, int]) -> Iterator[tuple[int, ...]]:
+    """By running in place or by lying partly over an operand, in the order in which the planner considers them."""
+    for result, source in inplace_candidates(storage_map, storage_map.storages) if options.inplace else ():
+        if len({source.register.pinned_offset, result.register.pinned_offset} - {None}) < 2:
+            yield index[result], index[source], result.size, False
+    if options.overlap and options.mode == "offsets":
+        operands, overlaps = cache(partial(sole_operands, storage_map)), []
+        for result in storage_map.storages:
+            if result.register.may_overlap and result.writer is not None:
+                overlaps += candidates_of(storage_map, result, operands(result.writer))
+        for overlap in sorted(overlaps, key=lambda overlap: (-overlap.result.size, -overlap.saving)):
+            yield index[overlap.result], index[overlap.source], overlap.saving, True
 
 
 def region_weights(tables: Liveness, regions: list[int]) -> Ints:
@@ -66,11 +82,11 @@ def region_weights(tables: Liveness, regions: list[int]) -> Ints:
 
 
 def apply_weights(tables: Liveness, weights: Ints) -> Liveness:
-    floors, buffers, uses, offered, extras = (table.copy() for table in tables)
+    floors, buffers, uses, savings, extras = (table.copy() for table in tables)
     buffers[:, 0] *= weights[buffers[:, 1]]
-    offered[:, 2] *= weights[buffers[offered[:, 0], 1]]
+    savings[:, 2] *= weights[buffers[savings[:, 0], 1]]
     extras[:, 2] *= weights[extras[:, 1]]
-    return Liveness(floors * weights, buffers, uses, offered, extras)
+    return Liveness(floors * weights, buffers, uses, savings, extras)
 
 
 def _is_buffer(storage: Storage) -> bool:

@@ -8,7 +8,7 @@ import networkx as nx
 
 from memplan.model.graph import Task
 from memplan.passes.names import NameSource
-from memplan.training.partition.flow import DataFlow
+from memplan.training.partition.flow import DataFlow, reverse_links
 from memplan.training.partition.roles import phases_of
 from memplan.training.partition.transfers import is_transfer
 from memplan.util.bulk import labels_of
@@ -62,7 +62,7 @@ class _Grouping:
     def __init__(self, kinds: Sequence[int], upstream: Sequence[set[int]]) -> None:
         self.kinds = kinds
         self.missing = [len(sources) for sources in upstream]
-        self.downstream: list[list[int]] = [[] for _ in kinds]
+        self.downstream = reverse_links(upstream)
         self.ready: dict[int, list[int]] = defaultdict(list)
         self.outside = Counter[int]()  # edges from other kinds that a kind still waits for
         self.between = nx.DiGraph()
@@ -71,7 +71,6 @@ class _Grouping:
             if not sources:
                 self.ready[kinds[target]].append(target)
             for source in sources:
-                self.downstream[source].append(target)
                 if kinds[source] != kinds[target]:
                     self.outside[kinds[target]] += 1
                     self.between.add_edge(kinds[source], kinds[target])

@@ -34,7 +34,7 @@ def contract_blocks(flow: DataFlow, blocks: Blocks, place: Place) -> Graph:
     inner = {
         storage: _Workspace(block_of[storage.users[0]], storage.register.memory, storage.may_share or not storage.size)
         for storage in flow.storage_map.storages
-        if _is_made_and_used_up(storage, flow) and len({block_of[user] for user in storage.users}) == 1
+        if _is_temporary(storage, flow) and len({block_of[user] for user in storage.users}) == 1
     }
     workspaces = _workspaces(flow, blocks, inner, place)
     waits = _waits(flow, block_of)
@@ -52,7 +52,7 @@ def is_workspace(register: Register) -> bool:
     return (register.attrs or {}).get("workspace") is True
 
 
-def _is_made_and_used_up(storage: Storage, flow: DataFlow) -> bool:
+def _is_temporary(storage: Storage, flow: DataFlow) -> bool:
     stays = is_state(storage) or storage.outlives_graph or storage.register.pinned_offset is not None
     return storage.writer is not None and not stays and not is_handed_out(storage, flow.tasks)
 
@@ -116,21 +116,21 @@ def _with_operands(block: Task, flow: DataFlow, members: Sequence[int], inner: M
 def _waits(flow: DataFlow, block_of: Mapping[int, str]) -> dict[str, dict[str, None]]:
     """The edges that no variable stands for: those of `after`, and those from the writer of a view."""
     positions = flow.storage_map.index.position
-    viewers = {
+    view_writers = {
         name: position
         for position, task in enumerate(flow.tasks)
         for name in task.writes
         if flow.storage_map.aliases[name].storage.writer != position
     }
-    bases = {register.id: register.view_of for register in flow.graph.registers}
+    registers = flow.storage_map.registers
     for name in flow.storage_map.aliases:  # bases come before their views
-        if (base := bases[name]) in viewers:
-            viewers.setdefault(name, viewers[base])
+        if (base := registers[name].view_of) in view_writers:
+            view_writers.setdefault(name, view_writers[base])
     waits: dict[str, dict[str, None]] = defaultdict(dict)
     for position, task in enumerate(flow.tasks):
         sources = [positions[name] for name in task.after]
-        used = (*task.reads, *task.updates, *(bases[name] for name in task.writes))
-        sources += [viewers[name] for name in used if name in viewers]
+        used = (*task.reads, *task.updates, *(registers[name].view_of for name in task.writes))
+        sources += [view_writers[name] for name in used if name in view_writers]
         own = block_of[position]
         waits[own].update((block_of[source], None) for source in sources if block_of[source] != own)
     return waits
@@ -192,6 +192,5 @@ def _inner_graph(flow: DataFlow, blocks: Blocks, memories: Mapping[Storage, str]
                         order_in_graph=len(tasks),
                     )
                 )
-    return with_tasks(
-        Graph(alignment=flow.graph.alignment, mode=flow.graph.mode, registers=(), tasks=()), tasks, registers
-    )
+    empty = Graph(alignment=flow.graph.alignment, mode=flow.graph.mode, registers=(), tasks=())
+    return with_tasks(empty, tasks, registers)

@@ -37,7 +37,7 @@ class DataFlow:
 
     @cached_property
     def downstream(self) -> Links:
-        return _reverse_edges(self.upstream)
+        return reverse_links(self.upstream)
 
     @cached_property
     def consumers(self) -> Links:
@@ -66,10 +66,10 @@ class DataFlow:
 
     @cached_property
     def producers(self) -> Links:
-        return _reverse_edges(self.consumers)
+        return reverse_links(self.consumers)
 
 
-def _reverse_edges(links: Links) -> Links:
+def reverse_links(links: Sequence[Iterable[int]]) -> Links:
     turned: list[list[int]] = [[] for _ in links]
     for one, others in enumerate(links):
         for other in others:

@@ -35,14 +35,13 @@ class _Matcher:
         self.claimed: set[int] = set()
         self.from_saved: set[int] = set()  # work on saved values alone, so their results tell as much as those
         self.touching: dict[Storage, list[int]] = defaultdict(list)  # rising places
+        self.namesakes: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for place, position in enumerate(sequence):
             task = flow.tasks[position]
             for storage in flow.storages(task.reads + task.updates + task.writes):
                 self.touching[storage].append(place)
-        self.namesakes: dict[tuple[str, ...], list[int]] = defaultdict(list)
-        for place, position in enumerate(sequence):
-            if flow.tasks[position].op is None:  # a loader numbers its tasks, and that says nothing
-                self.namesakes[stem(flow.tasks[position].id)].append(place)
+            if task.op is None:  # a loader numbers its tasks, and that says nothing
+                self.namesakes[stem(task.id)].append(place)
         self.deepest = max((places[-1] for storage, places in self.touching.items() if is_state(storage)), default=0)
 
     def follow_weight(self, position: int) -> None:
@@ -123,16 +122,13 @@ def _place_the_unmatched(flow: DataFlow, phases: Sequence[str], places: dict[int
     loose: set[int] = set()  # lead to nothing that has a place, as a bias's gradient may
     for position in reversed(backward):
         if position in unmatched:
-            if wanted := [
-                places[other] for other in flow.consumers[position] if other in places and other not in loose
-            ]:
+            consumers = (other for other in flow.consumers[position] if other in places and other not in loose)
+            if wanted := [places[other] for other in consumers]:
                 places[position] = min(places[position], max(wanted))
             else:
                 loose.add(position)
-        later = (
-            places[other] for other in flow.downstream[position] if phases[other] == "backward" and other not in loose
-        )
-        places[position] = max(places[position], max(later, default=0))
+        later = (other for other in flow.downstream[position] if phases[other] == "backward" and other not in loose)
+        places[position] = max(places[other] for other in (position, *later))
     for position in sorted(loose):  # beside the other readers of the same gradient
         readers = {user for storage in flow.operands[position] for user in storage.users if user != storage.writer}
         beside = max((places[user] for user in readers - loose if phases[user] == "backward"), default=places[position])

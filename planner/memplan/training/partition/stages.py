@@ -1,26 +1,32 @@
 """Each task's pipeline stage: from its `stage`, from the file's placement, or from a cut of our own."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from memplan.lifetimes.guards import without_guards, without_ordering
-from memplan.model.graph import Graph
+from memplan.lifetimes.storages import Storage
+from memplan.model.graph import Graph, Register
 from memplan.model.options import whole_number
 from memplan.training.partition.balancing import balance_stages
 from memplan.training.partition.devices import is_placed, placed_stages
-from memplan.training.partition.flow import DataFlow, reach
+from memplan.training.partition.flow import DataFlow, is_state, reach
 from memplan.training.partition.forward_matching import match_to_forward
-from memplan.training.partition.gradients import with_gradients_kept
 from memplan.training.partition.roles import is_inferred, phases_of, with_roles
 from memplan.util.errors import InputError, counted, listed, quoted
+
+_GRADIENTS_KEPT = "There is no optimizer, so unread backward results of a weight's size are kept as its gradient."
 
 
 def with_stages(graph: Graph, count: int | None = None) -> Graph:
     """Every task gets a role and a stage. The file's stages stand unless `count` asks for another number."""
     if not graph.tasks:
         raise InputError("there are no tasks to put into stages")
-    graph = with_gradients_kept(with_roles(without_ordering(without_guards(graph))))
+    graph = with_roles(without_ordering(without_guards(graph)))
     flow = DataFlow(graph)
+    if gradients := _unread_gradients(flow):
+        graph = replace(graph, outputs=(*graph.outputs, *gradients), notes=(*graph.notes, _GRADIENTS_KEPT))
+        flow = DataFlow(graph)
     stages = _stages(flow, phases_of(flow), None if count is None else whole_number("stages", count, 1))
     return replace(graph, tasks=tuple(replace(t, stage=stage) for t, stage in zip(graph.tasks, stages, strict=True)))
 
@@ -94,3 +100,38 @@ def _check_loops(flow: DataFlow, stages: Sequence[int]) -> None:
         if len(found := sorted({stages[position] for position in loop})) > 1:
             end = quoted(flow.tasks[loop[-1]].id)
             raise InputError(f"the loop that ends in task {end} lies in stages {listed(found)}, and must lie in one")
+
+
+def _unread_gradients(flow: DataFlow) -> list[str]:
+    """Those that a step with no optimizer has to keep, unless the file shows in some other way which they are."""
+    graph = flow.graph
+    if any(task.role == "optimizer" for task in graph.tasks):
+        return []
+    backward = {position for position, task in enumerate(graph.tasks) if task.role == "backward"}
+    storages = flow.storage_map.storages
+    if any(not backward.isdisjoint(s.updaters) for s in storages if is_state(s)):
+        return []
+    weights = Counter(_size_key(s.register) for s in storages if is_state(s) and _roles(flow, s.users) & {"forward"})
+    first = min(backward, default=len(graph.tasks))
+    late = [s for s in storages if s.writer is not None and s.writer >= first and _is_finished_gradient(flow, s)]
+    weights -= Counter(_size_key(s.register) for s in late if s.outlives_graph)
+    kept = []
+    for storage in late:
+        if not storage.outlives_graph and storage.size and weights[_size_key(storage.register)]:
+            weights[_size_key(storage.register)] -= 1
+            kept.append(storage.register.id)
+    return kept
+
+
+def _size_key(register: Register) -> object:
+    return register.bytes if register.shape is None else register.shape
+
+
+def _roles(flow: DataFlow, positions: list[int]) -> set[str | None]:
+    return {flow.tasks[position].role for position in positions}
+
+
+def _is_finished_gradient(flow: DataFlow, storage: Storage) -> bool:
+    readers = [user for user in storage.users[1:] if user not in storage.updaters]
+    made_by = flow.tasks[storage.users[0]].role
+    return made_by in ("backward", "communication") and (storage.outlives_graph or _roles(flow, readers) <= {"fetch"})

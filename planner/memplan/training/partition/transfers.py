@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
+from memplan.lifetimes.index import START
 from memplan.lifetimes.storages import Storage
 from memplan.model.graph import Graph, Register, Task
 from memplan.passes.cloning import rewire_result, with_tasks
@@ -12,8 +13,6 @@ from memplan.training.partition.devices import device_of, is_placed, stage_memor
 from memplan.training.partition.flow import DataFlow, is_state
 from memplan.training.partition.naming import transfer_kind
 from memplan.training.partition.roles import phases_of
-
-_START = -1
 
 
 def with_transfers(graph: Graph) -> Graph:
@@ -40,8 +39,7 @@ class _Distribution:
         self.aliases, self.phases = self.flow.storage_map.aliases, phases_of(self.flow)
         self.stages = [task.stage or 0 for task in graph.tasks]
         self.names = NameSource(item.id for items in (graph.registers, graph.tasks) for item in items)
-        self.originals = {register.id: register for register in graph.registers}
-        self.writers = self.flow.storage_map.index.writers
+        self.originals, self.writers = self.flow.storage_map.registers, self.flow.storage_map.index.writers
         self.devices = stage_memories(self.flow) if self.placed else {}
         self.homes = {storage: self._home(storage) for storage in self.flow.storage_map.storages}
         self.versions = {storage: self._first_version(storage) for storage in self.homes}
@@ -52,25 +50,23 @@ class _Distribution:
             storage.register.id: replace(storage.register, memory=self._memory(storage, home))
             for storage, home in self.homes.items()
         }
-        self.copies: dict[tuple[str, int], str] = {
-            (s.register.id, home): s.register.id for s, home in self.homes.items()
-        }
+        self.copies = {(s.register.id, home): s.register.id for s, home in self.homes.items()}  # by register and stage
         self.before: dict[int, list[Task]] = defaultdict(list)  # receives, by the position of their first user
-        self.behind: dict[int, list[Task]] = defaultdict(list)  # sends, by the position of their producer
+        self.after: dict[int, list[Task]] = defaultdict(list)  # sends, by the position of their producer
 
     def result(self) -> Graph:
-        own = [self._localised(position, task) for position, task in enumerate(self.graph.tasks)]
+        own = [self._localise(position, task) for position, task in enumerate(self.graph.tasks)]
         for storage in self.homes:
             if storage.updaters and (is_state(storage) or storage.outlives_graph):  # the next step reads every copy
-                for stage in sorted({self.stages[user] for user in storage.users if not self._carries(user)}):
-                    self._refresh(storage, stage, len(own))
+                for stage in sorted({self.stages[user] for user in storage.users if not self._is_given_transfer(user)}):
+                    self._send_if_stale(storage, stage, len(own))
         for register in self.graph.registers:
             if register.id not in self.registers:
                 self._local_name(register.id, self._own_stage(register.id))
-        tasks = self.behind[_START]
+        tasks = self.after[START]
         for position, (task, changes) in enumerate(zip(self.graph.tasks, own, strict=True)):
             tasks += self.before[position]
-            tasks += [replace(task, order_in_graph=len(tasks), **changes), *self.behind[position]]
+            tasks += [replace(task, order_in_graph=len(tasks), **changes), *self.after[position]]
         registers = [self.registers.pop(name) for name in self.originals] + list(self.registers.values())
         graph = self.graph if self.keeps_chains else replace(self.graph, exclusive_chains=())
         return with_tasks(graph, tasks + self.before[len(own)], registers)
@@ -88,35 +84,31 @@ class _Distribution:
     def _first_version(self, storage: Storage) -> _Version:
         home = self.homes[storage]
         if is_state(storage):
-            return _Version(home, _START, {self.stages[user] for user in storage.users})
+            return _Version(home, START, {self.stages[user] for user in storage.users})
         feeds = (user for user in storage.users[:1] if self.phases[user] == "feed" and self.stages[user] == home)
-        return _Version(home, next(feeds, _START) if storage.writer is None else storage.writer, {home})
+        return _Version(home, next(feeds, START) if storage.writer is None else storage.writer, {home})
 
     def _memory(self, storage: Storage, stage: int) -> str:
         if self.placed:
-            return (
-                storage.register.memory if stage == self.homes[storage] else self.devices.get(stage, f"stage:{stage}")
-            )
+            is_home = stage == self.homes[storage]
+            return storage.register.memory if is_home else self.devices.get(stage, f"stage:{stage}")
         return f"stage:{stage}" if self.one_memory else f"stage:{stage}/{storage.register.memory}"
 
-    def _chain(self, stage: int) -> int:
-        return self.chains[stage] if self.keeps_chains else stage
-
-    def _carries(self, position: int) -> bool:
+    def _is_given_transfer(self, position: int) -> bool:
         """Whether it is one of the file's own transfers, which may touch another stage's memory."""
         task = self.graph.tasks[position]
         return task.role == "communication" and (self.placed or transfer_kind(task) == "recv")
 
-    def _localised(self, position: int, task: Task) -> dict[str, Any]:
+    def _localise(self, position: int, task: Task) -> dict[str, Any]:
         """What changes in the task, so that it uses its own stage's copies."""
         stage, names = self.stages[position], {}
         for name in task.reads + task.updates + task.writes:
             storage = self.aliases[name].storage
-            if storage.size and not self._carries(position):
-                self._refresh(storage, stage, position)
+            if storage.size and not self._is_given_transfer(position):
+                self._send_if_stale(storage, stage, position)
                 names[name] = self._local_name(name, stage)
         for storage in self.flow.storages(task.updates):
-            holder = self.homes[storage] if self._carries(position) else stage
+            holder = self.homes[storage] if self._is_given_transfer(position) else stage
             self.versions[storage] = _Version(holder, position, {holder})
         moved = {name: local for name, local in names.items() if name != local}
         for name in task.writes if moved else ():
@@ -134,7 +126,7 @@ class _Distribution:
         if (name, stage) not in self.copies:
             register, (storage, start) = self.originals[name], self.aliases[name]
             if register.view_of is None:
-                copy = self._blank(storage, f"{name}@{stage}", stage, is_state(storage))
+                copy = self._new_copy(storage, f"{name}@{stage}", stage, is_state(storage))
             else:
                 base = self.copies.get((storage.register.id, stage), storage.register.id)
                 if is_state(storage):
@@ -148,7 +140,7 @@ class _Distribution:
             self.registers[copy.id], self.copies[name, stage] = copy, copy.id
         return self.copies[name, stage]
 
-    def _blank(self, storage: Storage, name: str, stage: int, is_replica: bool) -> Register:
+    def _new_copy(self, storage: Storage, name: str, stage: int, is_replica: bool) -> Register:
         source = storage.register
         return Register(
             id=self.names.fresh(name),
@@ -164,7 +156,7 @@ class _Distribution:
             attrs={**(source.attrs or {}), "replica_of" if is_replica else "copy_of": source.id},
         )
 
-    def _refresh(self, storage: Storage, stage: int, position: int) -> None:
+    def _send_if_stale(self, storage: Storage, stage: int, position: int) -> None:
         version, name = self.versions[storage], storage.register.id
         if stage in version.holders or not storage.size:
             return
@@ -172,21 +164,21 @@ class _Distribution:
         is_new = (name, stage) not in self.copies and not is_state(storage)
         source, local = self._local_name(name, version.stage), (self._local_name(name, stage),)
         route = f"{name} {version.stage}>{stage}"
-        buffer = self._blank(storage, route, version.stage, is_replica=False)
+        buffer = self._new_copy(storage, route, version.stage, is_replica=False)
         self.registers[buffer.id] = buffer
         send = self._transfer("send", route, version, version.stage, stage)
         receive = replace(self._transfer("recv", route, version, stage, version.stage), reads=(buffer.id,))
-        self.behind[version.since].append(replace(send, reads=(source,), writes=(buffer.id,)))
+        self.after[version.since].append(replace(send, reads=(source,), writes=(buffer.id,)))
         self.before[position].append(replace(receive, writes=local) if is_new else replace(receive, updates=local))
 
     def _transfer(self, op: str, route: str, version: _Version, stage: int, peer: int) -> Task:
-        is_given = version.since == _START
+        is_given = version.since == START
         return Task(
             id=self.names.fresh(f"{op} {route}"),
             op=op,
             role="communication",
             stage=stage,
-            chain_id=self._chain(stage),
+            chain_id=self.chains[stage] if self.keeps_chains else stage,
             order_in_graph=0,
             runs=1 if is_given else self.graph.tasks[version.since].runs,
             effects=True,

@@ -1,14 +1,14 @@
 """The coarse graph that is unrolled: a few blocks for each part of the model."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from memplan.model.graph import Task
 from memplan.training.partition.contraction import Place, contract_blocks
 from memplan.training.partition.flow import DataFlow
-from memplan.training.pipeline.links import link_transfers
 from memplan.training.pipeline.program import PHASES, RECEIVE, REPEATED, SEND, SETUP, STEP, TrainingProgram, stage_of
 from memplan.training.pipeline.schedules import BACKWARD, FORWARD, WEIGHTS
 from memplan.util.errors import InputError, quoted
@@ -17,6 +17,7 @@ _WORK = "work"
 _TURNS = (RECEIVE, "feed", _WORK, SEND)  # of the blocks of one pass
 _NAMES = {SETUP: "setup", FORWARD: "forward", BACKWARD: "backward", WEIGHTS: "weight_grad", STEP: "optimizer"}
 _ROLES = {SETUP: "optimizer", FORWARD: "forward", BACKWARD: "backward", WEIGHTS: "backward", STEP: "optimizer"}
+_LINKED = "Some stages wait for no other in the file, so they are taken to wait for their neighbour's pass."
 
 
 class _Block(NamedTuple):
@@ -35,9 +36,8 @@ def coarse_program(program: TrainingProgram, devices: int, place: Place) -> Trai
     positions = {names[block]: [task.order_in_graph for task in tasks] for block, tasks in members.items()}
     graph = contract_blocks(DataFlow(replace(program.graph, outputs=())), positions, place)
     tasks = (_label_block(task, *entry, devices) for task, entry in zip(graph.tasks, members.items(), strict=True))
-    return link_transfers(
-        TrainingProgram(replace(graph, tasks=tuple(tasks)), {names[block]: block.phase for block in members})
-    )
+    phases = {names[block]: block.phase for block in members}
+    return _link_stages(TrainingProgram(replace(graph, tasks=tuple(tasks)), phases))
 
 
 def _name(block: _Block, devices: int, chunked: bool) -> str:
@@ -71,8 +71,9 @@ def _rank(block: _Block) -> tuple[int, ...]:
 
 def _turn(program: TrainingProgram, task: Task, followed: Set[str]) -> str:
     """A task that must keep its place among the stage's work is part of that."""
+    conflicts = (other for other in program.conflicts(task) if _same_pass(program, task, other))
     if task.op == SEND:
-        later = (other.order_in_graph > task.order_in_graph for other in _rivals(program, task))
+        later = (other.order_in_graph > task.order_in_graph for other in conflicts)
         return _WORK if task.id in followed or any(later) else SEND
     awaited = program.awaited(task)
     if task.role == "feed" and not awaited:
@@ -81,20 +82,12 @@ def _turn(program: TrainingProgram, task: Task, followed: Set[str]) -> str:
         turn = RECEIVE
     else:
         return _WORK
-    earlier = [*awaited, *(other for other in _rivals(program, task) if other.order_in_graph < task.order_in_graph)]
+    earlier = [*awaited, *(other for other in conflicts if other.order_in_graph < task.order_in_graph)]
     return _WORK if any(_same_pass(program, task, other) for other in earlier) else turn
 
 
 def _same_pass(program: TrainingProgram, one: Task, other: Task) -> bool:
     return one.stage == other.stage and program.phases[one.id] == program.phases[other.id]
-
-
-def _rivals(program: TrainingProgram, task: Task) -> Iterator[Task]:
-    """The tasks of its pass that change one of its operands, or use one that it changes."""
-    for name in task.reads + task.updates:
-        for user in program.users[name]:
-            if (name in user.updates or name in task.updates) and _same_pass(program, task, user):
-                yield user
 
 
 def _check_directions(program: TrainingProgram, members: Mapping[str, Sequence[Task]]) -> None:
@@ -117,3 +110,24 @@ def _label_block(task: Task, block: _Block, members: Sequence[Task], devices: in
         chain_id=block.part % devices,
         attrs={"extra_cost": extra_cost} if extra_cost else None,
     )
+
+
+def _link_stages(coarse: TrainingProgram) -> TrainingProgram:
+    """A pass goes from stage to stage, even if the file does not say which send belongs to which receive.
+
+    The blocks come in the order of the passes: up the stages, and then down.
+    """
+    links: dict[str, str] = {}
+    for phase in (FORWARD, BACKWARD):
+        parts: dict[int, list[Task]] = defaultdict(list)
+        for block in coarse.graph.tasks:
+            if coarse.phases[block.id] == phase:
+                parts[stage_of(block)].append(block)
+        for before, own in pairwise(parts.values()):
+            awaited = (source for block in own for source in coarse.awaited(block))
+            if not any(source.stage != own[0].stage and coarse.phases[source.id] == phase for source in awaited):
+                links[own[0].id] = before[-1].id
+    if not links:
+        return coarse
+    tasks = (replace(t, after=(*t.after, links[t.id])) if t.id in links else t for t in coarse.graph.tasks)
+    return coarse.with_graph(tasks=tuple(tasks), notes=(*coarse.graph.notes, _LINKED))

@@ -25,15 +25,15 @@ def bundle_registers(coarse: TrainingProgram, devices: int) -> TrainingProgram:
     """The memories of the parts that share a device become one."""
     groups: dict[_BundleKey, list[Register]] = defaultdict(list)
     for register in coarse.graph.registers:
-        groups[_use(coarse, register, devices)].append(register)
+        groups[_bundle_key(coarse, register, devices)].append(register)
     bundles = []
     renaming: dict[str, str] = {}
     counts: Counter[str] = Counter()
-    for use, members in groups.items():
-        holds = None if use.writer else _state_kind(coarse, use)
-        stem = _stem(coarse, use, holds)
+    for key, members in groups.items():
+        holds = None if key.writer else _state_kind(coarse, key)
+        stem = _stem(coarse, key, holds)
         counts[stem] += 1
-        bundles.append(_bundle(f"{stem}{counts[stem] if counts[stem] > 1 else ''}", use.memory, holds, members, coarse))
+        bundles.append(_bundle(f"{stem}{counts[stem] if counts[stem] > 1 else ''}", key.memory, holds, members, coarse))
         renaming |= {member.id: bundles[-1].id for member in members}
     tasks = (
         replace(
@@ -44,10 +44,10 @@ def bundle_registers(coarse: TrainingProgram, devices: int) -> TrainingProgram:
         )
         for t in coarse.graph.tasks
     )
-    return TrainingProgram(replace(coarse.graph, tasks=tuple(tasks), registers=tuple(bundles)), coarse.phases)
+    return coarse.with_graph(tasks=tuple(tasks), registers=tuple(bundles))
 
 
-def _use(coarse: TrainingProgram, register: Register, devices: int) -> _BundleKey:
+def _bundle_key(coarse: TrainingProgram, register: Register, devices: int) -> _BundleKey:
     writer = coarse.writers.get(register.id)
     others = [task for task in coarse.users[register.id] if task is not writer]
     return _BundleKey(
@@ -58,21 +58,21 @@ def _use(coarse: TrainingProgram, register: Register, devices: int) -> _BundleKe
     )
 
 
-def _state_kind(coarse: TrainingProgram, use: _BundleKey) -> str:
-    read, updated = ({coarse.phases[name] for name in names} for names in (use.readers, use.updaters))
+def _state_kind(coarse: TrainingProgram, key: _BundleKey) -> str:
+    read, updated = ({coarse.phases[name] for name in names} for names in (key.readers, key.updaters))
     if updated & {BACKWARD, WEIGHTS} and FORWARD not in read | updated:
         return "gradients"
     return "weights" if (read | updated).intersection(REPEATED) else "optimizer"
 
 
-def _stem(coarse: TrainingProgram, use: _BundleKey, holds: str | None) -> str:
-    users = use.readers + use.updaters
-    if use.writer is None:
+def _stem(coarse: TrainingProgram, key: _BundleKey, holds: str | None) -> str:
+    users = key.readers + key.updaters
+    if key.writer is None:
         return f"{users[0].partition('/')[0]}/{holds}"
     if not users:
-        return f"{use.writer}/workspace"
-    kept = any(coarse.phases[name] != coarse.phases[use.writer] for name in users)
-    return f"{use.writer}/{'kept' if kept else 'result'}"
+        return f"{key.writer}/workspace"
+    kept = any(coarse.phases[name] != coarse.phases[key.writer] for name in users)
+    return f"{key.writer}/{'kept' if kept else 'result'}"
 
 
 def _bundle(

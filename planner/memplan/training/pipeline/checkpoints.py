@@ -47,22 +47,22 @@ class Recomputer:
     def choices(self, part: int, in_flight: int) -> list[CheckpointChoice]:
         """From no clones on: each costs more than the one before, and needs fewer bytes."""
         own = self.parts[part]
-        stash = {name for task in own.backward for name in task.reads} & own.clonable
-        by_worth = sorted(stash, key=self._price)
-        lengths = sorted({-(-len(by_worth) * level // _LEVELS) for level in range(1, _LEVELS + 1)})
+        saved = {name for task in own.backward for name in task.reads} & own.clonable
+        by_price = sorted(saved, key=self._price)
+        lengths = sorted({-(-len(by_price) * level // _LEVELS) for level in range(1, _LEVELS + 1)})
         tried = {
-            frozenset(own.clonable - held - set(by_worth[length:]))
+            frozenset(own.clonable - held - set(by_price[length:]))
             for held in self._checkpoints(own)
             for length in lengths
         }
-        front = [self._judged(own, frozenset(), in_flight)]
-        judged = (self._judged(own, remade, in_flight) for remade in tried)
-        for choice in sorted(judged, key=lambda choice: (choice.cost, choice.bytes, sorted(choice.remade))):
+        front = [self._estimate(own, frozenset(), in_flight)]
+        estimates = (self._estimate(own, remade, in_flight) for remade in tried)
+        for choice in sorted(estimates, key=lambda choice: (choice.cost, choice.bytes, sorted(choice.remade))):
             if choice.bytes < front[-1].bytes:
                 front.append(choice)
         return front
 
-    def applied(self, chosen: Mapping[int, CheckpointChoice]) -> TrainingProgram:
+    def apply_choices(self, chosen: Mapping[int, CheckpointChoice]) -> TrainingProgram:
         cloner, program = Cloner(self.storage_map), self.program
         replacing: dict[str, list[Task]] = {}
         registers: list[Register] = []
@@ -78,7 +78,7 @@ class Recomputer:
                 replacing[task.id].append(rewire_task(task, renaming))
                 registers += [rewire_result(program.registers[name], renaming) for name in task.writes]
         tasks = ((new, program.phases[old.id]) for old in program.graph.tasks for new in replacing.get(old.id, [old]))
-        return program.changed(tasks, registers)
+        return program.with_tasks(tasks, registers)
 
     def _remakable(self, task: Task, cloner: Cloner) -> list[str]:
         """Its results, if running it later would give what the backward pass finds in them."""
@@ -133,7 +133,7 @@ class Recomputer:
                     wanted += writer.reads
             yield task, sorted(originals, key=lambda original: original.order_in_graph)
 
-    def _judged(self, part: _Part, remade: frozenset[str], in_flight: int) -> CheckpointChoice:
+    def _estimate(self, part: _Part, remade: frozenset[str], in_flight: int) -> CheckpointChoice:
         steps = list(self._with_clones(part, remade))
         backward = [step for task, originals in steps for step in (*originals, task)]
         used = {name for task in backward for name in task.reads + task.updates}

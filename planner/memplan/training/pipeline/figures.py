@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import NamedTuple
 
 from memplan.model.graph import Task
 from memplan.model.plans import Plan, Verdict
+from memplan.solve.bounds import depth
 from memplan.training.pipeline.schedules import BACKWARD, FORWARD, WEIGHTS, Slot
+from memplan.util.bulk import ints
 from memplan.util.units import round_up
 
 PASS_NAME = "pipeline"
@@ -114,15 +115,11 @@ def _slots(tasks: Sequence[Task], ends: Sequence[float]) -> dict[int, list[Timed
 
 def in_flight(slots: Sequence[TimedSlot]) -> int:
     first: dict[tuple[int, int], int] = {}
-    last: dict[tuple[int, int], int] = {}
+    stop: dict[tuple[int, int], int] = {}
     for index, (slot, _, _) in enumerate(slots):
         first.setdefault((slot.microbatch, slot.chunk), index)
-        last[slot.microbatch, slot.chunk] = index
-    change = [0] * (len(slots) + 1)
-    for key, index in first.items():
-        change[index] += 1
-        change[last[key] + 1] -= 1
-    return max(accumulate(change))
+        stop[slot.microbatch, slot.chunk] = index + 1
+    return depth(ints(list(first.values())), ints(list(stop.values())))
 
 
 def _stages(plan: Plan, verdict: Verdict, slots: Mapping[int, Sequence[TimedSlot]]) -> Iterator[Stage]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from memplan.model.graph import Graph, Register, Task
+from memplan.model.graph import Graph, Task
 from memplan.passes.names import unused_name
 from memplan.training.pipeline.program import (
     RECEIVE,
@@ -47,7 +47,7 @@ def _states_microbatches(tasks: Sequence[Task]) -> bool:
 def _run_once(program: TrainingProgram) -> TrainingProgram:
     """Where `runs` is just more work."""
     tasks = (replace(t, runs=1, cost=(t.cost or 0.0) * t.runs) if t.runs > 1 else t for t in program.graph.tasks)
-    return TrainingProgram(replace(program.graph, tasks=tuple(tasks)), {})
+    return program.with_graph(tasks=tuple(tasks))
 
 
 def _reached(tasks: Iterable[Task], neighbours: Mapping[str, Sequence[Task]], seeds: set[str]) -> set[str]:
@@ -141,21 +141,21 @@ def _with_feeds(program: TrainingProgram) -> TrainingProgram:
         if name not in program.writers and not program.registers[name].persistable:
             phase = FORWARD if any(program.phases[user.id] in REPEATED for user in users) else SETUP
             first = min(users, key=stage_of)
-            tasks.append((_helper(program, "feed", name, first, "feed", writes=(name,)), phase))
+            tasks.append((_added_task(program, "feed", name, first, "feed", writes=(name,)), phase))
     tasks += [(task, program.phases[task.id]) for task in program.graph.tasks]
-    return program.changed([*tasks, *_holders(program)])
+    return program.with_tasks([*tasks, *_tasks_for_unused_state(program)])
 
 
-def _holders(program: TrainingProgram) -> Iterator[tuple[Task, str]]:
+def _tasks_for_unused_state(program: TrainingProgram) -> Iterator[tuple[Task, str]]:
     """State that no task uses takes room all the same."""
     owners = {program.registers[name].memory: users[0] for name, users in program.users.items() if users}
     for name, users in program.users.items():
         if not users:
             beside = owners.get(program.registers[name].memory, program.graph.tasks[0])
-            yield _helper(program, "hold", name, beside, "optimizer", reads=(name,)), STEP
+            yield _added_task(program, "hold", name, beside, "optimizer", reads=(name,)), STEP
 
 
-def _helper(
+def _added_task(
     program: TrainingProgram, op: str, name: str, beside: Task, role: str | None, **operands: tuple[str, ...]
 ) -> Task:
     task = Task(id=unused_name(f"{op} {name}", program.phases), op=op, order_in_graph=0, cost=0.0, role=role)
@@ -164,9 +164,9 @@ def _helper(
 
 def _with_accumulators(program: TrainingProgram) -> TrainingProgram:
     """Each micro-batch adds to one sum for what the step needs of it. The caller takes other outputs at once."""
-    summed = dict(_sum_gradients(program))
-    oneflows = (name for name in summed if program.writers[name].op == "acc")
-    already = dict.fromkeys([*oneflows, *_started_in_setup(program)])  # the file's own sums
+    summed = dict(_summed_registers(program))
+    acc_results = (name for name in summed if program.writers[name].op == "acc")
+    already = dict.fromkeys([*acc_results, *_started_in_setup(program)])  # the file's own sums
     sums = {name: unused_name(f"{name} sum", program.registers) for name in summed} | {name: name for name in already}
     tasks: list[tuple[Task, str]] = []
     for task in program.graph.tasks:
@@ -178,9 +178,10 @@ def _with_accumulators(program: TrainingProgram) -> TrainingProgram:
         tasks.append((task, phase))
         for name in dict.fromkeys(task.writes + task.updates):
             if summed.get(name) == task.id and name not in already:
-                adding = _helper(program, ACCUMULATE, name, task, task.role, reads=(name,), updates=(sums[name],))
+                adding = _added_task(program, ACCUMULATE, name, task, task.role, reads=(name,), updates=(sums[name],))
                 tasks.append((adding, phase))
-    return program.changed(tasks, (_sum_of(program.registers[name], sums[name]) for name in sums))
+    accumulators = (replace(program.registers[name], id=sums[name], persistable=True) for name in sums)
+    return program.with_tasks(tasks, accumulators)
 
 
 def _started_in_setup(program: TrainingProgram) -> Iterator[str]:
@@ -191,7 +192,7 @@ def _started_in_setup(program: TrainingProgram) -> Iterator[str]:
             yield name
 
 
-def _sum_gradients(program: TrainingProgram) -> Iterator[tuple[str, str]]:
+def _summed_registers(program: TrainingProgram) -> Iterator[tuple[str, str]]:
     """Registers, each with the task after which a micro-batch's value of it is final."""
     outputs = set(program.graph.outputs)
     for name, writer in program.writers.items():
@@ -200,7 +201,3 @@ def _sum_gradients(program: TrainingProgram) -> Iterator[tuple[str, str]]:
         if phase in REPEATED and (is_gradient or any(program.phases[user.id] == STEP for user in users)):
             changers = [user for user in users if name in user.updates and program.phases[user.id] != STEP]
             yield name, [writer, *changers][-1].id
-
-
-def _sum_of(register: Register, name: str) -> Register:
-    return replace(register, id=name, persistable=True)

@@ -19,13 +19,17 @@ from memplan.model.options import (
 from memplan.model.plans import Plan
 from memplan.model.registry import SCHEDULES, all_options
 from memplan.model.validation import validate_graph
+from memplan.passes.fillers import with_fillers_as_updaters
 from memplan.runtimes.verdict import judge, judge_bytes, with_status
 from memplan.solve.budget import Budget, budget_for
 from memplan.solve.placing import place_graph
+from memplan.training.partition.notes import reading_notes
+from memplan.training.partition.roles import require_backward, with_roles
+from memplan.training.partition.stages import stage_count, with_stages
+from memplan.training.partition.transfers import with_transfers
 from memplan.training.pipeline.blocks import coarse_program
 from memplan.training.pipeline.bundling import bundle_registers
 from memplan.training.pipeline.figures import PASS_NAME, PipelinePlan, figures_of
-from memplan.training.pipeline.parts import model_parts
 from memplan.training.pipeline.phases import assign_phases
 from memplan.training.pipeline.program import REPEATED, TrainingProgram
 from memplan.training.pipeline.recomputing import with_recomputation
@@ -42,7 +46,7 @@ _MOST_TASKS = 2_000_000
 @dataclass(frozen=True)
 class _Job:
     schedule: str
-    layout: PipelineShape
+    shape: PipelineShape
     options: Options
     capacity: Capacity
     budget: Budget
@@ -67,12 +71,9 @@ def plan_pipelines(
         usable = ("capacity", "recompute", *(name for name, option in all_options().items() if option.is_packing))
         if refused := [name for name in given if name not in usable]:
             raise InputError(f"a pipeline does not take {listed(refused)}")
-        for name, count in {
-            "microbatches": microbatches,
-            "chunks": chunks,
-            "stages": 1 if stages is None else stages,
-        }.items():
-            whole_number(name, count, 1)
+        whole_number("microbatches", microbatches, 1)
+        whole_number("chunks", chunks, 1)
+        whole_number("stages", 1 if stages is None else stages, 1)
         graph, capacity = replace(graph, alignment=given.get("align", graph.alignment)), given.pop("capacity", None)
         options = options_for(given | {"across_chains": True}, graph.mode, ())
         program_of = cache(partial(_program, graph, stages))
@@ -94,30 +95,22 @@ def _program(graph: Graph, stages: int | None, chunks: int) -> tuple[TrainingPro
 
 
 def _plan_schedule(program: TrainingProgram, job: _Job) -> PipelinePlan:
-    layout = job.layout
+    shape = job.shape
     clones = [task for task in program.graph.tasks if task.clone_of and program.phases[task.id] in REPEATED]
     if job.schedule == "zb-h1":
         program = split_backward(program)
-    budget = job.budget.share(1 / layout.devices)  # it is spent on each memory
-    alone = partial(
-        _workspaces,
-        options=job.options.with_passes(set(job.options.passes) - {"across_chains"}),
-        budget=budget.share(1 / 4),
-    )
-    coarse = bundle_registers(coarse_program(program, layout.devices, alone), layout.devices)
-    if len(validate_graph(coarse.graph).tasks) * layout.microbatches > _MOST_TASKS:
-        raise InputError(f"{layout.microbatches:,} micro-batches would unroll to more than {_MOST_TASKS:,} tasks")
+    budget = job.budget.share(1 / shape.devices)  # it is spent on each memory
+    chains_apart = job.options.with_passes(set(job.options.passes) - {"across_chains"})
+    place_workspaces = partial(_plan_workspaces, options=chains_apart, budget=budget.share(1 / 4))
+    coarse = bundle_registers(coarse_program(program, shape.devices, place_workspaces), shape.devices)
+    if len(validate_graph(coarse.graph).tasks) * shape.microbatches > _MOST_TASKS:
+        raise InputError(f"{shape.microbatches:,} micro-batches would unroll to more than {_MOST_TASKS:,} tasks")
     # Placed with each device as a sequential chain, the plan lacks only the waits that make the devices so.
-    plan = place_graph(unroll(coarse, job.schedule, layout), job.options, budget, merge_chains=True)
+    plan = place_graph(unroll(coarse, job.schedule, shape), job.options, budget, merge_chains=True)
     ctrl = (*schedule_ctrl(plan.graph), *plan.ctrl_registers)
     limits = capacity_by_memory(job.capacity, plan.memories)
-    extra_cost = layout.microbatches * sum(task.cost or 0.0 for task in clones)
-    record = {
-        "pass": PASS_NAME,
-        "schedule": job.schedule,
-        "stages": layout.devices,
-        "microbatches": layout.microbatches,
-    }
+    extra_cost = shape.microbatches * sum(task.cost or 0.0 for task in clones)
+    record = {"pass": PASS_NAME, "schedule": job.schedule, "stages": shape.devices, "microbatches": shape.microbatches}
     plan = replace(
         plan,
         graph=replace(plan.graph, execution="dataflow"),
@@ -134,8 +127,33 @@ def _plan_schedule(program: TrainingProgram, job: _Job) -> PipelinePlan:
     return figures
 
 
-def _workspaces(insides: Graph, options: Options, budget: Budget) -> Plan:
+def _plan_workspaces(inner_graph: Graph, options: Options, budget: Budget) -> Plan:
     """The unrolled plan keeps only their sizes, so its own check could not find a fault in them."""
-    plan = place_graph(insides, options, budget)
+    plan = place_graph(inner_graph, options, budget)
     require_safe(check_plan(plan).faults)
     return plan
+
+
+def model_parts(graph: Graph, stages: int | None, chunks: int) -> tuple[Graph, int]:
+    """The graph, whose `stage`s are `chunks` parts for each device, and the number of devices."""
+    if any("microbatch" in (task.attrs or {}) and "pass" in (task.attrs or {}) for task in graph.tasks):
+        raise InputError("it is already unrolled over its micro-batches; give the program that it was made from")
+    graph = with_fillers_as_updaters(graph)
+    staged = with_stages(graph) if stages is None else with_roles(graph)
+    require_backward(staged)
+    devices = stages or stage_count(staged)
+    if chunks > 1:
+        staged = _in_chunks(graph, devices, chunks, stage_count(staged))
+    elif stages is not None:
+        staged = with_stages(graph, stages)
+    staged = with_transfers(staged)
+    return replace(staged, notes=tuple(dict.fromkeys(reading_notes(staged)))), devices
+
+
+def _in_chunks(graph: Graph, devices: int, chunks: int, own: int) -> Graph:
+    try:
+        return with_stages(graph, devices * chunks)
+    except InputError as error:
+        foldable = own % chunks == 0 and own != devices * chunks
+        hint = f"; with --stages {own // chunks}, its own {own} stages would be the parts" if foldable else ""
+        raise InputError(f"interleaving needs {devices} x {chunks} parts: {error}{hint}") from error

@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from memplan.lifetimes.storages import Storage, StorageMap, map_storages
 from memplan.model.dtypes import element_size
@@ -69,7 +70,15 @@ class TrainingProgram:
     def awaited(self, task: Task) -> list[Task]:
         return [*self.sources[task.id], *(self.tasks[name] for name in task.after)]
 
-    def changed(self, tasks: Iterable[tuple[Task, str]], registers: Iterable[Register] = ()) -> "TrainingProgram":
+    def conflicts(self, task: Task) -> Iterator[Task]:
+        """The tasks that change one of its operands, or use one that it changes."""
+        for name in task.reads + task.updates:
+            yield from (user for user in self.users[name] if name in user.updates or name in task.updates)
+
+    def with_graph(self, **changes: Any) -> "TrainingProgram":
+        return TrainingProgram(replace(self.graph, **changes), self.phases)
+
+    def with_tasks(self, tasks: Iterable[tuple[Task, str]], registers: Iterable[Register] = ()) -> "TrainingProgram":
         """With these tasks, phase by phase, and with registers added or replaced. Unused registers go.
 
         So does an `after` between phases, as the schedule says how those follow each other within a stage. Only a
@@ -89,12 +98,12 @@ class TrainingProgram:
         used = {name for task in ranked for name in task.reads + task.writes + task.updates}
         known = self.registers | {register.id: register for register in registers}
         operands = {name: task.reads for task in ranked for name in task.writes}
-        kept = tuple(_over(register, operands.get(name, ())) for name, register in known.items() if name in used)
+        kept = tuple(_limit_overwrites(known[name], operands.get(name, ())) for name in known if name in used)
         outputs = tuple(name for name in self.graph.outputs if name in used)
         return TrainingProgram(replace(self.graph, tasks=tuple(ranked), registers=kept, outputs=outputs), phases)
 
 
-def _over(register: Register, operands: Sequence[str]) -> Register:
+def _limit_overwrites(register: Register, operands: Sequence[str]) -> Register:
     """It may overwrite only what its writer still reads."""
     allowed = tuple(name for name in register.may_overwrite if name in operands)
     return register if allowed == register.may_overwrite else replace(register, may_overwrite=allowed)
@@ -113,10 +122,8 @@ def without_views(graph: Graph) -> Graph:
     storage_map = map_storages(graph)
     roots = {name: alias.storage.register.id for name, alias in storage_map.aliases.items()}
     alignment = math.lcm(graph.alignment, *{element_size(register.dtype) for register in graph.registers})
-    sizes = {register.id: register.bytes for register in graph.registers}
-    registers = {
-        s.register.id: _whole(s, storage_map, sizes, alignment) for s in storage_map.storages if s.users or is_state(s)
-    }
+    used = (storage for storage in storage_map.storages if storage.users or is_state(storage))
+    registers = {storage.register.id: _register_for(storage, storage_map, alignment) for storage in used}
     tasks = []
     for task, cost in zip(graph.tasks, step_costs(graph), strict=True):
         writes = tuple(name for name in task.writes if name in registers and not registers[name].persistable)
@@ -145,7 +152,7 @@ def without_views(graph: Graph) -> Graph:
     )
 
 
-def _whole(storage: Storage, storage_map: StorageMap, sizes: Mapping[str, int], alignment: int) -> Register:
+def _register_for(storage: Storage, storage_map: StorageMap, alignment: int) -> Register:
     """Weights become state even where they were external, since a stage has to hold them too."""
     register = storage.register
     users = [storage_map.graph.tasks[user] for user in storage.users]
@@ -162,16 +169,14 @@ def _whole(storage: Storage, storage_map: StorageMap, sizes: Mapping[str, int], 
         memory=register.memory,
         persistable=lasts,
         alignment=storage.alignment if alignment % storage.alignment else 1,
-        may_overwrite=() if lasts else _overwritable(register, users[0], storage_map, sizes),
+        may_overwrite=() if lasts else _overwritable(register, users[0], storage_map),
     )
 
 
-def _overwritable(
-    register: Register, writer: Task, storage_map: StorageMap, sizes: Mapping[str, int]
-) -> tuple[str, ...]:
+def _overwritable(register: Register, writer: Task, storage_map: StorageMap) -> tuple[str, ...]:
     """Of its `may_overwrite`, the operands that are all of their storage, and the only name of it in that task."""
     if not register.may_overwrite:
         return ()
     names = Counter(storage_map.aliases[name].storage for name in {*writer.reads, *writer.writes, *writer.updates})
-    storages = ((name, storage_map.aliases[name].storage) for name in register.may_overwrite)
-    return tuple(s.register.id for name, s in storages if names[s] == 1 and sizes[name] == s.register.bytes)
+    operands = ((storage_map.registers[name], storage_map.storage_of(name)) for name in register.may_overwrite)
+    return tuple(s.register.id for operand, s in operands if names[s] == 1 and operand.bytes == s.register.bytes)

@@ -11,9 +11,9 @@ from memplan.training.pipeline.program import TrainingProgram
 from memplan.verifier import check_rewrite, require_safe
 
 Fronts = Mapping[int, Sequence[CheckpointChoice]]  # by part of the model
-Chosen = dict[int, CheckpointChoice]
+Choices = dict[int, CheckpointChoice]
 
-_MOST_ROUNDS = 6  # a choice rests on an estimate, which the plan may belie
+_MOST_ROUNDS = 6  # a choice rests on an estimate, which the plan may prove wrong
 
 
 def with_recomputation(
@@ -46,19 +46,15 @@ def _fronts(
 ) -> Iterator[tuple[int, list[CheckpointChoice]]]:
     for chunk in range(figures.chunks):
         if (part := chunk * len(figures.stages) + stage.stage) in recomputer.parts:
-            yield (
-                part,
-                recomputer.choices(
-                    part, in_flight([busy for busy in figures._slots[stage.stage] if busy.slot.chunk == chunk])
-                ),
-            )
+            slots = [busy for busy in figures._slots[stage.stage] if busy.slot.chunk == chunk]
+            yield part, recomputer.choices(part, in_flight(slots))
 
 
 def _bytes_to_save(planned: PipelinePlan) -> list[float]:
     return [stage.excess_bytes if planned.plan.options.capacity else stage.arena_bytes for stage in planned.stages]
 
 
-def _advance(fronts: Fronts, chosen: Chosen, wanted: float) -> Chosen:
+def _advance(fronts: Fronts, chosen: Choices, wanted: float) -> Choices:
     """Along the fronts of one device's parts, by the cheapest steps, until `wanted` bytes are saved."""
     chosen = dict(chosen)
     while wanted > 0:
@@ -76,11 +72,11 @@ def _advance(fronts: Fronts, chosen: Chosen, wanted: float) -> Chosen:
     return chosen
 
 
-def _apply_choices(recomputer: Recomputer, chosen: Sequence[Chosen]) -> TrainingProgram:
-    program = recomputer.applied({part: choice for own in chosen for part, choice in own.items()})
+def _apply_choices(recomputer: Recomputer, chosen: Sequence[Choices]) -> TrainingProgram:
+    program = recomputer.apply_choices({part: choice for own in chosen for part, choice in own.items()})
     require_safe(check_rewrite(recomputer.program.graph, program.graph))
     return program
 
 
-def _best_for(index: int, tried: Sequence[tuple[Sequence[Chosen], PipelinePlan]]) -> Chosen:
+def _best_for(index: int, tried: Sequence[tuple[Sequence[Choices], PipelinePlan]]) -> Choices:
     return min(tried, key=lambda entry: _bytes_to_save(entry[1])[index])[0][index]

@@ -21,12 +21,12 @@ class PipelineShape(NamedTuple):
     chunks: int = 1
 
 
-def device_orders(schedule: str, layout: PipelineShape) -> list[list[Slot]]:
-    return [list(_ORDERS[schedule](device, layout)) for device in range(layout.devices)]
+def device_orders(schedule: str, shape: PipelineShape) -> list[list[Slot]]:
+    return [list(_ORDERS[schedule](device, shape)) for device in range(shape.devices)]
 
 
-def _passes(kind: str, layout: PipelineShape) -> list[Slot]:
-    return [Slot(kind, microbatch) for microbatch in range(layout.microbatches)]
+def _passes(kind: str, shape: PipelineShape) -> list[Slot]:
+    return [Slot(kind, microbatch) for microbatch in range(shape.microbatches)]
 
 
 def _alternating(forwards: Sequence[Slot], backwards: Sequence[Slot], ahead: int) -> Iterator[Slot]:
@@ -37,37 +37,37 @@ def _alternating(forwards: Sequence[Slot], backwards: Sequence[Slot], ahead: int
         yield backward
 
 
-def _gpipe(_: int, layout: PipelineShape) -> Iterator[Slot]:
-    return _alternating(_passes(FORWARD, layout), _passes(BACKWARD, layout), layout.microbatches)
+def _gpipe(_: int, shape: PipelineShape) -> Iterator[Slot]:
+    return _alternating(_passes(FORWARD, shape), _passes(BACKWARD, shape), shape.microbatches)
 
 
-def _one_forward_one_backward(device: int, layout: PipelineShape) -> Iterator[Slot]:
-    return _alternating(_passes(FORWARD, layout), _passes(BACKWARD, layout), layout.devices - 1 - device)
+def _one_forward_one_backward(device: int, shape: PipelineShape) -> Iterator[Slot]:
+    return _alternating(_passes(FORWARD, shape), _passes(BACKWARD, shape), shape.devices - 1 - device)
 
 
-def _zero_bubble(device: int, layout: PipelineShape) -> Iterator[Slot]:
+def _zero_bubble(device: int, shape: PipelineShape) -> Iterator[Slot]:
     """ZB-H1: device d puts each weight gradient off by d micro-batches, and so has work while the pipeline drains."""
-    weights = _passes(WEIGHTS, layout)
-    for slot in _one_forward_one_backward(device, layout):
+    weights = _passes(WEIGHTS, shape)
+    for slot in _one_forward_one_backward(device, shape):
         yield slot
         if slot.kind == BACKWARD and slot.microbatch >= device:
             yield weights[slot.microbatch - device]
-    yield from weights[max(layout.microbatches - device, 0) :]
+    yield from weights[max(shape.microbatches - device, 0) :]
 
 
-def _interleaved(device: int, layout: PipelineShape) -> Iterator[Slot]:
+def _interleaved(device: int, shape: PipelineShape) -> Iterator[Slot]:
     """Each round of micro-batches goes through one chunk after the other."""
-    rounds, chunks = _rounds(layout), range(layout.chunks)
+    rounds, chunks = _rounds(shape), range(shape.chunks)
     forwards = [Slot(FORWARD, batch, chunk) for group in rounds for chunk in chunks for batch in group]
     backwards = [Slot(BACKWARD, batch, chunk) for group in rounds for chunk in reversed(chunks) for batch in group]
-    ahead = (layout.chunks - 1) * max(map(len, rounds)) + 2 * (layout.devices - 1 - device)
+    ahead = (shape.chunks - 1) * max(map(len, rounds)) + 2 * (shape.devices - 1 - device)
     return _alternating(forwards, backwards, ahead)
 
 
-def _rounds(layout: PipelineShape) -> list[range]:
+def _rounds(shape: PipelineShape) -> list[range]:
     """A remainder is spread over the rounds, since one with fewer micro-batches than devices can deadlock."""
-    count = max(layout.microbatches // layout.devices, 1)
-    return [range(*ends) for ends in pairwise(index * layout.microbatches // count for index in range(count + 1))]
+    count = max(shape.microbatches // shape.devices, 1)
+    return [range(*ends) for ends in pairwise(index * shape.microbatches // count for index in range(count + 1))]
 
 
 _ORDERS = dict(zip(SCHEDULES, (_one_forward_one_backward, _gpipe, _interleaved, _zero_bubble), strict=True))

@@ -23,10 +23,9 @@ def split_backward(program: TrainingProgram) -> TrainingProgram:
         elif task.id in late:
             tasks.append((task, WEIGHTS))
         else:
-            tasks += _parts(program, task, late, always=not known and task.role == "backward")
-    split = program.changed(tasks)
+            tasks += _split_task(program, task, late, always=not known and task.role == "backward")
     notes = program.graph.notes if known else (*program.graph.notes, _NO_GRADIENTS)
-    return TrainingProgram(replace(split.graph, notes=notes), split.phases)
+    return program.with_tasks(tasks).with_graph(notes=notes)
 
 
 def _backward(program: TrainingProgram) -> list[Task]:
@@ -62,10 +61,10 @@ def _is_needed(program: TrainingProgram, name: str) -> bool:
 
 def _ends_in_sums(program: TrainingProgram, name: str, late: set[str]) -> bool:
     users = [user for user in program.users[name][1:] if _has_effect(user)]
-    return bool(users) and all(user.id in late and _varying(program, user) == {name} for user in users)
+    return bool(users) and all(user.id in late and _varying_operands(program, user) == {name} for user in users)
 
 
-def _varying(program: TrainingProgram, task: Task) -> set[str]:
+def _varying_operands(program: TrainingProgram, task: Task) -> set[str]:
     """Its operands, less state and constants."""
     writers = ((name, program.writers.get(name)) for name in task.reads + task.updates)
     return {name for name, writer in writers if writer and (writer.reads or writer.effects or writer.role == "feed")}
@@ -75,15 +74,11 @@ def _may_wait(program: TrainingProgram, task: Task, late: set[str]) -> bool:
     """Whether it would find the same operands later, and leave the same to others."""
     if task.op in (SEND, RECEIVE):
         return False
-    for name in task.reads + task.updates:
-        for user in program.users[name]:
-            follows = user.order_in_graph > task.order_in_graph and program.phases[user.id] == BACKWARD
-            if follows and user.id not in late and (name in user.updates or name in task.updates):
-                return False
-    return True
+    later = (other for other in program.conflicts(task) if other.order_in_graph > task.order_in_graph)
+    return all(other.id in late for other in later if program.phases[other.id] == BACKWARD)
 
 
-def _parts(program: TrainingProgram, task: Task, late: set[str], always: bool) -> Iterator[tuple[Task, str]]:
+def _split_task(program: TrainingProgram, task: Task, late: set[str], always: bool) -> Iterator[tuple[Task, str]]:
     gradients = tuple(name for name in task.writes if _ends_in_sums(program, name, late))
     sums = tuple(name for name in task.updates if program.registers[name].persistable)
     if not (gradients or sums or always) or not _may_wait(program, replace(task, updates=sums), late):
