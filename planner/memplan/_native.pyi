@@ -42,7 +42,7 @@ def recompute(
     writes: Ints,
     inplace: Ints,
     edges: Ints,
-    spoilers: Ints,
+    updaters: Ints,
     sequence: Ints,
     capacity: int,
     most_cost: int,

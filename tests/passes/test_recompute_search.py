@@ -78,7 +78,7 @@ GOOD = {
     "writes": [0, 0, 1, 1, 2, 2],
     "inplace": [1, 0],
     "edges": [0, 2],
-    "spoilers": [0, 2],
+    "updaters": [0, 2],
     "sequence": [0, 1, 0, 2],
 }
 LIMITS = {"capacity": 0, "most_cost": 9, "reorder": True, "moves": 100, "heat": 1.0, "keep_going": lambda *_: True}
@@ -112,7 +112,7 @@ def test_a_useless_clone_is_removed():
         ({"inplace": [2, 1]}, "in place"),
         ({"inplace": [0, 1]}, "in place"),
         ({"edges": [2, 0]}, "backwards"),
-        ({"spoilers": [1, 1]}, "backwards"),
+        ({"updaters": [1, 1]}, "backwards"),
         ({"sequence": [0, 1]}, "never runs"),
         ({"sequence": [0, 1, 3]}, "index"),
         ({"sequence": [1, 0, 2]}, "out of order"),

@@ -15,7 +15,7 @@ from memplan.lifetimes.storages import map_storages
 from memplan.passes.precedence import apply_order, precedence_edges
 from memplan.passes.reorder.search import reorder_tasks
 from memplan.solve.budget import Clock
-from pass_contexts import goal, peaks
+from pass_contexts import context_of, peaks
 from random_graphs import EXECUTIONS, random_graph
 
 
@@ -63,11 +63,11 @@ def branching_graph(seed, tasks, reach=None):
     "options", [{}, {"merge_chains": True}, {"keep_inputs": True}, {"inplace": False}], ids=lambda keys: "".join(keys)
 )
 def test_it_equals_brute_force_with_every_feature(options):
-    assert sum(equals_brute_force(mixed_graph(seed), goal(**options)) for seed in range(50)) > 5
+    assert sum(equals_brute_force(mixed_graph(seed), context_of(**options)) for seed in range(50)) > 5
 
 
 def test_it_equals_brute_force_on_branching_graphs():
-    assert sum(equals_brute_force(branching_graph(seed, 6), goal()) for seed in range(40)) > 20
+    assert sum(equals_brute_force(branching_graph(seed, 6), context_of()) for seed in range(40)) > 20
 
 
 def least_peak(given):
@@ -102,34 +102,34 @@ def series_parallel(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_small_pieces_are_solved_exactly_without_any_search(seed):
     given = series_parallel(seed)
-    assert peaks(reorder_tasks(given, goal(effort=0)).graph, goal()) == [least_peak(given)]
+    assert peaks(reorder_tasks(given, context_of(effort=0)).graph, context_of()) == [least_peak(given)]
 
 
 def test_it_counts_what_an_overlap_saves_where_the_operand_dies():
     """`y` can lie over `x` only once `z` has read it, at the price of holding `z` meanwhile."""
     sizes = {"x": 100, "y": {"bytes": 100, "may_overlap": [{"register": "x", "min_distance": 10}]}, "z": 20}
     given = graph(sizes, "x > y", "y >", "x > z", inputs=["x"], outputs=["z"])
-    assert reorder_tasks(given, goal()) is None
-    assert reorder_tasks(given, goal(overlap=True)).record["peak_live_bytes_after"] == 130
+    assert reorder_tasks(given, context_of()) is None
+    assert reorder_tasks(given, context_of(overlap=True)).record["peak_live_bytes_after"] == 130
     assert memplan.plan(given, reorder=True, overlap=True).summary.arena_bytes == 130
 
 
 def test_a_memory_that_is_too_small_counts_before_the_sum():
     sizes = {"a": {"bytes": 10, "memory": "sram"}, "b": {"bytes": 10, "memory": "sram"}, "c": 100, "d": 100}
     given = graph(sizes, "> a c", "c > b", "a > d", "b >", ("d >", {"after": ["t1"]}))
-    assert peaks(given, goal()) == [100, 20]
-    assert reorder_tasks(given, goal()) is None
-    assert peaks(reorder_tasks(given, goal(capacity={"sram": 10})).graph, goal()) == [200, 10]
+    assert peaks(given, context_of()) == [100, 20]
+    assert reorder_tasks(given, context_of()) is None
+    assert peaks(reorder_tasks(given, context_of(capacity={"sram": 10})).graph, context_of()) == [200, 10]
 
 
 def test_it_counts_gaps():
     registers = {"idle": {"bytes": 50, "gaps": [{"lower": 1, "upper": 5}]}, "a": 40, "b": 40}
-    assert equals_brute_force(graph(registers, "> idle", "> a", "> b", "a >", "b >", "idle >"), goal())
+    assert equals_brute_force(graph(registers, "> idle", "> a", "> b", "a >", "b >", "idle >"), context_of())
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_no_two_neighbours_can_go_back_to_their_given_order(seed):
-    given, rules = branching_graph(seed, 40, reach=8), goal(effort=0.05)
+    given, rules = branching_graph(seed, 40, reach=8), context_of(effort=0.05)
     new = reorder_tasks(given, rules).graph
     rank = {task.id: task.order_in_graph for task in given.tasks}
     for at, (one, other) in enumerate(pairwise(new.tasks)):
@@ -141,7 +141,9 @@ def test_no_two_neighbours_can_go_back_to_their_given_order(seed):
 def test_tasks_away_from_the_peak_stay_where_they_were():
     sizes = {"a": 1, "b": 1, "c": 50, "d": 50}
     given = graph(sizes, "> a", "> b", "a >", "b >", "> c", "> d", "c >", "d >")
-    assert [task.id for task in reorder_tasks(given, goal()).graph.tasks] == [f"t{n}" for n in (0, 1, 2, 3, 4, 6, 5, 7)]
+    assert [task.id for task in reorder_tasks(given, context_of()).graph.tasks] == [
+        f"t{n}" for n in (0, 1, 2, 3, 4, 6, 5, 7)
+    ]
 
 
 def test_independent_pairs_are_merged_exactly_at_the_least_effort():
@@ -149,7 +151,7 @@ def test_independent_pairs_are_merged_exactly_at_the_least_effort():
     hills = random.Random(0).sample(range(1000, 3000), 1000)
     registers = {f"h{n}": hill for n, hill in enumerate(hills)} | {f"y{n}": 1 for n in range(1000)}
     steps = [f"> h{n}" for n in range(1000)] + [f"h{n} > y{n}" for n in range(1000)]
-    changed = reorder_tasks(graph(registers, *steps, outputs=[f"y{n}" for n in range(1000)]), goal(effort=0))
+    changed = reorder_tasks(graph(registers, *steps, outputs=[f"y{n}" for n in range(1000)]), context_of(effort=0))
     least = max(hill + left for left, hill in enumerate(sorted(hills, reverse=True), 1))
     assert changed.record["peak_live_bytes_after"] == least
 
@@ -167,8 +169,8 @@ def test_results_stay_the_same(execution):
 
 def test_an_interrupted_search_keeps_the_given_order():
     given = branching_graph(0, 40)
-    assert reorder_tasks(given, goal()) == reorder_tasks(given, goal()) is not None
-    assert reorder_tasks(given, goal(clock=Clock(None, interrupted=True))) is None
+    assert reorder_tasks(given, context_of()) == reorder_tasks(given, context_of()) is not None
+    assert reorder_tasks(given, context_of(clock=Clock(None, interrupted=True))) is None
 
 
 def test_sizes_past_what_the_search_can_add_up_are_refused():
@@ -178,4 +180,4 @@ def test_sizes_past_what_the_search_can_add_up_are_refused():
 
 
 def test_a_graph_without_tasks_is_left_alone():
-    assert reorder_tasks(replace(graph({"x": 4}, "x >", inputs=["x"]), tasks=()), goal()) is None
+    assert reorder_tasks(replace(graph({"x": 4}, "x >", inputs=["x"]), tasks=()), context_of()) is None

@@ -8,12 +8,12 @@ import pytest
 import memplan
 from memplan.lifetimes.guards import without_guards
 from memplan.passes.reorder.search import reorder_tasks
-from pass_contexts import goal, peaks
+from pass_contexts import context_of, peaks
 from places import CORPUS, needs_corpus
 
 
 def largest_peak_after(given):
-    return max(peaks(reorder_tasks(without_guards(given), goal(effort=0.25)).graph, goal()))
+    return max(peaks(reorder_tasks(without_guards(given), context_of(effort=0.25)).graph, context_of()))
 
 
 @needs_corpus
@@ -59,4 +59,4 @@ def test_shufflenet():
     ["bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50", "squeezenet", "vgg19", "zfnet512"],
 )
 def test_models_that_cannot_gain_keep_their_order(name):
-    assert reorder_tasks(light_model(name), goal()) is None
+    assert reorder_tasks(light_model(name), context_of()) is None

@@ -12,7 +12,7 @@ from memplan.solve.intervals import interval_problems
 from memplan.solve.problem import PRIVATE
 
 
-def goal(merge_chains=False, effort=1.0, clock=None, **options):
+def context_of(merge_chains=False, effort=1.0, clock=None, **options):
     return PassContext(
         options_for(options, None, options.get("capacity", ())),
         merge_chains,

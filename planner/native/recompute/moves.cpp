@@ -48,7 +48,7 @@ bool Moves::add_before(int value, int next, int zeal) {
   const int writer = problem_.values[value].writer;
   if (writer == kNone || problem_.values[value].binding != Binding::kLatest) return false;
   const Task& task = problem_.tasks[writer];
-  if (!task.cost || new_clones_ == Schedule::kMostNewClones || !all_from(task.spoilers, schedule_.slot_of(next))) {
+  if (!task.cost || new_clones_ == Schedule::kMostNewClones || !all_from(task.updaters, schedule_.slot_of(next))) {
     return false;
   }
   ++new_clones_;
@@ -103,7 +103,7 @@ bool Moves::gather(int run, int boundary, bool forwards) {
 // The runs that must stay after this one, and those that read its results.
 void Moves::list_followers(int run) {
   const Task& task = problem_.tasks[schedule_.task_of(run)];
-  neighbours_ = schedule_.is_clone(run) ? task.spoilers : task.later;
+  neighbours_ = schedule_.is_clone(run) ? task.updaters : task.later;
   if (!schedule_.is_clone(run)) {
     std::ranges::copy(schedule_.clones_of(run), std::back_inserter(neighbours_));
   }
@@ -124,7 +124,7 @@ void Moves::list_leaders(int run) {
     neighbours_.assign(1, schedule_.task_of(run));
   } else {
     neighbours_ = task.earlier;
-    for (int spoiled : task.spoiled) std::ranges::copy(schedule_.clones_of(spoiled), std::back_inserter(neighbours_));
+    for (int updated : task.updated) std::ranges::copy(schedule_.clones_of(updated), std::back_inserter(neighbours_));
   }
   for (int value : task.reads) {
     if (problem_.values[value].writer == kNone) continue;

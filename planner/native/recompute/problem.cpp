@@ -57,13 +57,13 @@ Problem::Problem(const Columns& columns) : values(values_of(columns)) {
     if (values[value].binding != Binding::kLasting) tasks[task].reads.push_back(value);
   }
   for (auto [first, second] : pairs(columns.edges, count(tasks), count(tasks))) order(first, second);
-  for (auto [task, spoiler] : pairs(columns.spoilers, count(tasks), count(tasks))) {
-    order(task, spoiler);
-    tasks[task].spoilers.push_back(spoiler);
-    tasks[spoiler].spoiled.push_back(task);
+  for (auto [task, updater] : pairs(columns.updaters, count(tasks), count(tasks))) {
+    order(task, updater);
+    tasks[task].updaters.push_back(updater);
+    tasks[updater].updated.push_back(task);
   }
   for (Task& task : tasks) {
-    for (auto* items : {&task.reads, &task.earlier, &task.later, &task.spoilers, &task.spoiled}) make_unique(*items);
+    for (auto* items : {&task.reads, &task.earlier, &task.later, &task.updaters, &task.updated}) make_unique(*items);
   }
   for (auto [result, source] : pairs(columns.inplace, count(values), count(values))) {
     require(values[result].writer != kNone && values[result].size == values[source].size, "a pair cannot run in place");
@@ -79,7 +79,7 @@ void Problem::check_sequence(Column sequence) const {
   for (std::int64_t index : sequence) {
     require(0 <= index && index < count(tasks), "an index is out of bounds");
     const Task& task = tasks[index];
-    require(std::ranges::all_of(task.earlier, ran) && std::ranges::none_of(task.spoilers, ran),
+    require(std::ranges::all_of(task.earlier, ran) && std::ranges::none_of(task.updaters, ran),
             "a run is out of order");
     require(!has_run[index] || task.cost > 0, "a task that may have no clone runs twice");
     has_run[index] = true;

@@ -23,7 +23,7 @@ struct Task {
   std::vector<int> reads{}, writes{};
   std::vector<std::pair<int, int>> inplace{};  // result and source, by preference
   std::vector<int> earlier{}, later{};         // tasks, whose first runs are meant
-  std::vector<int> spoilers{}, spoiled{};      // no run of a task may follow the first run of its spoiler
+  std::vector<int> updaters{}, updated{};      // no run of a task may follow the first run of its operand's updater
 };
 
 struct Columns {
@@ -31,7 +31,7 @@ struct Columns {
   Column reads, writes;  // pairs of task and value
   Column inplace;        // pairs of result and source
   Column edges;          // pairs of tasks, the lower first
-  Column spoilers;       // pairs of task and spoiler
+  Column updaters;       // pairs of task and updater
 };
 
 struct Problem {

@@ -45,7 +45,7 @@ def largest_lines(result: Plan | TablePlan) -> Iterator[str]:
 def _steps_entry(plan: Plan, verdict: Verdict) -> dict[str, object]:
     entry: dict[str, object] = {"passes": plan.passes} if plan.passes else {}
     if plan.ladder:
-        entry["ladder"] = [rung._asdict() for rung in plan.ladder]
+        entry["ladder"] = [step._asdict() for step in plan.ladder]
         if over := list(verdict.excess_bytes):
             from memplan_viz.text.explanation import limit_of
 
