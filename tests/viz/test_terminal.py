@@ -35,7 +35,7 @@ def test_a_shell_completes_commands_options_and_choices():
     assert completions("memplan plan x -o ou") == ["file,ou"]
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "targets"])
 def test_a_shell_completes_the_input_as_a_file(command):
     assert completions(f"memplan {command} sam") == ["file,sam"]
 

@@ -33,25 +33,18 @@ def diff(
     from memplan.api.saving import refuse_outputs
     from memplan.util.errors import log_text
     from memplan_cli.output import Documents, progress_line, say, shown_name
-    from memplan_viz.text.diff import CSV_COLUMNS, csv_rows, diff_markdown, listing_output
-    from memplan_viz.text.diff_rows import (
-        ROWS_SHOWN,
-        comparison_entry,
-        memory_listing,
-        register_listings,
-        summary_lines,
-    )
+    from memplan_viz.text import diff as text
     from memplan_viz.text.escaping import csv_text
 
-    documents, most = Documents(as_json, markdown=markdown, csv=csv), None if show_all else ROWS_SHOWN
+    documents, most = Documents(as_json, markdown=markdown, csv=csv), None if show_all else text.ROWS_SHOWN
     refuse_outputs(documents.files, [old, new])
     with progress_line() as options["progress"]:
         comparison = comparing.diff(old, new, **options)
     documents.write(
-        lambda: comparison_entry(comparison),
-        markdown=lambda: diff_markdown(comparison, shown_name(old), shown_name(new), most),
-        csv=lambda: csv_text(CSV_COLUMNS, csv_rows(comparison)),
+        lambda: text.comparison_entry(comparison),
+        markdown=lambda: text.diff_markdown(comparison, shown_name(old), shown_name(new), most),
+        csv=lambda: csv_text(text.CSV_COLUMNS, text.csv_rows(comparison)),
     )
     if not documents.takes_stdout:
-        say(*map(log_text, summary_lines(comparison)))
-        say(*listing_output([memory_listing(comparison), *register_listings(comparison, most)]))
+        say(*map(log_text, text.summary_lines(comparison)))
+        say(*text.listing_output([text.memory_listing(comparison), *text.register_listings(comparison, most)]))

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from memplan.analysis.peaks import LivePart
-from memplan.lifetimes.timeline import LiveRange
 from memplan.model.graph import Register, Task
 
 _LEVEL = re.compile(r"[./]*[^./]+")
-_DEEPEST = 6
+_MOST_LEVELS = 6
 
 
 def register_name(register: Register) -> str:
@@ -32,7 +31,7 @@ def step_layers(steps: Sequence[Task | None]) -> list[str]:
     """
     paths = [_LEVEL.findall(task.layer) if task and task.layer else [] for task in steps]
     named = [path for path in paths if path]
-    for depth in range(1, _DEEPEST + 1):
+    for depth in range(1, _MOST_LEVELS + 1):
         counts = Counter(tuple(path[:depth]) for path in named)
         if 3 * max(counts.values(), default=0) <= len(named):
             break
@@ -42,18 +41,13 @@ def step_layers(steps: Sequence[Task | None]) -> list[str]:
     ]
 
 
-def layer_of(span: LiveRange, layers: Sequence[str]) -> str:
-    if span.writer is not None:
-        return layers[span.writer]
-    return "(inputs)" if span.is_input else "(state)"
-
-
 def group_by_layer(live: Iterable[LivePart], layers: Sequence[str]) -> list[tuple[str, int, int]]:
     """Layer, registers and bytes; largest first."""
     counts: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     for entry in live:
-        layer = layer_of(entry.span, layers)
+        span = entry.span
+        layer = layers[span.writer] if span.writer is not None else "(inputs)" if span.is_input else "(state)"
         counts[layer] += 1
         sizes[layer] += entry.bytes
     return [(layer, counts[layer], size) for layer, size in sizes.most_common()]

@@ -8,13 +8,13 @@ from memplan.lifetimes.timeline import LiveRange, Timeline
 def neighbours(timeline: Timeline, span: LiveRange) -> tuple[list[LiveRange], list[LiveRange]]:
     """For each of its bytes the last holder before it, and the first after it. The nearest in time come first."""
     end = span.offset + span.size
-    rivals = [
+    on_same_bytes = [
         other
         for other in timeline.memories[span.register.memory]
         if other is not span and max(other.offset, span.offset) < min(other.offset + other.size, end)
     ]
-    before = sorted((other for other in rivals if _precedes(other, span)), key=lambda other: -other.upper)
-    after = sorted((other for other in rivals if _precedes(span, other)), key=lambda other: other.lower)
+    before = sorted((other for other in on_same_bytes if _precedes(other, span)), key=lambda other: -other.upper)
+    after = sorted((other for other in on_same_bytes if _precedes(span, other)), key=lambda other: other.lower)
     return _nearest_holders(before, span.offset, end), _nearest_holders(after, span.offset, end)
 
 

@@ -113,21 +113,21 @@ def _peak_extent(
     first = last = next((entry.span for entry in live if not entry.span.hold), None)
     if first is None or last is None:
         return range(len(curve))
-    takers = {span.overwrites: span for span in spans}
+    overwritten_by = {span.overwrites: span for span in spans}
     while first.overwrites is not None and timeline.spans[first.overwrites].lower < first.lower:
         first = timeline.spans[first.overwrites]
-    while takers.get(last.register.id, last).upper > last.upper:
-        last = takers[last.register.id]
-    fresh = (span.lower for span in spans if span.size and span.overwrites is None and span.lower > step)
-    return range(first.lower, min([last.upper, *(start for start in fresh if curve[start] == curve[step])]))
+    while overwritten_by.get(last.register.id, last).upper > last.upper:
+        last = overwritten_by[last.register.id]
+    new_starts = (span.lower for span in spans if span.size and span.overwrites is None and span.lower > step)
+    return range(first.lower, min([last.upper, *(start for start in new_starts if curve[start] == curve[step])]))
 
 
-def next_peak(curve: Sequence[int], step: int, reach: range) -> PeakStep | None:
-    """The highest step off the peak's own slopes, which run down each way within `reach` until the curve rises."""
+def next_peak(curve: Sequence[int], step: int, extent: range) -> PeakStep | None:
+    """The highest step outside the peak, which reaches each way within `extent` until the curve rises again."""
     left = right = step
-    while left - 1 in reach and curve[left - 1] <= curve[left]:
+    while left - 1 in extent and curve[left - 1] <= curve[left]:
         left -= 1
-    while right + 1 in reach and curve[right + 1] <= curve[right]:
+    while right + 1 in extent and curve[right + 1] <= curve[right]:
         right += 1
     best = max((*range(left), *range(right + 1, len(curve))), key=curve.__getitem__, default=None)
     return None if best is None else PeakStep(best, curve[best])
@@ -135,10 +135,10 @@ def next_peak(curve: Sequence[int], step: int, reach: range) -> PeakStep | None:
 
 def _covered_bytes(parts: Iterable[Rectangle]) -> int:
     """Bytes that lie under several registers, as with partial overlap, count once."""
-    total = reach = 0
+    total = top = 0
     for part in sorted(parts, key=lambda part: part.begin):
-        total += max(part.end - max(part.begin, reach), 0)
-        reach = max(reach, part.end)
+        total += max(part.end - max(part.begin, top), 0)
+        top = max(top, part.end)
     return total
 
 

@@ -53,16 +53,16 @@ def compare_strategies(plan: Plan) -> Strategies | None:
                 private += exact_sum(problem.intervals.size[rows])
             else:
                 groups.append(problem.intervals.take(rows))
-    whole = [group.without_gaps() for group in groups]
-    buffers = [Buffers(*sections(group.lower, group.upper), group.size) for group in whole]
-    floors = [rank_floor(group) for group in whole]
+    gapless = [group.without_gaps() for group in groups]
+    buffers = [Buffers(*sections(group.lower, group.upper), group.size) for group in gapless]
+    floors = [rank_floor(group) for group in gapless]
     greedy = [greedy_by_size(group, floor).height for group, floor in zip(buffers, floors, strict=True)]
-    affordable = sum(len(group) ** 2 for group in whole) <= MOST_FOR_GREEDY_OFFSETS**2
+    is_small = sum(len(group) ** 2 for group in gapless) <= MOST_FOR_GREEDY_OFFSETS**2
     return Strategies(
         first_fit_colouring=private + sum(first_fit(b, np.argsort(b.first, kind="stable")).height for b in buffers),
         greedy_colouring=private + sum(greedy),
-        cpsat_colouring=private + _searched_colouring_bytes(whole, greedy, floors),
-        greedy_offsets=private + sum(map(greedy_offsets, whole)) if affordable else None,
+        cpsat_colouring=private + _searched_colouring_bytes(gapless, greedy, floors),
+        greedy_offsets=private + sum(map(greedy_offsets, gapless)) if is_small else None,
         live_floor=private + sum(map(peak_bytes, groups)),
     )
 
@@ -83,9 +83,9 @@ def greedy_offsets(intervals: Intervals) -> int:
     )
     offset = np.zeros_like(size)
     for row in range(1, len(size)):
-        rivals = np.flatnonzero((lower[:row] < upper[row]) & (lower[row] < upper[:row]))
-        rivals = rivals[np.argsort(offset[rivals])]
-        starts = np.append(0, np.maximum.accumulate(offset[rivals] + size[rivals]))
+        conflicts = np.flatnonzero((lower[:row] < upper[row]) & (lower[row] < upper[:row]))
+        conflicts = conflicts[np.argsort(offset[conflicts])]
+        starts = np.append(0, np.maximum.accumulate(offset[conflicts] + size[conflicts]))
         starts += -starts % alignment[row]
-        offset[row] = starts[np.append(starts[:-1] + size[row] <= offset[rivals], True).argmax()]
+        offset[row] = starts[np.append(starts[:-1] + size[row] <= offset[conflicts], True).argmax()]
     return int((offset + size).max())

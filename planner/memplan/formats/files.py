@@ -18,7 +18,7 @@ from memplan.util.limits import MAX_FILE_BYTES
 from memplan.util.units import format_size
 
 _CHUNK = 1 << 18
-_KEPT_ON_TRUST = 1 << 26  # more than this is first measured, so that a gzip bomb never fills the memory
+_UNPACKED_AT_ONCE = 1 << 26  # more than this is first measured, so that a gzip bomb never fills the memory
 _GZIP_MAGIC = b"\x1f\x8b"
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -49,7 +49,7 @@ def read_origin(path: str | os.PathLike[str]) -> Origin:
         raise InputError(f"cannot be read: {error.strerror}") from None
     if data.startswith(_GZIP_MAGIC):
         try:
-            data = _unpacked(data)
+            data = _gunzip(data)
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"the gzip data is cut off or damaged: {error}") from None
     return Origin(display_name(path), None if path == "-" else Path(path).absolute(), data)
@@ -68,9 +68,9 @@ def _read_limited(stream: IO[bytes] | gzip.GzipFile) -> bytes:
     return content.getvalue()
 
 
-def _unpacked(packed: bytes) -> bytes:
+def _gunzip(packed: bytes) -> bytes:
     with gzip.GzipFile(fileobj=io.BytesIO(packed)) as stream:
-        if len(data := stream.read(_KEPT_ON_TRUST)) < _KEPT_ON_TRUST:
+        if len(data := stream.read(_UNPACKED_AT_ONCE)) < _UNPACKED_AT_ONCE:
             return data
         while stream.read(_CHUNK):
             if stream.tell() > MAX_FILE_BYTES:
@@ -108,9 +108,7 @@ def decode_text(data: bytes, fallback: str | None = None) -> str:
 
 
 def refuse_overwriting(target: Path, origin: Origin | None) -> None:
-    if origin is None or origin.path is None:
-        return
-    if target.exists() and origin.path.exists() and target.samefile(origin.path):
+    if origin and origin.path and target.exists() and is_same_file(target, origin.path):
         raise OutputError(f"{target}: this is the input; name another file")
 
 
@@ -126,23 +124,23 @@ def write_whole(target: Path, data: bytes) -> None:
     if target.suffix.lower() == ".gz":
         data = gzip.compress(data, compresslevel=6, mtime=0)
     final = Path(os.path.realpath(target))
-    draft = final.with_name(f".memplan-{secrets.token_hex(8)}.tmp")
+    temporary = final.with_name(f".memplan-{secrets.token_hex(8)}.tmp")
     try:
         if target.is_char_device() or target.is_fifo():  # such as /dev/null, which must not be replaced
             target.write_bytes(data)
             return
-        with draft.open("xb") as stream:
+        with temporary.open("xb") as stream:
             stream.write(data)
             stream.flush()
             os.fsync(stream.fileno())
         if final.is_file():
-            shutil.copymode(final, draft)
-        draft.replace(final)
+            shutil.copymode(final, temporary)
+        temporary.replace(final)
     except OSError as error:
         raise OutputError(f"{target}: cannot be written: {error.strerror}") from None
     finally:
-        if os.path.lexists(draft):
-            draft.unlink()
+        if os.path.lexists(temporary):
+            temporary.unlink()
 
 
 def is_same_file(one: str | Path, other: str | Path) -> bool:

@@ -24,7 +24,7 @@ FORMAT_KEY = "memplan_baseline"
 FORMAT_VERSION = 1
 
 _COLUMNS = {"offsets": "offset", "mem_shared_ids": "mem_shared_id"}
-_SPREAD = ("memories", "summary")  # a line for each member
+_MULTILINE_KEYS = ("memories", "summary")  # a line for each member
 _OWN_KEYS: dict[str, check.Check] = {
     FORMAT_KEY: check.positive,
     "input_sha256": check.text,
@@ -63,10 +63,10 @@ def parse_baseline(data: bytes) -> Baseline:
             return _read_outline(document)
         if not plan_json.is_plan(document):
             raise InputError("this is neither a baseline nor a plan file; `memplan diff` compares two models")
-        return Baseline(_plan(document))
+        return Baseline(_read_plan(document))
 
 
-def _plan(document: Mapping[str, Any]) -> Plan:
+def _read_plan(document: Mapping[str, Any]) -> Plan:
     return plan_json.read_plan(document, plan_json.read_planned_graph(document, {}))
 
 
@@ -85,7 +85,7 @@ def _read_outline(document: Mapping[str, Any]) -> Baseline:
             entry["may_overwrite"] = [entry["overwrites"]]
     for rank, entry in enumerate(tasks):
         entry["order_in_graph"] = rank
-    plan = _plan(rest | {"registers": registers, "tasks": tasks})
+    plan = _read_plan(rest | {"registers": registers, "tasks": tasks})
     bindings = Bindings(plan.graph.dims, own.get("shapes", {}), own.get("sizes", {}))
     return Baseline(plan, bindings, own.get("input_sha256"), is_outline=True)
 
@@ -116,14 +116,14 @@ def write_baseline(outline: Plan, bindings: Bindings, input_sha256: str | None) 
         "sizes": dict(sorted(bindings.sizes.items())),
         **document,
     }
-    members = [_member(key, value) for key, value in header.items() if value]
+    members = [_member_text(key, value) for key, value in header.items() if value]
     for key, entries in (("registers", registers), ("tasks", tasks)):
         members.append(f'"{key}": [' + ",".join(f"\n  {_encode(entry)}" for entry in entries) + "\n ]")
-    members += [_member(key, values) for key, values in columns.items()]
+    members += [_member_text(key, values) for key, values in columns.items()]
     return ("{\n " + ",\n ".join(members) + "\n}\n").encode(errors="backslashreplace")
 
 
-def _member(key: str, value: Any) -> str:
-    if key not in _SPREAD:
+def _member_text(key: str, value: Any) -> str:
+    if key not in _MULTILINE_KEYS:
         return f'"{key}": {_encode(value)}'
     return f'"{key}": {{' + ",".join(f"\n  {_encode(name)}: {_encode(item)}" for name, item in value.items()) + "\n }"

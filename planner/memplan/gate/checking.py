@@ -73,7 +73,11 @@ def _check_plan(entry: ModelEntry, new: Plan, faults: Sequence[Fault], request: 
         return replace(result, error=str(error))
 
 
-def _digest(new: Plan) -> str | None:
+def _add_note(result: ModelResult, note: str) -> ModelResult:
+    return replace(result, notes=(*result.notes, note))
+
+
+def _input_sha256(new: Plan) -> str | None:
     return hashlib.sha256(new.graph.origin.data).hexdigest() if new.graph.origin else None
 
 
@@ -82,13 +86,7 @@ def _against_revision(entry: ModelEntry, result: ModelResult, new: Plan, revisio
     if origin is None and not (allow_new and entry.capacity) and is_ignored(Path(entry.path).resolve()):
         raise InputError("git ignores this file, so no revision has it to compare with; use a baseline or a capacity")
     if origin is None and allow_new:
-        return replace(
-            result,
-            notes=(
-                *result.notes,
-                f"It is new since {quoted(revision)}, so only a capacity can apply.",
-            ),
-        )
+        return _add_note(result, f"It is new since {quoted(revision)}, so only a capacity can apply.")
     if origin is None:
         raise InputError(f"{quoted(revision)} has no such file to compare with; --allow-new lets a new model pass")
     with located(origin.name):
@@ -104,17 +102,17 @@ def _against_revision(entry: ModelEntry, result: ModelResult, new: Plan, revisio
 
 
 def _against_baseline(entry: ModelEntry, result: ModelResult, new: Plan, path: Path) -> ModelResult:
-    baseline = _usable_baseline(entry, new, path)
-    result = _compare(entry, result, baseline.plan, new, baseline.input_sha256 == (_digest(new) or ""))
+    baseline = _load_usable_baseline(entry, new, path)
+    result = _compare(entry, result, baseline.plan, new, baseline.input_sha256 == (_input_sha256(new) or ""))
     if result.status == "improved":
-        return replace(result, notes=(*result.notes, "Run with --update to keep the gain."))
+        return _add_note(result, "Run with --update to keep the gain.")
     if baseline.plan.options.capacity and not baseline.plan.summary.optimal:
-        loose = "The baseline's search stopped as soon as it fitted a capacity, so it may hide growth; use --update."
-        return replace(result, notes=(*result.notes, loose))
+        note = "The baseline's search stopped as soon as it fitted a capacity, so it may hide growth; use --update."
+        return _add_note(result, note)
     return result
 
 
-def _usable_baseline(entry: ModelEntry, new: Plan, path: Path) -> Baseline:
+def _load_usable_baseline(entry: ModelEntry, new: Plan, path: Path) -> Baseline:
     if not path.exists():
         raise InputError(f"there is no baseline at {path}; write it with --update, and commit it")
     if new.graph.origin and new.graph.origin.path and path.samefile(new.graph.origin.path):
@@ -131,7 +129,7 @@ def _compare(entry: ModelEntry, result: ModelResult, old: Plan, new: Plan, same_
     comparison = compare_plans(old, new)
     versions = results.version_change(comparison)
     only_version = bool(versions) and (same_file or not comparison.changes)
-    failures, notes = results.describe_movements(comparison, entry.tolerance, only_version)
+    failures, notes = results.describe_arena_changes(comparison, entry.tolerance, only_version)
     if only_version:
         notes.append(f"The model is unchanged: the difference comes from the new version alone ({versions}).")
     elif same_file and any(memory.delta for memory in comparison.memories) and new.runtime.placed_by != "memplan":
@@ -151,13 +149,7 @@ def _compare(entry: ModelEntry, result: ModelResult, old: Plan, new: Plan, same_
 
 def _update_baseline(entry: ModelEntry, result: ModelResult, new: Plan, path: Path) -> ModelResult:
     if result.failures:
-        return replace(
-            result,
-            notes=(
-                *result.notes,
-                "The baseline was left as it is.",
-            ),
-        )
+        return _add_note(result, "The baseline was left as it is.")
     if new.summary.cut_short:
         raise InputError("this plan's search was cut short by the clock, so it cannot serve as a baseline")
     refuse_overwriting(path, new.graph.origin)
@@ -165,22 +157,15 @@ def _update_baseline(entry: ModelEntry, result: ModelResult, new: Plan, path: Pa
         data = read_origin(path).data if path.exists() else b""
     old = _read_old_baseline(data, path)
     if old is not None and not old.is_outline:
-        fresh = write_plan(new)  # whoever keeps a whole plan may use it for more than this
+        content = write_plan(new)  # whoever keeps a whole plan may use it for more than this
     else:
-        fresh = write_baseline(outline_of(new), entry.bindings, _digest(new))
+        content = write_baseline(outline_of(new), entry.bindings, _input_sha256(new))
     result = replace(result, comparison=compare_plans(old.plan, new) if old else None)
-    if fresh == data:
+    if content == data:
         return result
     make_folder(path.parent)
-    write_whole(path, fresh)
-    return replace(
-        result,
-        updated=True,
-        notes=(
-            *result.notes,
-            f"Wrote {path}.",
-        ),
-    )
+    write_whole(path, content)
+    return _add_note(replace(result, updated=True), f"Wrote {path}.")
 
 
 def _read_old_baseline(data: bytes, path: Path) -> Baseline | None:

@@ -62,39 +62,37 @@ def read_config(path: Path) -> Config | None:
     """None for a pyproject.toml that has no part for memplan."""
     with located(str(path)):
         document = _parse(decode_text(read_origin(path).data))
-        if path.name != PYPROJECT and "tool" not in document:
-            return _config(document, path)
-        part = _own_part(document)
-        if path.name == FILE_NAME and part is None:
-            return _config(document, path)
+        part = _memplan_table(document)
+        if part is None and (path.name == FILE_NAME or (path.name != PYPROJECT and "tool" not in document)):
+            return _build_config(document, path)
         # Other tools have top-level keys of their own in a pyproject.toml.
         if path.name != PYPROJECT and part is not None and (outside := [key for key in document if key in _TOP_KEYS]):
             raise InputError(f"{listed(outside)} must stand under [tool.memplan], since the file has that table")
-        return None if part is None else _config(part, path)
+        return None if part is None else _build_config(part, path)
 
 
-def has_own_part(pyproject: Path) -> bool:
-    return _own_part(_parse(decode_text(read_origin(pyproject).data))) is not None
+def has_memplan_table(pyproject: Path) -> bool:
+    return _memplan_table(_parse(decode_text(read_origin(pyproject).data))) is not None
 
 
-def _own_part(document: Mapping[str, Any]) -> Any:
+def _memplan_table(document: Mapping[str, Any]) -> Any:
     return check.mapping(document.get("tool", {})).get("memplan")
 
 
 def parse_config(text: str, path: Path) -> Config:
-    return _config(_parse(text), path)
+    return _build_config(_parse(text), path)
 
 
-def _config(document: Any, path: Path) -> Config:
+def _build_config(document: Any, path: Path) -> Config:
     check.refuse_later("file", check.mapping(document).get("format"), FORMAT_VERSION)
-    top = _table(document, _TOP_KEYS)
+    top = _check_table(document, _TOP_KEYS)
     if not top.get("models"):
         raise InputError("it lists no models; add a [[models]] table with a path")
     defaults = {key: value for key, value in top.items() if key in _SETTING_KEYS}
     models = []
     for index, entry in enumerate(top["models"]):
         with located(f"models[{index}]"):
-            models.append(defaults | _table(entry, _MODEL_KEYS, ("path",)))
+            models.append(defaults | _check_table(entry, _MODEL_KEYS, ("path",)))
     return Config(path, top.get("baselines", BASELINES), models, defaults)
 
 
@@ -108,7 +106,7 @@ def _parse(text: str) -> Any:
         raise InputError(f"not valid TOML: {error}") from None
 
 
-def _table(value: Any, keys: Mapping[str, check.Check], required: tuple[str, ...] = ()) -> dict[str, Any]:
+def _check_table(value: Any, keys: Mapping[str, check.Check], required: tuple[str, ...] = ()) -> dict[str, Any]:
     for key in check.mapping(value):
         if key not in keys:
             raise InputError(f"unknown key {quoted(key)}{suggestion(key, keys)}")

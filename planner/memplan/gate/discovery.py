@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,14 @@ from typing import Any
 from memplan.formats.files import read_origin
 from memplan.formats.registry import ModelFile, all_formats, detect
 from memplan.gate.config import BASELINES, FORMAT_VERSION, toml_value
-from memplan.gate.revisions import git
+from memplan.gate.revisions import git_names
 from memplan.model.options import EACH_MEMORY
 from memplan.model.source import check_bindings
 from memplan.util.errors import InputError, listed, log_text
 
 # A file with one of these is mostly something else.
 _COMMON_SUFFIXES = (".json", ".csv", ".pb", ".txt", ".c", ".cc", ".cpp", ".h", ".hpp", ".inc")
-_LARGEST_GUESS = 1 << 26
+_MOST_BYTES_TO_INSPECT = 1 << 26
 _NEVER_SEARCHED = (BASELINES, "node_modules", "site-packages")
 
 _PREAMBLE = f"""\
@@ -42,13 +43,10 @@ def _is_skipped(name: str) -> bool:
 
 
 def files_under(root: Path) -> Iterator[str]:
-    try:
-        listing = git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    except InputError:
-        listing = None
-    if listing and not listing.returncode:
-        yield from filter(None, os.fsdecode(listing.stdout).split("\0"))
-        return
+    with suppress(InputError):
+        if (listing := git_names(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")) is not None:
+            yield from listing
+            return
     for folder, folders, names in os.walk(root):
         folders[:] = [name for name in folders if not _is_skipped(name)]
         yield from (Path(folder, name).relative_to(root).as_posix() for name in names)
@@ -62,7 +60,7 @@ def _looks_like_a_model(path: Path) -> bool:
     if suffix not in _COMMON_SUFFIXES:
         return True
     try:
-        data = read_origin(path).data if path.stat().st_size <= _LARGEST_GUESS else b""
+        data = read_origin(path).data if path.stat().st_size <= _MOST_BYTES_TO_INSPECT else b""
         return any(known.is_model(data) and detect(data) is known for known in formats)
     except InputError:
         return False

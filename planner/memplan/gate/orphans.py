@@ -21,14 +21,14 @@ _ORPHANED = "no model in the configuration has this baseline"
 
 def check_orphans(config: Config, entries: Sequence[ModelEntry], update: bool) -> list[ModelResult]:
     """An error for each baseline that has no model. With `update` it is removed, unless its model may be missing."""
-    orphans = _orphans(config, entries)
+    orphans = _find_orphans(config, entries)
     if update and not any(entry.problem for entry in entries):
         return [_remove(path, config) for path in orphans]
     advice = "mend the configuration first" if update else "list the model again, or remove the baseline with --update"
     return [ModelResult(path=display_path(path), error=f"{_ORPHANED}; {advice}") for path in orphans]
 
 
-def _orphans(config: Config, entries: Sequence[ModelEntry]) -> list[Path]:
+def _find_orphans(config: Config, entries: Sequence[ModelEntry]) -> list[Path]:
     folder = config.path.parent / config.baselines
     is_own_folder = not config.path.parent.resolve().is_relative_to(os.path.realpath(folder))
     files = sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
@@ -88,16 +88,16 @@ def departed_models(config: Config, revision: str) -> Iterator[str]:
     root = config.path.parent
     with suppress(InputError):  # each model reports a bad revision
         changes = ("diff", "-z", "--name-only", "--relative", "--no-renames", "--diff-filter=D")
-        commit, gone = commit_of(revision, root), set()
+        commit, gone = commit_of(revision, root), set[str]()
         for model in config.models:
             patterns = [f":(glob){pattern}" for pattern in model["path"]]
             patterns += [f":(glob,exclude){pattern}" for pattern in model.get("exclude", ())]
-            gone.update(git_names(root, *changes, commit, "--", *patterns))
+            gone.update(git_names(root, *changes, commit, "--", *patterns) or ())
         for name in sorted(gone):
             if not (root / name).exists():
                 shown = display_path(root / name)
                 yield f"{quoted(revision)} has the model {shown}, which is gone and so was not judged."
-        for entry in git_names(root, "ls-files", "-z", "--stage"):
+        for entry in git_names(root, "ls-files", "-z", "--stage") or ():
             name = entry.partition("\t")[2]
             if entry.startswith("160000") and not (root / name / ".git").exists() and _may_hold_models(config, name):
                 yield f"The submodule {display_path(root / name)} is not checked out, so no model in it was judged."

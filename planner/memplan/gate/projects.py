@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from memplan.gate.config import FILE_NAME, PLANNING_KEYS, PYPROJECT, Config, has_own_part, read_config
+from memplan.gate.config import FILE_NAME, PLANNING_KEYS, PYPROJECT, Config, has_memplan_table, read_config
 from memplan.gate.entries import ModelEntry, parse_tolerance
 from memplan.model.source import Bindings
 from memplan.util.errors import InputError, located, quoted
@@ -45,7 +45,7 @@ def unused_settings(config: Config) -> Iterator[str]:
     """Warnings of what the user wrote and may think is in force."""
     pyproject = config.path.with_name(PYPROJECT)
     with suppress(InputError):
-        if config.path.name == FILE_NAME and pyproject.is_file() and has_own_part(pyproject):
+        if config.path.name == FILE_NAME and pyproject.is_file() and has_memplan_table(pyproject):
             yield f"[tool.memplan] in {pyproject} is not read, because {config.path} comes first."
     for index, model in enumerate(config.models):
         for pattern in model.get("exclude", ()):
@@ -67,13 +67,13 @@ def entries_of(config: Config) -> list[ModelEntry]:
     entries: list[ModelEntry] = []
     for index, model in enumerate(config.models):
         with located(f"{config.path}: models[{index}]"):
-            entries += _entries(config, model)
+            entries += _expand_model(config, model)
     uses = Counter(os.path.realpath(entry.baseline) for entry in entries if entry.baseline)
     clash = "another entry has the same baseline; give each a name or a baseline of its own, or exclude the file"
-    return [replace(t, problem=clash) if t.baseline and uses[os.path.realpath(t.baseline)] > 1 else t for t in entries]
+    return [replace(e, problem=clash) if e.baseline and uses[os.path.realpath(e.baseline)] > 1 else e for e in entries]
 
 
-def _entries(config: Config, model: Mapping[str, Any]) -> Iterator[ModelEntry]:
+def _expand_model(config: Config, model: Mapping[str, Any]) -> Iterator[ModelEntry]:
     root = config.path.parent
     common = ModelEntry(
         path="",
@@ -84,19 +84,19 @@ def _entries(config: Config, model: Mapping[str, Any]) -> Iterator[ModelEntry]:
         capacity=model.get("capacity"),
         tolerance=parse_tolerance(model.get("tolerance", 0)),
     )
-    excluded = {file for pattern in model.get("exclude", ()) for file in _matches(config, pattern)}
+    excluded = {file for pattern in model.get("exclude", ()) for file in _matching_files(config, pattern)}
     files: dict[str, None] = {}
     for pattern in model["path"]:
-        found = [file for file in _matches(config, pattern) if file not in excluded]
+        found = [file for file in _matching_files(config, pattern) if file not in excluded]
         files |= dict.fromkeys(found)
         if not found:
             yield replace(common, path=pattern, problem=f"{config.path}: no file matches {quoted(pattern)}")
     for file in files:
-        baseline = model.get("baseline") or _baseline(config, file, common.variant)
+        baseline = model.get("baseline") or _default_baseline(config, file, common.variant)
         yield replace(common, path=display_path(root / file), baseline=_normalise(root / baseline))
 
 
-def _matches(config: Config, pattern: str) -> list[str]:
+def _matching_files(config: Config, pattern: str) -> list[str]:
     root = config.path.parent
     if os.path.isfile(root / pattern):  # noqa: PTH113 (this one never raises)
         return [_from_root(root / pattern, root)]
@@ -107,7 +107,7 @@ def _matches(config: Config, pattern: str) -> list[str]:
     return sorted(_from_root(path, root) for path in files)
 
 
-def _baseline(config: Config, file: str, variant: str | None) -> Path:
+def _default_baseline(config: Config, file: str, variant: str | None) -> Path:
     """The folder of baselines mirrors the project's."""
     inside = Path(*("__" if part == ".." else part for part in Path(file).parts))
     suffix = "" if variant is None else f".{quote(variant, safe='')}"

@@ -76,11 +76,13 @@ def describe_excess(verdict: Verdict) -> Iterator[str]:
         yield f"Memory {quoted(name)} takes {size:,} B: {excess:,} B over its capacity of {limit:,} B."
 
 
-def describe_movements(comparison: Comparison, tolerance: Tolerance, only_version: bool) -> tuple[list[str], list[str]]:
+def describe_arena_changes(
+    comparison: Comparison, tolerance: Tolerance, only_version: bool
+) -> tuple[list[str], list[str]]:
     """Those that fail, and those that are worth a note."""
     failures, notes = [], []
     for memory in comparison.memories:
-        allowed, line = tolerance.allowed(memory.old_bytes), wording.describe_movement(memory)
+        allowed, line = tolerance.allowed(memory.old_bytes), wording.describe_arena_change(memory)
         if memory.delta > allowed:
             limit = f" The tolerance is {allowed:,} B." if allowed else ""
             failures.append(line + limit if only_version else f"{line} {wording.describe_cause(memory)}{limit}")
@@ -105,8 +107,8 @@ def refuse_other_options(baseline: Baseline, plan: Plan, bindings: Bindings) -> 
         raise InputError("its search was cut short by the clock, so it cannot serve as a baseline")
     known = baseline.bindings
     old, new = _settings(baseline.plan, known), _settings(plan, bindings if known else None)
-    if unlike := [f"{key} was {quoted(old[key])}, now {quoted(new[key])}" for key in old if old[key] != new[key]]:
-        raise InputError(f"it was made with other options ({'; '.join(unlike)}); give the same, or use --update")
+    if differing := [f"{key} was {quoted(old[key])}, now {quoted(new[key])}" for key in old if old[key] != new[key]]:
+        raise InputError(f"it was made with other options ({'; '.join(differing)}); give the same, or use --update")
 
 
 def _settings(plan: Plan, bindings: Bindings | None) -> dict[str, Any]:

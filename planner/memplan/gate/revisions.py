@@ -52,10 +52,10 @@ def git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         raise InputError(f"git cannot be run: {error.strerror}") from None
 
 
-def git_names(folder: Path, *arguments: str) -> list[str]:
-    """The entries that a command with -z lists, or none if it fails."""
+def git_names(folder: Path, *arguments: str) -> list[str] | None:
+    """The entries that a command with -z lists, or None if it fails."""
     listing = git(folder, *arguments)
-    return [] if listing.returncode else list(filter(None, os.fsdecode(listing.stdout).split("\0")))
+    return None if listing.returncode else list(filter(None, os.fsdecode(listing.stdout).split("\0")))
 
 
 def is_ignored(path: Path) -> bool:
@@ -68,11 +68,11 @@ def file_at(revision: str, path: Path) -> Origin | None:
     root = _repository_of(whole)
     trees = [_Tree(root, _git_dir(root), commit_of(revision, root))]
     with located(label := f"{path} at {revision}"):
-        if (found := _follow(whole, trees)) is None:
+        if (found := _resolve_at_revision(whole, trees)) is None:
             return None
         place, tree = found
         if tree is None:
-            return replace(_untracked(place, path), name=label)
+            return replace(_read_untracked(place, path), name=label)
         data = tree.read("cat-file", "--filters", f"{tree.commit}:{tree.name(place)}")  # filters fetch from git-LFS
         with tempfile.TemporaryDirectory() as folder:
             (copy := Path(folder, place.name)).write_bytes(data)
@@ -105,7 +105,7 @@ def _repository_of(path: Path) -> Path:
     return roots[-1]
 
 
-def _follow(path: Path, trees: list[_Tree]) -> tuple[Path, _Tree | None] | None:
+def _resolve_at_revision(path: Path, trees: list[_Tree]) -> tuple[Path, _Tree | None] | None:
     """Where `path` led at the revision, and the tree that holds the file, if any does. Submodules join `trees`."""
     here, rest, links = Path(path.anchor), list(path.parts[1:]), 0
     while rest:
@@ -117,12 +117,12 @@ def _follow(path: Path, trees: list[_Tree]) -> tuple[Path, _Tree | None] | None:
                 return None
             tree = None
         if tree and mode == _SUBMODULE:
-            trees.append(_submodule(tree, here, name))
+            trees.append(_open_submodule(tree, here, name))
         elif mode == _LINK or (tree is None and here.is_symlink()):
             if (links := links + 1) > _MOST_LINKS:
                 raise InputError("its symbolic links form a loop")
-            entry = here.parent / (os.fsdecode(tree.read("cat-file", "blob", name)) if tree else here.readlink())
-            here, rest = Path(entry.anchor), [*entry.parts[1:], *rest]
+            target = here.parent / (os.fsdecode(tree.read("cat-file", "blob", name)) if tree else here.readlink())
+            here, rest = Path(target.anchor), [*target.parts[1:], *rest]
         elif not rest and mode != _FOLDER:
             return here, tree
     return None
@@ -134,7 +134,7 @@ def _is_never_tracked(path: Path, tree: _Tree) -> bool:
     return inside.parts[0] == ".git" or is_ignored(path)
 
 
-def _untracked(place: Path, model: Path) -> Origin:
+def _read_untracked(place: Path, model: Path) -> Origin:
     """Git knows only where the link led. The file there must stand in for what it held then."""
     if not place.is_file():
         raise InputError(f"it was a link to {place}, which git does not hold and which is gone; use a baseline")
@@ -146,16 +146,16 @@ def _untracked(place: Path, model: Path) -> Origin:
     return read_origin(place)
 
 
-def _submodule(parent: _Tree, root: Path, commit: str) -> _Tree:
+def _open_submodule(parent: _Tree, root: Path, commit: str) -> _Tree:
     """Git keeps a submodule's commits under the parent's .git even once it has been moved or removed."""
     listing = parent.git(
         "config", "-z", f"--blob={parent.commit}:.gitmodules", "--get-regexp", r"^submodule\..*\.path$"
     )
     settings = (entry.partition("\n") for entry in os.fsdecode(listing.stdout).split("\0"))
     names = [key[len("submodule.") : -len(".path")] for key, _, value in settings if value == parent.name(root)]
-    stores = [_git_dir(root)] if (root / ".git").exists() else []
-    for store in (*stores, *(parent.git_dir / "modules" / name for name in names)):
-        if not (tree := _Tree(root, store, commit)).git("cat-file", "-e", f"{commit}^{{commit}}").returncode:
+    git_dirs = [_git_dir(root)] if (root / ".git").exists() else []
+    for git_dir in (*git_dirs, *(parent.git_dir / "modules" / name for name in names)):
+        if not (tree := _Tree(root, git_dir, commit)).git("cat-file", "-e", f"{commit}^{{commit}}").returncode:
             return tree
     raise InputError(
         f"the submodule {quoted(parent.name(root))} was then at commit {commit[:12]}, which is not here; "

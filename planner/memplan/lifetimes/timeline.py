@@ -1,4 +1,4 @@
-"""A plan as it unfolds: which bytes each register holds, at which steps, and why."""
+"""A plan step by step: which bytes each register holds, at which steps, and why."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -47,7 +47,7 @@ class LiveRange:
     users: list[int]  # rising, and without the writer
     lower: int
     upper: int  # an in-place result takes over at its own writer, so that no byte counts twice
-    hold: str | None  # a key of HOLDS
+    hold: str | None  # a key of HOLD_REASONS
     is_input: bool
     overwrites: str | None
     gaps: Sequence[Rectangle] = ()  # what it still uses while partly idle
@@ -114,7 +114,7 @@ def timeline_of(plan: Plan) -> Timeline:
             _add_gaps(storage_map, spans, len(steps) - len(graph.tasks))
         _add_overlaps(plan, storage_map, spans)
         for members in memories.values():
-            _hand_over_in_place(members, spans)
+            _end_overwritten(members, spans)
             _release_reused(members)
     return Timeline(plan, storage_map, steps, dict(memories), spans)
 
@@ -158,7 +158,7 @@ def _hold_reason(storage: Storage, kept_input: bool) -> str | None:
 
 def _add_views(storage_map: StorageMap, spans: dict[str, LiveRange]) -> None:
     for register in storage_map.graph.registers:
-        if register.view_of is not None and (base := spans.get(storage_map.aliases[register.id].storage.register.id)):
+        if register.view_of is not None and (base := spans.get(storage_map.storage_of(register.id).register.id)):
             base.views.append(register)
             spans[register.id] = base
 
@@ -184,7 +184,7 @@ def _add_overlaps(plan: Plan, storage_map: StorageMap, spans: Mapping[str, LiveR
         result.overlaps[source.register.id] = begin - max(result.offset, source.offset)
 
 
-def _hand_over_in_place(members: Sequence[LiveRange], spans: Mapping[str, LiveRange]) -> None:
+def _end_overwritten(members: Sequence[LiveRange], spans: Mapping[str, LiveRange]) -> None:
     for span in members:
         source = spans.get(span.overwrites) if span.overwrites is not None else None
         span.overwrites = source.register.id if source else None
@@ -196,12 +196,12 @@ def _release_reused(members: Sequence[LiveRange]) -> None:
     """A framework's placement may reuse bytes that our rules would hold. Then the placement is what counts."""
     if not any(span.hold for span in members):
         return
-    solid = [span for span in members if span.size]
-    columns = zip(*((span.lower, span.upper, span.offset, span.offset + span.size) for span in solid), strict=True)
+    sized = [span for span in members if span.size]
+    columns = zip(*((span.lower, span.upper, span.offset, span.offset + span.size) for span in sized), strict=True)
     lower, upper, begin, end = map(ints, columns)
-    for one, other in _native.collisions(lower, upper, begin, end, 64 * len(solid)).tolist():
-        for span, rival in ((solid[one], solid[other]), (solid[other], solid[one])):
-            if span.hold and (rival.writer or 0) > span.last_use:
+    for one, other in _native.collisions(lower, upper, begin, end, 64 * len(sized)).tolist():
+        for span, neighbour in ((sized[one], sized[other]), (sized[other], sized[one])):
+            if span.hold and (neighbour.writer or 0) > span.last_use:
                 span.lower, span.upper, span.hold = span.writer or 0, span.last_use + 1, None
-            elif span.hold and rival.last_use < (span.writer or 0):
+            elif span.hold and neighbour.last_use < (span.writer or 0):
                 span.lower = span.writer or 0

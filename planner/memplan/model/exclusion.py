@@ -17,7 +17,7 @@ def interleaved_chains(graph: Graph) -> tuple[int, ...]:
     return ()
 
 
-def entangled_chains(graph: Graph, edges: Iterable[tuple[int, int]]) -> list[int]:
+def deadlocked_chains(graph: Graph, edges: Iterable[tuple[int, int]]) -> list[int]:
     """Exclusive chains that wait for each other in a cycle, so that none can run wholly first.
 
     `edges` run forward, between positions in `graph.tasks`.
@@ -34,17 +34,17 @@ def entangled_chains(graph: Graph, edges: Iterable[tuple[int, int]]) -> list[int
                 earlier[position].append(previous[task.chain_id])
             previous[task.chain_id] = position
     bit = {chain: 1 << index for index, chain in enumerate({c for s in graph.exclusive_chains for c in s})}
-    behind_chain = dict.fromkeys(bit, 0)
-    behind_task: list[int] = []
+    chain_ancestors = dict.fromkeys(bit, 0)  # the bits of the chains that each waits for
+    task_ancestors: list[int] = []
     for task, sources in zip(graph.tasks, earlier, strict=True):
-        behind = bit.get(task.chain_id, 0)
+        ancestors = bit.get(task.chain_id, 0)
         for source in sources:
-            behind |= behind_task[source]
-        behind_task.append(behind)
+            ancestors |= task_ancestors[source]
+        task_ancestors.append(ancestors)
         if task.chain_id in bit:
-            behind_chain[task.chain_id] |= behind
+            chain_ancestors[task.chain_id] |= ancestors
     for chains in graph.exclusive_chains:
-        waits = {c: [d for d in chains if d != c and behind_chain[c] & bit[d]] for c in chains}
+        waits = {c: [d for d in chains if d != c and chain_ancestors[c] & bit[d]] for c in chains}
         try:
             graphlib.TopologicalSorter(waits).prepare()
         except graphlib.CycleError as error:

@@ -25,7 +25,7 @@ class TensorMeta:
 
     def __post_init__(self) -> None:
         shape = self.shape if type(self.shape) is tuple else items_option("shape", self.shape)
-        object.__setattr__(self, "shape", tuple(d if type(d) is int else _extent(d) for d in shape))
+        object.__setattr__(self, "shape", tuple(d if type(d) is int else _parse_dimension(d) for d in shape))
         texts = {"dtype": self.dtype, "type": self.type, "place": self.place, "name": self.name or ""}
         for key, value in texts.items():
             if not isinstance(value, str):
@@ -83,7 +83,7 @@ class TensorMeta:
         return self.dtype.startswith("complex")
 
 
-def _extent(value: Any) -> int | str:
+def _parse_dimension(value: Any) -> int | str:
     """Frameworks have number types of their own, so anything that equals a whole number will do."""
     if isinstance(value, str):
         return value

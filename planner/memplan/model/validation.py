@@ -1,4 +1,4 @@
-"""The door: every loader's graph passes through `validated`."""
+"""The checks that every loader's graph must pass."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from memplan.model.dtypes import element_size
-from memplan.model.exclusion import entangled_chains
+from memplan.model.exclusion import deadlocked_chains
 from memplan.model.graph import DEFAULT_MEMORY, Gap, Graph, Register, Task
 from memplan.model.order import first_ready_order
 from memplan.util.errors import InputError, listed, located, quoted, suggestion
@@ -20,9 +20,9 @@ def validate_graph(graph: Graph, *, ranked: bool = True) -> Graph:
     _check_unique("task", [task.id for task in graph.tasks])
     registers = {register.id: register for register in graph.registers}
     _check_references(graph, registers)
-    writers = _writers(graph, registers)
+    writers = _check_writers(graph, registers)
     nearest_writer, roots = _check_views(registers, writers)
-    waits_for = _waits(graph.tasks, registers, nearest_writer)
+    waits_for = _predecessors(graph.tasks, registers, nearest_writer)
     order = _rank_order(graph.tasks, waits_for) if ranked else _file_order(graph.tasks, waits_for)
     tasks = [graph.tasks[index] for index in order]
     if not ranked:
@@ -52,8 +52,8 @@ def _check_references(graph: Graph, registers: Mapping[str, Register]) -> None:
     tasks = {task.id: task for task in graph.tasks}
     for task in graph.tasks:
         _require(task.reads + task.writes + task.updates, registers, f"task {quoted(task.id)}")
-        if task.statistics and (strangers := [name for name in task.statistics if name not in task.updates]):
-            raise InputError(f"task {quoted(task.id)}: statistics names {listed(strangers)}, which it does not update")
+        if task.statistics and (others := [name for name in task.statistics if name not in task.updates]):
+            raise InputError(f"task {quoted(task.id)}: statistics names {listed(others)}, which it does not update")
         if task.after:
             _require(task.after, tasks, f"task {quoted(task.id)}, after", "task")
     for register in graph.registers:
@@ -64,7 +64,7 @@ def _check_references(graph: Graph, registers: Mapping[str, Register]) -> None:
             _require(named, registers, f"register {quoted(register.id)}")
 
 
-def _writers(graph: Graph, registers: Mapping[str, Register]) -> dict[str, int]:
+def _check_writers(graph: Graph, registers: Mapping[str, Register]) -> dict[str, int]:
     writers: dict[str, int] = {}
     for index, task in enumerate(graph.tasks):
         for name in task.writes:
@@ -74,8 +74,10 @@ def _writers(graph: Graph, registers: Mapping[str, Register]) -> dict[str, int]:
                     f"register {quoted(name)} has two writers, {both}; list it under 'updates' in the second"
                 )
     inputs = set(graph.inputs)
-    hopeful = {writers[name] for name, register in registers.items() if register.may_overwrite and name in writers}
-    operands = {index: {*graph.tasks[index].reads, *graph.tasks[index].updates} for index in hopeful}
+    in_place_writers = {
+        writers[name] for name, register in registers.items() if register.may_overwrite and name in writers
+    }
+    operands = {index: {*graph.tasks[index].reads, *graph.tasks[index].updates} for index in in_place_writers}
     for name, register in registers.items():
         given = name in inputs or register.external or register.persistable
         if given and name in writers:
@@ -96,9 +98,9 @@ def _writers(graph: Graph, registers: Mapping[str, Register]) -> dict[str, int]:
 
 
 def _check_overwritten(register: Register, operands: Container[str]) -> None:
-    if strangers := [name for name in register.may_overwrite if name not in operands]:
+    if others := [name for name in register.may_overwrite if name not in operands]:
         raise InputError(
-            f"register {quoted(register.id)}: may_overwrite names {listed(strangers)}, which its writer does not read"
+            f"register {quoted(register.id)}: may_overwrite names {listed(others)}, which its writer does not read"
         )
 
 
@@ -109,14 +111,14 @@ def _check_views(
     nearest = dict(writers)
     roots: dict[str, tuple[Register, int]] = {}
     for register in registers.values():
-        trail: dict[str, Register] = {}
+        path: dict[str, Register] = {}
         while register.view_of is not None and register.id not in roots:
-            if register.id in trail:
-                raise InputError(f"registers {listed(trail)} are views of each other")
-            trail[register.id] = register
+            if register.id in path:
+                raise InputError(f"registers {listed(path)} are views of each other")
+            path[register.id] = register
             register = registers[register.view_of]
         root, start = roots.get(register.id, (register, 0))
-        for view in reversed(trail.values()):
+        for view in reversed(path.values()):
             start += view.view_offset
             _check_view(view, root, start)
             roots[view.id] = root, start
@@ -142,7 +144,9 @@ def _check_view(view: Register, root: Register, start: int) -> None:
         raise InputError(f"{place} is external, but {quoted(root.id)} is not")
 
 
-def _waits(tasks: Sequence[Task], registers: Mapping[str, Register], writers: Mapping[str, int]) -> list[list[int]]:
+def _predecessors(
+    tasks: Sequence[Task], registers: Mapping[str, Register], writers: Mapping[str, int]
+) -> list[list[int]]:
     index_of = {task.id: index for index, task in enumerate(tasks)}
     waits_for = []
     for index, task in enumerate(tasks):
@@ -228,7 +232,7 @@ def _check_exclusive_chains(
         raise InputError(f"exclusive_chains: no task is in chain {listed(unknown)}")
     position = {index: place for place, index in enumerate(order)}
     edges = ((position[source], position[index]) for index in order for source in waits_for[index])
-    if entangled := entangled_chains(graph, [*edges, *_update_edges(graph, roots)]):
+    if deadlocked := deadlocked_chains(graph, [*edges, *_update_edges(graph, roots)]):
         raise InputError(
-            f"exclusive_chains: chains {listed(entangled)} wait for each other, so they cannot run one after the other"
+            f"exclusive_chains: chains {listed(deadlocked)} wait for each other, so they cannot run one after the other"
         )

@@ -93,7 +93,7 @@ def test_the_sample_is_what_its_script_makes_and_plans_below_the_runtime(cli, sa
     assert memplan.load(models.SAMPLE) == memplan.load(saved(*models.branch_and_loop()))
     text = cli("plan", models.SAMPLE).stdout
     assert "880 B by the runtime's own planner, 576 B in a .tflite from memplan" in text
-    assert "The tail comes on top" in text
+    assert "come on top. Name your chip with --target" in text
 
 
 def test_offsets_are_written_where_they_beat_the_runtime(saved, replan):

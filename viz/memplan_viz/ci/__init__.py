@@ -12,7 +12,7 @@ from memplan_viz.text.gate import details, gate_markdown, worst_first
 
 MOST_SUMMARY_BYTES = 2**20  # GitHub drops a larger one whole
 _MOST_ANNOTATIONS = 10  # of one level; GitHub shows no more
-_CUT = b"\n\nThe rest is in the log.\n"
+_CUT_NOTE = b"\n\nThe rest is in the log.\n"
 
 
 def junit_xml(results: Sequence[ModelResult]) -> str:
@@ -49,18 +49,18 @@ def annotations(results: Sequence[ModelResult]) -> Iterator[str]:
         shown = chosen if len(chosen) <= _MOST_ANNOTATIONS else chosen[: _MOST_ANNOTATIONS - 1]
         for result in shown:
             file = result.path if result.path.startswith("/") else folder + result.path
-            properties = f"file={_property(file)},title={_property(f'memplan: {result.label}')}"
-            yield f"::{level} {properties}::{'%0A'.join(map(_data, result.messages))}"
+            properties = f"file={_escape_property(file)},title={_escape_property(f'memplan: {result.label}')}"
+            yield f"::{level} {properties}::{'%0A'.join(map(_escape_data, result.messages))}"
         if len(shown) < len(chosen):
             yield f"::{level} title=memplan::{len(chosen) - len(shown):,} more models are in the step summary."
 
 
-def _data(text: str) -> str:
+def _escape_data(text: str) -> str:
     return log_text(text).replace("%", "%25")
 
 
-def _property(text: str) -> str:
-    return _data(text).replace(":", "%3A").replace(",", "%2C")
+def _escape_property(text: str) -> str:
+    return _escape_data(text).replace(":", "%3A").replace(",", "%2C")
 
 
 def append_step_summary(results: Sequence[ModelResult]) -> None:
@@ -77,4 +77,4 @@ def _step_summary(results: Sequence[ModelResult], room: int) -> bytes:
     data = f"{gate_markdown(results)}\n".encode()
     if len(data) <= room:
         return data
-    return data[: room - len(_CUT)].rpartition(b"\n")[0] + _CUT if room > len(_CUT) else b""
+    return data[: room - len(_CUT_NOTE)].rpartition(b"\n")[0] + _CUT_NOTE if room > len(_CUT_NOTE) else b""

@@ -57,10 +57,10 @@ def span_kinds(spans: Sequence[LiveRange]) -> list[str]:
     return [_kind(span, span.overwrites is not None or span.register.id in overwritten) for span in spans]
 
 
-def _kind(span: LiveRange, in_family: bool) -> str:
+def _kind(span: LiveRange, is_in_place: bool) -> str:
     if span.chain is None and span.size:
         return "not shared"
-    if in_family:
+    if is_in_place:
         return "in place"
     return "input or output" if span.is_input or span.hold == "output" else "temporary"
 

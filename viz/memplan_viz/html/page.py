@@ -52,9 +52,9 @@ def report_html(
     timeline, limits = timeline_of(plan), verdict.capacity
     peaks = rank_peaks(timeline, verdict.excess_bytes)
     maker = stored.maker if stored and stored.plan is plan else plan.runtime.placed_by
-    rival = stored if stored and stored.plan is not plan else None
-    found = compare_strategies(plan)
-    floor = _floor(plan, found)
+    original = stored if stored and stored.plan is not plan else None
+    strategies = compare_strategies(plan)
+    floor = _floor(plan, strategies)
     data = plan_data(timeline, peaks, arena_limits(plan, verdict))
     if baseline is not None:
         old = timeline_of(baseline)
@@ -67,18 +67,18 @@ def report_html(
         plan=plan,
         contents=_contents(plan),
         maker=maker,
-        rival=rival,
+        original=original,
         floor=floor,
         faults=check_plan(plan).faults if faults is None else faults,
         spare={p.memory: limits[p.memory] - verdict.needed_bytes.get(p.memory, 0) for p in peaks if p.memory in limits},
         verdict=verdict,
-        answers=[_answer(timeline, peak, verdict) for peak in peaks],
-        bars=_bars(plan, found, maker, rival, floor),
-        found=found,
+        peak_views=[_peak_view(timeline, peak, verdict) for peak in peaks],
+        bars=_strategy_bars(plan, strategies, maker, original, floor),
+        strategies=strategies,
         colouring_effort=COLOURING_EFFORT,
         most_for_greedy=MOST_FOR_GREEDY_OFFSETS,
-        comparison=None if baseline is None else _comparison(baseline, plan),
-        graph=_graph(timeline, peaks[0]) if peaks else None,
+        comparison=None if baseline is None else _comparison_view(baseline, plan),
+        graph=_graph_view(timeline, peaks[0]) if peaks else None,
         percent=percent,
         step_name=step_name,
         schedule=schedule,
@@ -89,12 +89,12 @@ def report_html(
     )
 
 
-def _floor(plan: Plan, found: Strategies | None) -> int | None:
+def _floor(plan: Plan, strategies: Strategies | None) -> int | None:
     """A framework's placement comes with no floor, and ours holds for it only if it keeps to our rules."""
     summary = plan.summary
     if summary.lower_bound_bytes or not summary.arena_bytes:
         return summary.lower_bound_bytes
-    return found.live_floor if found and found.live_floor <= summary.arena_bytes else None
+    return strategies.live_floor if strategies and strategies.live_floor <= summary.arena_bytes else None
 
 
 def _contents(plan: Plan) -> list[str]:
@@ -105,7 +105,7 @@ def _contents(plan: Plan) -> list[str]:
     return [*sizes, graph.execution, f"{plan.options.mode} mode", *dims]
 
 
-def _answer(timeline: Timeline, peak: PeakProfile, verdict: Verdict) -> dict[str, Any]:
+def _peak_view(timeline: Timeline, peak: PeakProfile, verdict: Verdict) -> dict[str, Any]:
     return {
         "peak": peak,
         "where": step_text(timeline, peak.step),
@@ -116,33 +116,35 @@ def _answer(timeline: Timeline, peak: PeakProfile, verdict: Verdict) -> dict[str
     }
 
 
-def _bars(plan: Plan, found: Strategies | None, maker: str, rival: StoredPlan | None, floor: int | None) -> list[_Bar]:
+def _strategy_bars(
+    plan: Plan, strategies: Strategies | None, maker: str, original: StoredPlan | None, floor: int | None
+) -> list[_Bar]:
     bars = [_Bar("no reuse", plan.summary.unshared_bytes)]
-    if found:
-        bars.append(_Bar("first-fit colouring", found.first_fit_colouring))
-        bars.append(_Bar("greedy by size, blocks", found.greedy_colouring))
-        bars.append(_Bar("CP-SAT colouring", found.cpsat_colouring))
-        if found.greedy_offsets is not None:
-            bars.append(_Bar("greedy by size, offsets", found.greedy_offsets))
-    if rival:
-        bars.append(_Bar(f"{rival.maker}'s plan", rival.plan.summary.arena_bytes))
+    if strategies:
+        bars.append(_Bar("first-fit colouring", strategies.first_fit_colouring))
+        bars.append(_Bar("greedy by size, blocks", strategies.greedy_colouring))
+        bars.append(_Bar("CP-SAT colouring", strategies.cpsat_colouring))
+        if strategies.greedy_offsets is not None:
+            bars.append(_Bar("greedy by size, offsets", strategies.greedy_offsets))
+    if original:
+        bars.append(_Bar(f"{original.maker}'s plan", original.plan.summary.arena_bytes))
     bars.append(_Bar(f"{maker}, {plan.options.mode}", plan.summary.arena_bytes, "ours"))
     return bars if floor is None else [*bars, _Bar("floor", floor, "floor")]
 
 
-def _comparison(baseline: Plan, plan: Plan) -> dict[str, Any]:
+def _comparison_view(baseline: Plan, plan: Plan) -> dict[str, Any]:
     comparison = compare_plans(baseline, plan)
     changes = sorted(comparison.changes, key=lambda change: -change.delta)
     return {
         "old": sum(baseline.needed_bytes.values()),
         "delta": comparison.delta,
-        "story": wording.describe_changes(comparison),
+        "summary": wording.describe_changes(comparison),
         "changes": [(c, wording.kind_text(c), re.sub(r" \(\d+\)$", "", c.register)) for c in changes[:_MOST_CHANGES]],
         "more": len(changes[_MOST_CHANGES:]),
     }
 
 
-def _graph(timeline: Timeline, peak: PeakProfile) -> dict[str, str]:
+def _graph_view(timeline: Timeline, peak: PeakProfile) -> dict[str, str]:
     source, caption = task_graph(timeline, peak, captioned=False)
     try:
         svg = svg_of_dot(source, _GRAPH_SECONDS)

@@ -1,4 +1,4 @@
-"""A pipeline plan's schedule as a timeline, with each stage's memory under it on the same clock."""
+"""A pipeline plan's schedule as a timeline, with each stage's memory under it on the same time axis."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,7 +41,7 @@ def schedule_view(timeline: Timeline, verdict: Verdict) -> dict[str, Any] | None
             "stage": stage,
             "boxes": boxes[stage.stage] if sum(counts) <= _MOST_LABELLED else (),
             "paths": _paths(boxes[stage.stage]) if sum(counts) > _MOST_LABELLED else {},
-            "live": _area(_live_bytes(timeline, figures, stage), top),
+            "live": _area_path(_live_bytes(timeline, figures, stage), top),
             "limit": limit if limit and limit <= top else None,
             "over": stage.excess_bytes > 0,
         }
@@ -85,23 +85,20 @@ def _paths(boxes: Sequence[_Box]) -> dict[str, str]:
 
 def _live_bytes(timeline: Timeline, figures: PipelinePlan, stage: Stage) -> Iterator[tuple[int, int]]:
     """Where the stage's live bytes change, and to what."""
-    tasks, whole = timeline.plan.graph.tasks, max(figures._ends) or 1
+    tasks, duration = timeline.plan.graph.tasks, max(figures._ends) or 1
     shift = timeline.first_task
     change: dict[int, int] = defaultdict(int)
     for span in (span for name in stage.memories for span in timeline.memories[name]):
         first = max(span.lower - shift, 0)
         start = figures._ends[first] - (tasks[first].cost or 0) if span.writer is not None else 0
-        end = (
-            whole
-            if span.hold
-            else max((figures._ends[user - shift] for user in span.users), default=figures._ends[first])
-        )
-        change[round(start / whole * _UNITS)] += span.size
-        change[round(end / whole * _UNITS)] -= span.size
+        user_ends = (figures._ends[user - shift] for user in span.users)
+        end = duration if span.hold else max(user_ends, default=figures._ends[first])
+        change[round(start / duration * _UNITS)] += span.size
+        change[round(end / duration * _UNITS)] -= span.size
     places = sorted(place for place, delta in change.items() if delta)
     return zip(places, accumulate(change[place] for place in places), strict=True)
 
 
-def _area(steps: Iterator[tuple[int, int]], top: int) -> str:
+def _area_path(steps: Iterator[tuple[int, int]], top: int) -> str:
     """In a viewBox 1,000 high."""
     return "M0 1000" + "".join(f"H{place}V{1000 - round(1000 * size / top)}" for place, size in steps) + "V1000z"

@@ -1,29 +1,119 @@
-"""A comparison for a terminal, in Markdown and in CSV."""
+"""A comparison as rows, and those for a terminal, in Markdown, in JSON and in CSV."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from rich.table import Table
 
-from memplan.analysis.compare import Comparison
+from memplan.analysis.compare import Change, Comparison, MemoryChange
+from memplan.analysis.compare.wording import describe_changes, kind_text, percent, signed
+from memplan.model.plans import Plan
 from memplan.util.errors import log_text
-from memplan_viz.text.diff_rows import Listing, change_entry, memory_listing, register_listings, summary_lines
 from memplan_viz.text.escaping import code_span, markdown_prose
-from memplan_viz.text.terminal import Output, plain_table
+from memplan_viz.text.terminal import Output, plain_table, runtime_entry
+
+Row = Sequence[str | int]
 
 CSV_COLUMNS = ("kind", "memory", "layer", "register", "old_bytes", "new_bytes", "delta_bytes", "detail")
+ROWS_SHOWN = 15
 
+_PEAK_ROWS_SHOWN = 8
+_CHANGE_HEADERS = (">change", "what", "layer", "register", ">old bytes", ">new bytes", "")
 _LONGEST_CELL = 80
 _NAME_COLUMNS = ("model", "memory", "layer", "register", "")
 
 
-def _cell(text: str) -> str:
+class Listing(NamedTuple):
+    """No row starts with a user's text, which a CI runner could take for a command."""
+
+    title: str
+    headers: Sequence[str]  # those that start with ">" are figures, and "layer", "register", "memory" and "" are names
+    rows: Sequence[Row]
+
+
+def memory_listing(comparison: Comparison) -> Listing:
+    rows = [(signed(m.delta), percent(m), m.memory, m.old_bytes, m.new_bytes) for m in comparison.memories]
+    return Listing("Arenas", (">change", ">", "memory", ">old bytes", ">new bytes"), rows)
+
+
+def register_listings(comparison: Comparison, most: int | None = ROWS_SHOWN) -> list[Listing]:
+    """`most` of None shows every row."""
+    listings = []
+    for memory in comparison.memories:
+        if memory.new_at_peak:
+            rows = _change_rows(memory.new_at_peak, most and min(most, _PEAK_ROWS_SHOWN))
+            where = f" of {memory.memory}" if len(comparison.memories) > 1 else ""
+            listings.append(Listing(f"New or larger at the peak{where}", _CHANGE_HEADERS, rows))
+    if comparison.changes:
+        listings.append(Listing("Registers that changed", _CHANGE_HEADERS, _change_rows(comparison.changes, most)))
+    return listings
+
+
+def _change_rows(changes: Sequence[Change], most: int | None) -> list[Row]:
+    rows: list[Row] = [
+        (signed(c.delta), kind_text(c), c.layer, c.register, c.old_bytes or "", c.new_bytes or "", c.detail)
+        for c in changes[:most]
+    ]
+    if rest := changes[len(rows) :]:
+        rows.append((signed(sum(change.delta for change in rest)), f"{len(rest):,} more", "", "", "", "", ""))
+    return rows
+
+
+def _sides(comparison: Comparison) -> tuple[tuple[str, Plan], ...]:
+    return ("old", comparison.old), ("new", comparison.new)
+
+
+def summary_lines(comparison: Comparison) -> list[str]:
+    caveats = (f"{side.upper()}: {line}" for side, plan in _sides(comparison) for line in plan.runtime.caveats)
+    return [*describe_changes(comparison), *caveats]
+
+
+def comparison_entry(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "same": comparison.same,
+        "old_bytes": sum(memory.old_bytes for memory in comparison.memories),
+        "new_bytes": sum(memory.new_bytes for memory in comparison.memories),
+        "delta_bytes": comparison.delta,
+        "memories": [_memory_entry(memory) for memory in comparison.memories],
+        "changes": [_change_entry(change) for change in comparison.changes],
+        **{
+            f"{side}_{key}": sizes
+            for side, plan in _sides(comparison)
+            for key, sizes in runtime_entry(plan.runtime).items()
+        },
+    }
+
+
+def _memory_entry(memory: MemoryChange) -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "memory": memory.memory,
+        "old_bytes": memory.old_bytes,
+        "new_bytes": memory.new_bytes,
+        "delta_bytes": memory.delta,
+        "old_live_bytes": memory.old_live_bytes,
+        "new_live_bytes": memory.new_live_bytes,
+    }
+    if memory.delta > 0:
+        entry["cause"] = "registers" if memory.new_at_peak else "runtime" if memory.runtime_delta > 0 else "packing"
+        entry["layers"] = memory.layers
+        entry["new_at_peak"] = [_change_entry(change) for change in memory.new_at_peak]
+        entry["kept_alive"] = [{"register": kept.register, "reader": kept.reader} for kept in memory.kept_alive]
+    return entry
+
+
+def _change_entry(change: Change) -> dict[str, Any]:
+    values = change._asdict() | {"delta_bytes": change.delta}
+    return {column: values[column] for column in CSV_COLUMNS}
+
+
+def _shorten(text: str) -> str:
     """Shortened in the middle, since a path of layers is told from its siblings by its end."""
     half = _LONGEST_CELL // 2 - 2
     return log_text(text if len(text) <= _LONGEST_CELL else f"{text[:half]}...{text[-half:]}")
 
 
 def terminal_table(listing: Listing) -> Table:
-    rows = ([_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in listing.rows)
+    rows = ([_shorten(cell) if isinstance(cell, str) else cell for cell in row] for row in listing.rows)
     return plain_table(listing.headers, rows)
 
 
@@ -48,7 +138,7 @@ def _markdown_cell(header: str, cell: str | int) -> str:
     if isinstance(cell, int):
         return f"{cell:,}"
     # Renderers disagree on a backslash before an escaped bar, so that backslash is spelt out.
-    return code_span(_cell(cell).replace("\\|", "\\x5c|")).replace("|", "\\|") if header in _NAME_COLUMNS else cell
+    return code_span(_shorten(cell).replace("\\|", "\\x5c|")).replace("|", "\\|") if header in _NAME_COLUMNS else cell
 
 
 def markdown_listings(listings: Iterable[Listing]) -> Iterator[str]:
@@ -63,9 +153,8 @@ def diff_markdown(comparison: Comparison, old: str, new: str, most: int | None) 
     return "\n".join(lines)
 
 
-def csv_rows(comparison: Comparison) -> Iterator[Sequence[str | int]]:
+def csv_rows(comparison: Comparison) -> Iterator[Row]:
     for memory in comparison.memories:
         yield "arena", memory.memory, "", "", memory.old_bytes, memory.new_bytes, memory.delta, ""
     for change in comparison.changes:
-        entry = change_entry(change)
-        yield [entry[column] for column in CSV_COLUMNS]
+        yield list(_change_entry(change).values())

@@ -23,7 +23,7 @@ def short_explanation(plan: Plan, memory: str) -> Iterable[str]:
     peak = peak_of(timeline, memory)
     return [
         *([f"The task that sets the limit is {step_text(timeline, peak.step)}."] if plan.ladder else []),
-        _headline(timeline, peak),
+        _peak_headline(timeline, peak),
         *_live_lines(timeline, peak, _SHORT_LIST),
         next_peak_text(timeline, peak),
         "`memplan explain` tells more.",
@@ -51,7 +51,7 @@ def peak_lines(timeline: Timeline, verdict: Verdict, top: int) -> Iterator[str]:
 def _describe_peak(
     timeline: Timeline, peak: PeakProfile, layer_names: Sequence[str], verdict: Verdict, top: int
 ) -> Iterator[str]:
-    yield _headline(timeline, peak)
+    yield _peak_headline(timeline, peak)
     yield from _live_lines(timeline, peak, top)
     layers = group_by_layer(peak.live, layer_names)
     if 1 < len(layers) < len(peak.live):
@@ -60,15 +60,14 @@ def _describe_peak(
         yield from columns(rows, 2, top)
     yield from ("", f"The arena, {size_text(peak.arena)}, at that step:")
     shares = [(f"{n:,} B", percent(n, peak.arena), name, meaning) for name, n, meaning in arena_shares(timeline, peak)]
-    yield from columns(shares, 2, len(shares))
+    yield from columns(shares, 2)
     if timeline.plan.runtime.may_add_bytes and (above := peak.arena - timeline.highest_address(peak.memory)):
         yield f"The top {size_text(above)} of the arena hold no register of this graph, but the runtime needs them."
     if len(peak.chains) > 1:
         yield from ("", "Chains run side by side, so each needs room for its own peak:")
         chains = sorted(peak.chains.items(), key=lambda item: -item[1].bytes)
-        yield from columns(
-            [(format_size(own.bytes), f"chain {chain}", step_text(timeline, own.step)) for chain, own in chains], 1, 5
-        )
+        own_peaks = [(format_size(own.bytes), f"chain {chain}", step_text(timeline, own.step)) for chain, own in chains]
+        yield from columns(own_peaks, 1, _SHORT_LIST)
     yield from ("", next_peak_text(timeline, peak))
     if peak.memory in verdict.capacity:
         yield capacity_text(peak, verdict)
@@ -101,8 +100,8 @@ def next_peak_text(timeline: Timeline, peak: PeakProfile) -> str:
     where = step_text(timeline, step)
     if size == peak.bytes:
         return f"The same height is reached again at {where}, so lowering this peak alone gains nothing."
-    worth = format_size(peak.bytes - size)
-    return f"The next peak is {format_size(size)}, at {where}, so lowering this one alone frees at most {worth}."
+    saving = format_size(peak.bytes - size)
+    return f"The next peak is {format_size(size)}, at {where}, so lowering this one alone frees at most {saving}."
 
 
 def capacity_text(peak: PeakProfile, verdict: Verdict) -> str:
@@ -135,7 +134,7 @@ def why_live(timeline: Timeline, span: LiveRange, step: int) -> str:
     return f"{now}, {until}" if now else until
 
 
-def _headline(timeline: Timeline, peak: PeakProfile) -> str:
+def _peak_headline(timeline: Timeline, peak: PeakProfile) -> str:
     whose = f"The peak of {label(peak.memory)}" if len(timeline.memories) > 1 else "The peak"
     where = step_text(timeline, peak.step)
     return f"{whose} is {size_text(peak.bytes)} in {counted(len(peak.live), 'register')}, at {where}:"
@@ -154,7 +153,7 @@ def _live_lines(timeline: Timeline, peak: PeakProfile, top: int) -> Iterator[str
     ]
     if rest := sum(entry.bytes for entry in peak.live[top:]):
         rows.append((format_size(rest), percent(rest, peak.bytes), f"{len(peak.live) - top:,} more", "", ""))
-    return columns(rows, 2, len(rows))
+    return columns(rows, 2)
 
 
 def register_lines(timeline: Timeline, register: Register) -> Iterator[str]:
@@ -170,7 +169,7 @@ def register_lines(timeline: Timeline, register: Register) -> Iterator[str]:
 def _describe_register(timeline: Timeline, span: LiveRange) -> Iterator[str]:
     register, peak = span.register, peak_of(timeline, span.register.memory)
     before, after = neighbours(timeline, span)
-    takers = [other for other in timeline.memories[register.memory] if other.overwrites == register.id]
+    overwriters = [other for other in timeline.memories[register.memory] if other.overwrites == register.id]
     at_peak = next((entry.bytes for entry in peak.live if entry.span is span), 0)
     last = max(span.upper - 1, span.last_use)
     sharing = "not shared" if span.block == NOT_SHARED else f"mem_shared_id {span.block}"
@@ -183,13 +182,11 @@ def _describe_register(timeline: Timeline, span: LiveRange) -> Iterator[str]:
         "live": f"step {step_number(timeline, span.lower)} to step {step_number(timeline, last)}"
         + (f": {HOLD_REASONS[span.hold]}" if span.hold else ""),
         "writer": "none" if span.writer is None else step_text(timeline, span.writer),
-        "readers": _listed([step_text(timeline, user) for user in span.users]) or "none",
-        "views": _listed([label(register_name(view)) for view in span.views]),
+        "readers": _join([step_text(timeline, user) for user in span.users]) or "none",
+        "views": _join([label(register_name(view)) for view in span.views]),
         "in place on": "" if span.overwrites is None else _names([timeline.spans[span.overwrites]]),
-        "overwritten by": _names(takers),
-        "overlaps": _listed(
-            [f"{size_text(n)} of {_names([timeline.spans[name]])}" for name, n in span.overlaps.items()]
-        ),
+        "overwritten by": _names(overwriters),
+        "overlaps": _join([f"{size_text(n)} of {_names([timeline.spans[name]])}" for name, n in span.overlaps.items()]),
         "overlapped by": _names([other for other in after if register.id in other.overlaps]),
         "bytes before": _names(before) or "unused",
         "bytes after": _names(after) or "unused",
@@ -198,13 +195,13 @@ def _describe_register(timeline: Timeline, span: LiveRange) -> Iterator[str]:
         else "not live, so shrinking it does not lower the peak",
     }
     yield label(register_name(register), 200)
-    yield from columns([item for item in facts.items() if item[1]], 0, len(facts))
+    yield from columns([item for item in facts.items() if item[1]], 0)
 
 
 def _names(spans: Sequence[LiveRange]) -> str:
-    return _listed([label(register_name(span.register)) for span in spans])
+    return _join([label(register_name(span.register)) for span in spans])
 
 
-def _listed(texts: Sequence[str]) -> str:
+def _join(texts: Sequence[str]) -> str:
     rest = f" and {len(texts) - _MOST_LISTED:,} more" if len(texts) > _MOST_LISTED else ""
     return ", ".join(texts[:_MOST_LISTED]) + rest

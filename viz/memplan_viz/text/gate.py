@@ -7,8 +7,8 @@ from typing import Any
 from memplan.analysis.compare.wording import percent, signed
 from memplan.gate.results import CheckResult, ModelResult
 from memplan.util.errors import counted, log_text
-from memplan_viz.text import diff as diff_text
-from memplan_viz.text.diff_rows import Listing, Row, comparison_entry, register_listings
+from memplan_viz.text import diff
+from memplan_viz.text.diff import Listing, Row
 from memplan_viz.text.escaping import code_span, csv_text, markdown_prose
 from memplan_viz.text.terminal import Output, runtime_entry
 
@@ -50,27 +50,27 @@ def _memory_rows(result: ModelResult) -> Iterator[Row]:
 
 
 def details(result: ModelResult) -> list[Listing]:
-    return register_listings(result.comparison) if result.comparison and result.failures else []
+    return diff.register_listings(result.comparison) if result.comparison and result.failures else []
 
 
 def gate_output(results: Sequence[ModelResult], has_baselines: bool) -> Output:
     for result in worst_first(results):
         if not (result.updated and result.plan) and (lines := (*result.failures, *result.notes)):
             yield from map(log_text, (f"{result.status.upper()} {result.label}", *(f"- {line}" for line in lines)))
-            yield from (*diff_text.listing_output(details(result)), "")
-    yield from (diff_text.terminal_table(overview(results)), "", f"{count_statuses(results)}.")
+            yield from (*diff.listing_output(details(result)), "")
+    yield from (diff.terminal_table(overview(results)), "", f"{count_statuses(results)}.")
     grown = (r for r in results if r.failures and r.comparison and any(m.delta > 0 for m in r.comparison.memories))
     if has_baselines and any(grown):
         yield "If the growth is meant, run again with --update and commit the baselines."
 
 
 def gate_markdown(results: Sequence[ModelResult]) -> str:
-    lines = [f"## Memory check of {count_statuses(results)}", "", *diff_text.markdown_table(overview(results))]
+    lines = [f"## Memory check of {count_statuses(results)}", "", *diff.markdown_table(overview(results))]
     for result in worst_first(results):
         if result.messages:
             lines += [f"### {code_span(log_text(result.label))}: {result.status}", ""]
             lines += [*(f"- {markdown_prose(message)}" for message in result.messages), ""]
-            lines += diff_text.markdown_listings(details(result))
+            lines += diff.markdown_listings(details(result))
     return "\n".join(lines)
 
 
@@ -89,19 +89,19 @@ def _result_entry(result: ModelResult) -> dict[str, Any]:
         "only_version": result.only_version,
         "memories": result.plan.needed_bytes if result.plan else {},
         "capacity": _capacities(result),
-        "diff": comparison_entry(result.comparison) if result.comparison else None,
+        "diff": diff.comparison_entry(result.comparison) if result.comparison else None,
         **(runtime_entry(result.plan.runtime) if result.plan else {}),
     }
 
 
 def gate_csv(results: Sequence[ModelResult]) -> str:
     rows = ((result.label, result.status, *row) for result in results for row in _csv_rows(result))
-    return csv_text(("model", "status", *diff_text.CSV_COLUMNS), rows)
+    return csv_text(("model", "status", *diff.CSV_COLUMNS), rows)
 
 
 def _csv_rows(result: ModelResult) -> Iterator[Row]:
     if result.comparison:
-        yield from diff_text.csv_rows(result.comparison)
+        yield from diff.csv_rows(result.comparison)
     elif result.plan:
         yield from (("arena", name, "", "", "", size, "", "") for name, size in result.plan.needed_bytes.items())
     yield from (("message", "", "", "", "", "", "", message) for message in result.messages)

@@ -7,39 +7,39 @@ from memplan.util.errors import counted, listed
 from memplan_viz.text.terminal import Output, plain_table
 
 
-def interpreter_entry(trial: InterpreterComparison) -> dict[str, object]:
+def interpreter_entry(result: InterpreterComparison) -> dict[str, object]:
     return {
-        "invokes": len(trial.original.digests),
-        "identical": trial.difference is None,
-        "outputs_vary": _outputs_vary(trial),
-        "original": _figures(trial.original),
-        "planned": _figures(trial.planned) if trial.planned else None,
-        "tensors_compared": trial.tensors.compared,
-        "tensors_left_out": trial.tensors.left_out,
-        "why_no_tensors": trial.tensors.why_not,
-        "alternate_memory": _alternate_entry(trial.alternate) if trial.alternate else None,
+        "invokes": len(result.original.digests),
+        "identical": result.difference is None,
+        "outputs_vary": _outputs_vary(result),
+        "original": _measurement_entry(result.original),
+        "planned": _measurement_entry(result.planned) if result.planned else None,
+        "tensors_compared": result.tensors.compared,
+        "tensors_left_out": result.tensors.left_out,
+        "why_no_tensors": result.tensors.why_not,
+        "alternate_memory": _alternate_entry(result.alternate) if result.alternate else None,
     }
 
 
-def interpreter_output(trial: InterpreterComparison) -> Output:
-    runs = {"original": trial.original, "planned": trial.planned}
+def interpreter_output(result: InterpreterComparison) -> Output:
+    runs = {"original": result.original, "planned": result.planned}
     rows = ((label, run.head, run.tail, run.smallest_arena or "") for label, run in runs.items() if run)
     yield plain_table(["measured bytes", ">head", ">tail", ">smallest arena"], rows)
-    if trial.difference is None:
-        yield f"Outputs are identical over {len(trial.original.digests)} invokes with random inputs."
-        if not _outputs_vary(trial):
+    if result.difference is None:
+        yield f"Outputs are identical over {len(result.original.digests)} invokes with random inputs."
+        if not _outputs_vary(result):
             yield "They were also the same for every input, so this shows little."
-    yield from (*_tensor_lines(trial), *_alternate_lines(trial.alternate))
+    yield from (*_tensor_lines(result), *_alternate_lines(result.alternate))
     yield "These are the reference kernels on this machine; on a 32-bit target the tail differs."
 
 
-def _tensor_lines(trial: InterpreterComparison) -> Iterator[str]:
-    tensors = trial.tensors
+def _tensor_lines(result: InterpreterComparison) -> Iterator[str]:
+    tensors = result.tensors
     if tensors.why_not:
         yield f"Intermediate tensors were not compared: {tensors.why_not}."
     elif tensors.compared and not tensors.difference:
         yield f"Compared {counted(tensors.compared, 'intermediate tensor')}, and found no difference."
-    if tensors.why_not and "" in trial.original.digests[0]:
+    if tensors.why_not and "" in result.original.digests[0]:
         yield "Nor were the outputs that a kernel resizes, since the interpreter cannot return them."
     if tensors.left_out:
         yield f"Not compared, because no invoke of the original wrote them in full: {listed(tensors.left_out)}."
@@ -65,9 +65,9 @@ def _alternate_entry(alternate: AlternateMemoryRun) -> dict[str, object]:
     }
 
 
-def _outputs_vary(trial: InterpreterComparison) -> bool:
-    return len(set(map(tuple, trial.original.digests))) > 1
+def _outputs_vary(result: InterpreterComparison) -> bool:
+    return len(set(map(tuple, result.original.digests))) > 1
 
 
-def _figures(run: Measurement) -> dict[str, int | None]:
+def _measurement_entry(run: Measurement) -> dict[str, int | None]:
     return {"head_bytes": run.head, "tail_bytes": run.tail, "smallest_arena_bytes": run.smallest_arena}

@@ -25,7 +25,7 @@ def text_width(text: str, font_size: float) -> float:
 
 
 def fit_text(text: str, width: float, font_size: float) -> str:
-    """As much of the text as fits, or nothing if that would be a mere scrap."""
+    """As much of the text as fits, or nothing if that would be too short to read."""
     for most in range(min(len(text), 60, int(width / font_size / 0.6)), min(len(text), 7) - 1, -1):
         if text_width(shown := label(text, most), font_size) <= width:
             return shown

@@ -22,7 +22,7 @@ def ladder_lines(ladder: Sequence[LadderStep]) -> Iterator[str]:
         for r in ladder
     ]
     yield "The ladder, with each step's arena and price:"
-    for index, line in enumerate(columns(rows, 2, len(rows))):
+    for index, line in enumerate(columns(rows, 2)):
         if index and ladder[index - 1].allowed and not ladder[index].allowed:
             yield "Not allowed yet, and what each would give from there:"
         yield line

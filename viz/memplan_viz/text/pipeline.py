@@ -57,11 +57,11 @@ def _headline(result: PipelinePlan) -> str:
     chunks = f", {result.chunks} chunks a stage" if result.chunks > 1 else ""
     line = f"{result.schedule}{chunks}: the bubble is {result.bubble:.1%} of the time."
     if extra:
-        line += f" Recomputing adds {_added(extra, sum(stage.busy for stage in result.stages))} to the work."
+        line += f" Recomputing adds {_overhead_text(extra, sum(stage.busy for stage in result.stages))} to the work."
     return line
 
 
-def _added(extra: float, total: float) -> str:
+def _overhead_text(extra: float, total: float) -> str:
     return f"{extra / (total - extra):.1%}" if total > extra else "-"
 
 
@@ -77,7 +77,7 @@ def _stage_rows(result: PipelinePlan) -> Iterator[Sequence[str | int]]:
             stage.arena_bytes,
             format_size(stage.arena_bytes),
             f"{stage.busy / result.time:.0%}" if result.time else "-",
-            *([f"+{_added(stage.extra_cost, stage.busy)}"] if plan.summary.extra_cost else []),
+            *([f"+{_overhead_text(stage.extra_cost, stage.busy)}"] if plan.summary.extra_cost else []),
             "" if not plan.options.capacity else f"{format_size(over)} over" if over else "fits",
         )
 
@@ -97,10 +97,10 @@ def _remarks(results: Sequence[PipelinePlan]) -> Iterator[str]:
     if any(result.plan.summary.cut_short for result in results):
         yield "The search was cut short, so a smaller plan may exist."
     if not any(result.fits for result in results):
-        yield _why_not(min(results, key=lambda result: max(s.excess_bytes for s in result.stages)))
+        yield _excess_text(min(results, key=lambda result: max(s.excess_bytes for s in result.stages)))
 
 
-def _why_not(result: PipelinePlan) -> str:
+def _excess_text(result: PipelinePlan) -> str:
     plan = result.plan
     worst = max(result.stages, key=lambda stage: stage.excess_bytes)
     line = f"Does not fit: under {result.schedule}, stage {worst.stage} is {size_text(worst.excess_bytes)} over."

@@ -51,14 +51,14 @@ def runtime_lines(runtime: Assessment) -> list[str]:
     return [*filter(None, [runtime.headline]), *runtime.caveats]
 
 
-def columns(rows: Sequence[Sequence[str]], figures: int, most: int) -> Iterator[str]:
+def columns(rows: Sequence[Sequence[str]], figures: int, most: int | None = None) -> Iterator[str]:
     """The first `figures` columns are aligned to the right. An empty column takes no room."""
     widths = [max(map(cell_len, column)) for column in zip(*rows[:most], strict=True)]
     for row in rows[:most]:
         pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         cells = [pads[i] + cell if i < figures else cell + pads[i] for i, cell in enumerate(row) if widths[i]]
         yield "  ".join(["", *cells]).rstrip()
-    if len(rows) > most:
+    if most is not None and len(rows) > most:
         yield f"  and {len(rows) - most:,} more"
 
 

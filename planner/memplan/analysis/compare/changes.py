@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,36 +39,36 @@ class BufferChange:
     def delta(self) -> int:
         return (self.new.bytes if self.new else 0) - (self.old.bytes if self.old else 0)
 
-    def plain(self) -> Change:
+    def as_change(self) -> Change:
         old, new = (buffer.bytes if buffer else 0 for buffer in (self.old, self.new))
-        return Change(
-            self.kind, self.buffer.name, self.buffer.layer, self.buffer.register.memory, old, new, self.detail
-        )
+        buffer = self.buffer
+        return Change(self.kind, buffer.name, buffer.layer, buffer.register.memory, old, new, self.detail)
 
 
 def find_changes(old: Footprint, new: Footprint, matching: Matching) -> list[BufferChange]:
     """The largest change in size comes first, and of equal ones the earliest, which the others follow from."""
     matched = set(matching.buffers.values())
     changes = [BufferChange("removed", buffer, None, buffer) for buffer in old.buffers if buffer not in matched]
-    old_clock, new_clock = _CommonSteps(old, set(matching.steps.values())), _CommonSteps(new, matching.steps)
+    old_steps, new_steps = _CommonSteps(old, set(matching.steps.values())), _CommonSteps(new, matching.steps)
     for buffer in new.buffers:
-        if before := matching.buffers.get(buffer):
-            changes += _differences(before, buffer, old_clock, new_clock)
-        else:
+        if (before := matching.buffers.get(buffer)) is None:
             changes.append(BufferChange("added", None, buffer, buffer, _shape_text(buffer)))
+        elif difference := _difference(before, buffer, old_steps, new_steps):
+            kind, detail = difference
+            changes.append(BufferChange(kind, before, buffer, buffer, detail))
     return sorted(changes, key=lambda c: (-abs(c.delta), -c.delta, 0 if c.delta else -c.buffer.bytes, c.buffer.first))
 
 
 class _CommonSteps:
-    """Measures a lifetime in the tasks that both plans have, so that a new layer does not age all that spans it."""
+    """Measures a lifetime in the tasks that both plans have, so that a new layer lengthens no other lifetime."""
 
-    def __init__(self, found: Footprint, common: Collection[int]) -> None:
-        self.steps, self.common = found.steps, common
+    def __init__(self, footprint: Footprint, common: Collection[int]) -> None:
+        self.steps, self.common = footprint.steps, common
         self.by_chain: dict[int, list[int]] = defaultdict(list)
         for step in sorted(common):
-            self.by_chain[found.steps[step].task.chain_id].append(step)
+            self.by_chain[footprint.steps[step].task.chain_id].append(step)
 
-    def span(self, buffer: Buffer) -> int:
+    def length(self, buffer: Buffer) -> int:
         steps = self.by_chain[buffer.chain]
         return bisect_right(steps, buffer.last) - bisect_left(steps, buffer.first)
 
@@ -83,35 +83,31 @@ class _CommonSteps:
         return self.steps[step].name if step < len(self.steps) else "the end"
 
 
-def _differences(old: Buffer, new: Buffer, old_clock: _CommonSteps, new_clock: _CommonSteps) -> Iterator[BufferChange]:
-    """At most one, the most telling."""
+def _difference(old: Buffer, new: Buffer, old_steps: _CommonSteps, new_steps: _CommonSteps) -> tuple[str, str] | None:
+    """The kind and the detail of the most telling one."""
     if old.bytes != new.bytes:
         forms = _shape_text(old), _shape_text(new)
-        yield BufferChange("resized", old, new, new, " -> ".join(forms) if all(forms) and len(set(forms)) > 1 else "")
-    elif old.shared != new.shared:
-        yield BufferChange(
-            "shared" if new.shared else "unshared", old, new, new, "" if new.shared else "has bytes of its own"
-        )
-    elif new.shared and (longer := _lifetime_change(old, new, old_clock, new_clock)):
-        detail = f"{new_clock.period(new)}; was {old_clock.period(old)}"
-        yield BufferChange("longer" if longer > 0 else "shorter", old, new, new, detail)
-    elif old.overwrites is not None and new.overwrites is None:
-        yield BufferChange("unshared", old, new, new, "no longer in place")
-    elif old.overwrites is None and new.overwrites is not None:
-        yield BufferChange("shared", old, new, new, "now in place")
-    elif old.overlapped_by and not new.overlapped_by:
-        yield BufferChange("unshared", old, new, new, "no longer overlapped by a result")
-    elif new.overlapped_by and not old.overlapped_by:
-        yield BufferChange("shared", old, new, new, "now overlapped by a result")
+        return "resized", " -> ".join(forms) if all(forms) and len(set(forms)) > 1 else ""
+    if old.shared != new.shared:
+        return ("shared", "") if new.shared else ("unshared", "has bytes of its own")
+    if new.shared and (longer := _lifetime_change(old, new, old_steps, new_steps)):
+        return "longer" if longer > 0 else "shorter", f"{new_steps.period(new)}; was {old_steps.period(old)}"
+    if (old.overwrites is None) != (new.overwrites is None):
+        return ("unshared", "no longer in place") if new.overwrites is None else ("shared", "now in place")
+    if old.overlapped_by and not new.overlapped_by:
+        return "unshared", "no longer overlapped by a result"
+    if new.overlapped_by and not old.overlapped_by:
+        return "shared", "now overlapped by a result"
+    return None
 
 
-def _lifetime_change(old: Buffer, new: Buffer, old_clock: _CommonSteps, new_clock: _CommonSteps) -> int:
+def _lifetime_change(old: Buffer, new: Buffer, old_steps: _CommonSteps, new_steps: _CommonSteps) -> int:
     if old.kept != new.kept:
         return new.kept - old.kept
-    longer = new_clock.span(new) - old_clock.span(old)
+    longer = new_steps.length(new) - old_steps.length(old)
     # A layer put in behind a register takes over from its last reader, which is no shortening; nor the reverse.
-    handed_on = old_clock.ends_in_common(old) - new_clock.ends_in_common(new)
-    return longer + handed_on
+    correction = old_steps.ends_in_common(old) - new_steps.ends_in_common(new)
+    return longer + correction
 
 
 def _shape_text(buffer: Buffer) -> str:

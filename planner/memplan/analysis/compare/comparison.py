@@ -12,7 +12,7 @@ from memplan.lifetimes.index import START
 from memplan.model.plans import Plan
 from memplan.util.bulk import paused_gc
 
-Live = Mapping[Buffer, int]  # the bytes that each has in use
+LiveBytes = Mapping[Buffer, int]  # the bytes that each has in use
 
 _GROWING = ("added", "longer", "unshared")
 
@@ -77,7 +77,7 @@ def compare_plans(old: Plan, new: Plan) -> Comparison:
         old=old,
         new=new,
         memories=tuple(sorted(memories, key=lambda memory: -memory.delta)),
-        changes=tuple(change.plain() for change in changes),
+        changes=tuple(change.as_change() for change in changes),
     )
 
 
@@ -100,10 +100,10 @@ class _GrowthCauses:
         grown = [change.buffer for change in changes if change.delta > 0]
         for buffer in sorted(grown, key=lambda buffer: buffer.first):
             sources = [] if buffer.first == START else new.steps[buffer.first].reads
-            source = max(filter(self.starts.__contains__, sources), key=self._cost, default=None)
+            source = max(filter(self.starts.__contains__, sources), key=self._growth, default=None)
             self.starts[buffer] = self.starts[source] if source else buffer
 
-    def _cost(self, buffer: Buffer) -> int:
+    def _growth(self, buffer: Buffer) -> int:
         change = self.changes.get(buffer)
         return 0 if change is None else buffer.bytes if change.kind in _GROWING else max(change.delta, 0)
 
@@ -111,7 +111,7 @@ class _GrowthCauses:
         before = set(self.matches[buffer].users)
         return [user for user in buffer.users if user != buffer.first and self.old_steps.get(user) not in before]
 
-    def _kept_alive(self, live: Live) -> dict[Buffer, KeptAlive]:
+    def _kept_alive(self, live: LiveBytes) -> dict[Buffer, KeptAlive]:
         """The old peak may hold such a register too, at an earlier task, so the two peaks alone do not show it."""
         peak_steps = {b.chain: b.first for b in sorted(live, key=lambda buffer: buffer.first) if b.shared}
         found = {}
@@ -136,39 +136,39 @@ class _GrowthCauses:
     def _layer(self, step: int) -> str:
         return self.steps[step].task.layer or self.steps[step].name
 
-    def _layers(self, risen: list[Buffer], kept: Mapping[Buffer, KeptAlive]) -> tuple[str, ...]:
+    def _layers(self, grown: list[Buffer], kept: Mapping[Buffer, KeptAlive]) -> tuple[str, ...]:
         """A result that can no longer overwrite its operand is blamed on what keeps that operand alive."""
         readers = {self.matches[buffer].register.id: one.reader for buffer, one in kept.items()}
         layers: Counter[str] = Counter()
-        for buffer in filter(self._cost, risen):
+        for buffer in filter(self._growth, grown):
             layer = kept[buffer].reader if buffer in kept else self.starts.get(buffer, buffer).layer
             if buffer not in kept and self.changes[buffer].kind == "unshared":
                 layer = readers.get(self.matches[buffer].overwrites or "", layer)
-            layers[layer] += self._cost(buffer)
+            layers[layer] += self._growth(buffer)
         return tuple(layer for layer, _ in layers.most_common())
 
     def of_memory(self, name: str, old: Footprint, new: Footprint) -> MemoryChange:
         old_bytes, new_bytes = old.plan.needed_bytes.get(name, 0), new.plan.needed_bytes.get(name, 0)
         old_live, new_live = old.live_at_peak(name), new.live_at_peak(name)
-        reach = new.timeline.highest_address(name) - old.timeline.highest_address(name)
-        risen: list[Buffer] = []
+        top_delta = new.timeline.highest_address(name) - old.timeline.highest_address(name)
+        grown: list[Buffer] = []
         kept: dict[Buffer, KeptAlive] = {}
         if new_bytes > old_bytes and (rise := sum(new_live.values()) - sum(old_live.values())) > 0:
             kept = self._kept_alive(new_live)
-            risen = [b for b, size in new_live.items() if b in kept or size > old_live.get(self.matches.get(b, b), 0)]
+            grown = [b for b, size in new_live.items() if b in kept or size > old_live.get(self.matches.get(b, b), 0)]
             if sum(buffer.bytes for buffer in kept) >= rise:
-                risen = list(filter(self._cost, risen))  # the others are there only because the peak has moved
-            risen.sort(key=lambda buffer: (-self._cost(buffer), -buffer.bytes, buffer.first))
+                grown = list(filter(self._growth, grown))  # the others are there only because the peak has moved
+            grown.sort(key=lambda buffer: (-self._growth(buffer), -buffer.bytes, buffer.first))
         return MemoryChange(
             memory=name,
             old_bytes=old_bytes,
             new_bytes=new_bytes,
             old_live_bytes=sum(old_live.values()),
             new_live_bytes=sum(new_live.values()),
-            runtime_delta=new_bytes - old_bytes - reach if new.plan.runtime.may_add_bytes else 0,
-            layers=self._layers(risen, kept),
+            runtime_delta=new_bytes - old_bytes - top_delta if new.plan.runtime.may_add_bytes else 0,
+            layers=self._layers(grown, kept),
             new_at_peak=tuple(
-                (self.changes.get(b) or BufferChange("unchanged", self.matches[b], b, b)).plain() for b in risen
+                (self.changes.get(b) or BufferChange("unchanged", self.matches[b], b, b)).as_change() for b in grown
             ),
-            kept_alive=tuple(kept[buffer] for buffer in risen if buffer in kept),
+            kept_alive=tuple(kept[buffer] for buffer in grown if buffer in kept),
         )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from memplan.analysis.layers import register_name
 from memplan.analysis.peaks import live_at_chain_peaks
 from memplan.lifetimes.index import START
 from memplan.lifetimes.timeline import Timeline, timeline_of
@@ -52,9 +53,8 @@ class Footprint:
 
     def live_at_peak(self, memory: str) -> dict[Buffer, int]:
         """The bytes that each has in use."""
-        return {
-            self._by_id[span.register.id]: size for span, size in live_at_chain_peaks(self.timeline, memory).items()
-        }
+        live = live_at_chain_peaks(self.timeline, memory)
+        return {self._by_id[span.register.id]: size for span, size in live.items()}
 
     @cached_property
     def _by_id(self) -> dict[str, Buffer]:
@@ -69,10 +69,10 @@ def footprint_of(plan: Plan) -> Footprint:
     step_at = {position: step for step, position in enumerate(positions)}
     tasks = [graph.tasks[position] for position in positions]
     ranks = [task.order_in_graph for task in tasks]
-    task_names = _make_unique(_task_names(tasks, {register.id: register.name for register in graph.registers}))
-    storages.sort(key=lambda storage: (storage.users[:1], storage.register.name or storage.register.id))
-    buffers, overlappers = {}, {name: span.register.id for span in timeline.spans.values() for name in span.overlaps}
-    for storage, name in zip(storages, _make_unique(s.register.name or s.register.id for s in storages), strict=True):
+    task_names = _make_unique(_task_names(tasks, storage_map.registers))
+    storages.sort(key=lambda storage: (storage.users[:1], register_name(storage.register)))
+    buffers, overlapped_by = {}, {name: span.register.id for span in timeline.spans.values() for name in span.overlaps}
+    for storage, name in zip(storages, _make_unique(register_name(s.register) for s in storages), strict=True):
         register, users = storage.register, tuple(step_at[user] for user in storage.users)
         first = START if storage.writer is None else step_at[storage.writer]
         source = placement.overwrites if (placement := plan.placements.get(register.id)) else None
@@ -88,20 +88,18 @@ def footprint_of(plan: Plan) -> Footprint:
             last=len(tasks) if storage.lasting else max(users, default=START),
             users=users,
             gaps=_in_steps(register.gaps, ranks),
-            overwrites=storage_map.aliases[source].storage.register.id if source in storage_map.aliases else None,
-            overlapped_by=overlappers.get(register.id),
+            overwrites=storage_map.storage_of(source).register.id if source in storage_map.aliases else None,
+            overlapped_by=overlapped_by.get(register.id),
         )
     steps = []
     for step, (task, name) in enumerate(zip(tasks, task_names, strict=True)):
-        touched = dict.fromkeys(
-            storage_map.aliases[operand].storage for operand in task.reads + task.updates + task.writes
-        )
+        touched = dict.fromkeys(map(storage_map.storage_of, task.reads + task.updates + task.writes))
         used = [buffers[storage] for storage in touched if storage in buffers]
         steps.append(NamedStep(task, name, [b for b in used if b.first != step], [b for b in used if b.first == step]))
     return Footprint(plan, steps, list(buffers.values()), timeline)
 
 
-def _task_names(tasks: Sequence[Task], labels: Mapping[str, str | None]) -> Iterator[str]:
+def _task_names(tasks: Sequence[Task], registers: Mapping[str, Register]) -> Iterator[str]:
     """An id that counts tasks shifts with every edit, so such a task is named for its layer or its result."""
     layers = Counter(task.layer for task in tasks)
     for task in tasks:
@@ -111,7 +109,7 @@ def _task_names(tasks: Sequence[Task], labels: Mapping[str, str | None]) -> Iter
             yield task.layer
         else:
             operand = (task.writes + task.updates + task.reads)[0]
-            yield f"{task.op}({task.layer or labels[operand] or operand})" if task.op else task.id
+            yield f"{task.op}({task.layer or register_name(registers[operand])})" if task.op else task.id
 
 
 def _in_steps(gaps: Iterable[Gap], ranks: Sequence[int]) -> tuple[Gap, ...]:

@@ -15,7 +15,7 @@ from memplan.lifetimes.index import START
 Keys = Sequence[Hashable]  # one for each step
 
 _MOST_PAIRS_TO_ALIGN = 1_000_000  # alignment is quadratic at best
-_WAYS_TO_KNOW = 5  # the keys that `_key` offers
+_BUFFER_KEY_COUNT = 5  # the keys that `_buffer_key` offers
 
 
 class Matching(NamedTuple):
@@ -23,10 +23,10 @@ class Matching(NamedTuple):
     buffers: dict[Buffer, Buffer]  # from new to old
 
 
-class _Traits(NamedTuple):
+class _StepKeys(NamedTuple):
     name: Keys
     whole: Keys  # all that comes before and after a step, with sizes
-    wiring: Keys  # the same without sizes
+    topology: Keys  # the same without sizes
     upstream: Keys
     downstream: Keys
     own: Keys
@@ -36,29 +36,29 @@ class _Traits(NamedTuple):
 
 def find_matchings(old: Footprint, new: Footprint) -> Iterator[Matching]:
     numbers: dict[Hashable, int] = {}
-    before, after = _traits(old, numbers), _traits(new, numbers)
-    by_structure = ("whole", "wiring", "upstream", "downstream")
+    before, after = _step_keys(old, numbers), _step_keys(new, numbers)
+    by_structure = ("whole", "topology", "upstream", "downstream")
     for order in (("name", *by_structure), by_structure):
         steps: dict[int, int] = {}
-        for trait in order:
-            _pair_equals(steps, getattr(before, trait), getattr(after, trait))
-        for trait in ("own", "results", "op"):
-            _align(steps, getattr(before, trait), getattr(after, trait))
-        yield Matching(steps, _buffers(old, new, steps))
+        for kind in order:
+            _pair_equals(steps, getattr(before, kind), getattr(after, kind))
+        for kind in ("own", "results", "op"):
+            _align(steps, getattr(before, kind), getattr(after, kind))
+        yield Matching(steps, _match_buffers(old, new, steps))
 
 
-def _traits(found: Footprint, numbers: dict[Hashable, int]) -> _Traits:
-    ops = [step.task.op for step in found.steps]
-    own = [(step.task.op, _sizes(step.reads), _sizes(step.writes)) for step in found.steps]
-    sources = [[buffer.first for buffer in step.reads if buffer.first != START] for step in found.steps]
-    readers = [[user for buffer in step.writes for user in buffer.users[1:]] for step in found.steps]
+def _step_keys(footprint: Footprint, numbers: dict[Hashable, int]) -> _StepKeys:
+    ops = [step.task.op for step in footprint.steps]
+    own = [(step.task.op, _sizes(step.reads), _sizes(step.writes)) for step in footprint.steps]
+    sources = [[buffer.first for buffer in step.reads if buffer.first != START] for step in footprint.steps]
+    readers = [[user for buffer in step.writes for user in buffer.users[1:]] for step in footprint.steps]
     forward = range(len(ops))
     upstream, downstream = _fold(own, sources, forward, numbers), _fold(own, readers, forward[::-1], numbers)
-    wiring = zip(_fold(ops, sources, forward, numbers), _fold(ops, readers, forward[::-1], numbers), strict=True)
-    names = [(step.name, step.task.op) for step in found.steps]
+    topology = zip(_fold(ops, sources, forward, numbers), _fold(ops, readers, forward[::-1], numbers), strict=True)
+    names = [(step.name, step.task.op) for step in footprint.steps]
     whole = list(zip(upstream, downstream, strict=True))
     results = [(op, written) for op, _, written in own]
-    return _Traits(names, whole, list(wiring), upstream, downstream, own, results, ops)
+    return _StepKeys(names, whole, list(topology), upstream, downstream, own, results, ops)
 
 
 def _sizes(buffers: Sequence[Buffer]) -> Hashable:
@@ -101,25 +101,25 @@ def _align(steps: dict[int, int], before: Keys, after: Keys) -> None:
         steps.update(zip(news[new : new + length], olds[old : old + length], strict=True))
 
 
-def _buffers(old: Footprint, new: Footprint, steps: dict[int, int]) -> dict[Buffer, Buffer]:
+def _match_buffers(old: Footprint, new: Footprint, steps: dict[int, int]) -> dict[Buffer, Buffer]:
     """A buffer follows its writer. One whose writer has no match follows its name, or else its first reader."""
     pairs: dict[Buffer, Buffer] = {}
     taken: set[Buffer] = set()
-    for trait in range(_WAYS_TO_KNOW):
+    for kind in range(_BUFFER_KEY_COUNT):
         waiting: dict[Hashable, list[Buffer]] = defaultdict(list)
         for buffer in reversed(old.buffers):
             if buffer not in taken:
-                waiting[buffer.register.memory, _key(buffer, None, trait)].append(buffer)
+                waiting[_buffer_key(buffer, None, kind)].append(buffer)
         for buffer in new.buffers:
-            if buffer not in pairs and (found := waiting.get((buffer.register.memory, _key(buffer, steps, trait)))):
+            if buffer not in pairs and (found := waiting.get(_buffer_key(buffer, steps, kind))):
                 pairs[buffer] = found.pop()
                 taken.add(pairs[buffer])
     return pairs
 
 
-def _key(buffer: Buffer, steps: dict[int, int] | None, trait: int) -> Hashable:
+def _buffer_key(buffer: Buffer, steps: dict[int, int] | None, kind: int) -> Hashable:
     """From the most telling to the least. `steps` turns the new plan's steps into the old one's."""
     users = buffer.users if steps is None else tuple(steps.get(user, START - 1) for user in buffer.users)
     origin = buffer.first == START, users[:1]
     alike = origin, buffer.bytes, users, buffer.kept, buffer.shared
-    return ((alike, buffer.name), alike, (origin, buffer.name), origin, buffer.name)[trait]
+    return buffer.register.memory, ((alike, buffer.name), alike, (origin, buffer.name), origin, buffer.name)[kind]

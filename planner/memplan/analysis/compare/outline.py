@@ -14,10 +14,10 @@ def outline_of(plan: Plan) -> Plan:
 
     Names stand in for ids, since a compiler's ids change from one run to the next.
     """
-    found = footprint_of(plan)
-    buffers = sorted(found.buffers, key=lambda buffer: buffer.name)
+    footprint = footprint_of(plan)
+    buffers = sorted(footprint.buffers, key=lambda buffer: buffer.name)
     names: dict[str | None, str] = {buffer.register.id: buffer.name for buffer in buffers}
-    chains = {step.task.chain_id for step in found.steps}
+    chains = {step.task.chain_id for step in footprint.steps}
     exclusive = (tuple(chain for chain in group if chain in chains) for group in plan.graph.exclusive_chains)
     overlaps = defaultdict(list)
     for buffer in buffers:
@@ -30,18 +30,18 @@ def outline_of(plan: Plan) -> Plan:
         mode=plan.graph.mode,
         alignment=plan.graph.alignment,
         inputs=tuple(b.name for b in buffers if b.first == START and not b.register.persistable),
-        outputs=tuple(buffer.name for buffer in buffers if _is_output(buffer, found)),
+        outputs=tuple(buffer.name for buffer in buffers if _is_output(buffer, footprint)),
         exclusive_chains=tuple(group for group in exclusive if len(group) > 1),
         registers=tuple(_register(b, names.get(b.overwrites), overlaps[b.register.id]) for b in buffers),
-        tasks=tuple(_task(step, rank) for rank, step in enumerate(found.steps)),
+        tasks=tuple(_task(step, rank) for rank, step in enumerate(footprint.steps)),
         dims=plan.graph.dims,
     )
     placements = {b.name: plan.placements[b.register.id]._replace(overwrites=names.get(b.overwrites)) for b in buffers}
     return replace(plan, graph=graph, placements=placements, ctrl_registers=(), regions=())
 
 
-def _is_output(buffer: Buffer, found: Footprint) -> bool:
-    return buffer.kept and all(found.steps[user].task.chain_id == buffer.chain for user in buffer.users)
+def _is_output(buffer: Buffer, footprint: Footprint) -> bool:
+    return buffer.kept and all(footprint.steps[user].task.chain_id == buffer.chain for user in buffer.users)
 
 
 def _register(buffer: Buffer, overwritten: str | None, overlaps: list[Overlap]) -> Register:

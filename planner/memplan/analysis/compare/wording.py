@@ -31,7 +31,7 @@ def kind_text(change: Change) -> str:
     return _KINDS.get(change.kind, change.kind)
 
 
-def describe_movement(memory: MemoryChange) -> str:
+def describe_arena_change(memory: MemoryChange) -> str:
     verb = "grew" if memory.delta > 0 else "shrank"
     figures = f"{abs(memory.delta):,} B ({percent(memory)}), from {memory.old_bytes:,} to {memory.new_bytes:,} B"
     return f"Memory {listed([memory.memory])} {verb} by {figures}."
@@ -64,10 +64,7 @@ def _layers(names: Sequence[str]) -> str:
 
 def describe_changes(comparison: Comparison) -> list[str]:
     """A line for each memory that changed."""
-    moved = [memory for memory in comparison.memories if memory.delta]
-    if not moved:
+    changed = [memory for memory in comparison.memories if memory.delta]
+    if not changed:
         return ["No change." if comparison.same else "Registers changed, but no arena did."]
-    return [
-        f"{describe_movement(memory)} {describe_cause(memory)}" if memory.delta > 0 else describe_movement(memory)
-        for memory in moved
-    ]
+    return [describe_arena_change(m) + (f" {describe_cause(m)}" if m.delta > 0 else "") for m in changed]

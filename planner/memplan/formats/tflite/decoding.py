@@ -32,7 +32,7 @@ def decompression_bytes(model: Model) -> int:
     return max(sizes) + ALIGNMENT if unpacked else 0  # the memory itself may not be aligned
 
 
-def held_in_order(model: Model) -> set[Operation]:
+def fixed_order_operations(model: Model) -> set[Operation]:
     """Empty if every DECODE serves only the next operator. Otherwise all of them and their readers keep their order."""
     decoded = decoded_tensors(model)
     readers = {operation for operation in model.operations if decoded.intersection(operation.reads)}

@@ -9,7 +9,7 @@ from memplan.util.errors import InputError
 class FlatFile:
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self._allowance = 8 * len(data) + (1 << 20)  # offsets may share a target, so a small file can read as huge
+        self._bytes_left = 8 * len(data) + (1 << 20)  # offsets may share a target, so a small file can read as huge
 
     def require(self, position: int, size: int) -> None:
         if position < 0 or position + size > len(self.data):
@@ -21,8 +21,8 @@ class FlatFile:
     def numbers(self, position: int, code: str, count: int = 1) -> tuple[int, ...]:
         size = count * struct.calcsize(f"<{code}")
         self.require(position, size)
-        self._allowance -= size
-        if self._allowance < 0:
+        self._bytes_left -= size
+        if self._bytes_left < 0:
             raise InputError(
                 f"the model is damaged: its tables refer to the same bytes over and over, as at {position:,}"
             )

@@ -37,64 +37,64 @@ class _Inliner:
         self.task_ids: Counter[str] = Counter()
         self.writers = Counter(key for subgraph in model.subgraphs for key in _written_tensors(subgraph))
         # Nothing may be moved into or out of a branch or a loop.
-        self.branches = any(operation.op in ("IF", "WHILE") for operation in model.walk())
+        self.has_branches = any(operation.op in ("IF", "WHILE") for operation in model.walk())
         self.variables = variable_names(model)
-        self.held_in_order = decoding.held_in_order(model)
+        self.fixed_order = decoding.fixed_order_operations(model)
 
     def graph(self) -> Graph:
         main = self.model.subgraphs[0]
-        inputs = [self._declared(key) for key in main.inputs if self._in_head(key)]
-        self._run(main)
+        inputs = [self._register_id(key) for key in main.inputs if self._in_head(key)]
+        self._add_subgraph(main)
         outputs = self._read(main.outputs)
         notes = tuple(self._notes())
         overlaps = any(register.may_overlap for register in self.builder.registers.values())
         attrs = {"overlap_kernels": KERNELS} if overlaps else None
-        if not self.branches:
-            self._fence_calls()
+        if not self.has_branches:
+            self._order_around_calls()
         return self.builder.finish(
             inputs + self.unwritten, outputs, name=main.name or None, alignment=ALIGNMENT, notes=notes, attrs=attrs
         )
 
-    def _run(self, subgraph: Subgraph) -> None:
+    def _add_subgraph(self, subgraph: Subgraph) -> None:
         for operation in subgraph.operations:
             called = [self.model.subgraphs[index] for index in operation.calls]
             if operation.op == "WHILE":
-                self._loop(operation, *called)
+                self._add_loop(operation, *called)
             elif called:
                 labels = ("then", "else") if operation.op == "IF" else ("init",)
                 for label, branch in zip(labels, called, strict=True):
-                    self._step(operation, f":{label}", operation.reads, branch.inputs)
-                    self._run(branch)
-                    self._step(operation, f":{label}:end", branch.outputs, operation.results)
+                    self._add_task(operation, f":{label}", operation.reads, branch.inputs)
+                    self._add_subgraph(branch)
+                    self._add_task(operation, f":{label}:end", branch.outputs, operation.results)
             else:
-                self._operate(operation)
+                self._add_operator(operation)
 
-    def _fence_calls(self) -> None:
+    def _order_around_calls(self) -> None:
         """The file cannot put an operator among those of a subgraph, so none may move past a CALL_ONCE."""
-        tasks, fence = self.builder.tasks, None
+        tasks, last_call = self.builder.tasks, None
         since: list[str] = []
         for index, task in enumerate(tasks):
             if task.op == "CALL_ONCE":
-                tasks[index], fence, since = replace(task, after=tuple(since)), task.id, []
+                tasks[index], last_call, since = replace(task, after=tuple(since)), task.id, []
             elif not task.effects:
-                tasks[index] = replace(task, after=(*task.after, fence)) if fence else task
+                tasks[index] = replace(task, after=(*task.after, last_call)) if last_call else task
                 since.append(task.id)
 
-    def _loop(self, operation: Operation, cond: Subgraph, body: Subgraph) -> None:
+    def _add_loop(self, operation: Operation, cond: Subgraph, body: Subgraph) -> None:
         """The results carry the values from one iteration to the next, so they are live throughout."""
-        self._step(operation, ":cond", operation.reads, operation.results + cond.inputs)
-        self._run(cond)
-        self._step(operation, ":test", cond.outputs, ())
+        self._add_task(operation, ":cond", operation.reads, operation.results + cond.inputs)
+        self._add_subgraph(cond)
+        self._add_task(operation, ":test", cond.outputs, ())
         # Some versions of the runtime copy from the operands only now, after the first test.
-        self._step(operation, ":body", operation.reads + operation.results, body.inputs)
-        self._run(body)
-        self._step(operation, ":body:end", body.outputs, operation.results)
+        self._add_task(operation, ":body", operation.reads + operation.results, body.inputs)
+        self._add_subgraph(body)
+        self._add_task(operation, ":body:end", body.outputs, operation.results)
 
-    def _operate(self, operation: Operation) -> None:
+    def _add_operator(self, operation: Operation) -> None:
         results = operation.results
         variables = tuple(key for key in operation.reads if self.model.tensors[key].is_variable)
-        if variables or any(key in self.ids or not self._is_plain(key) for key in results):
-            self._step(operation, "", operation.reads, results + variables)
+        if variables or any(key in self.ids or not self._is_written_once(key) for key in results):
+            self._add_task(operation, "", operation.reads, results + variables)
             return
         self._read(operation.reads)
         operands = [None if key is None else self.ids[key] for key in operation.operands]
@@ -103,10 +103,10 @@ class _Inliner:
         has_effects = known.effects and not is_decode and operation not in self.variables
         operator = known._replace(
             views=tuple(pair for pair in known.views if self._may_view(operation, *pair)),
-            effects=has_effects or self.branches or operation.subgraph > 0 or operation in self.held_in_order,
+            effects=has_effects or self.has_branches or operation.subgraph > 0 or operation in self.fixed_order,
         )
-        written = [self._declared(key) for key in results]
-        keys = self._labels(operation, "") | {"attrs": {"just_in_time": True} if is_decode else None}
+        written = [self._register_id(key) for key in results]
+        keys = self._task_labels(operation, "") | {"attrs": {"just_in_time": True} if is_decode else None}
         self.builder.operate(operation.op, operands, written, operator=operator, **keys)
         if operation in self.variables:
             self._access_variable(operation)
@@ -126,11 +126,11 @@ class _Inliner:
         if operand >= len(operation.operands) or result >= len(operation.results):
             return False
         base, view = operation.operands[operand], operation.results[result]
-        if base is None or not self._is_plain(base) or base in self.handles:
+        if base is None or not self._is_written_once(base) or base in self.handles:
             return False
         return self.offsets is None or self.offsets.get(base) == self.offsets.get(view)
 
-    def _step(self, operation: Operation, part: str, reads: Iterable[Key], writes: Iterable[Key]) -> None:
+    def _add_task(self, operation: Operation, part: str, reads: Iterable[Key], writes: Iterable[Key]) -> None:
         """A tensor has one offset, so every write after its first is an update, and it stays live in between."""
         read = self._read(reads)
         fresh: list[str] = []
@@ -139,12 +139,12 @@ class _Inliner:
             if self.model.tensors[key].constant_bytes:
                 raise InputError(f"{operation.id} writes the constant {self._label(key)}")
             is_fresh = key not in self.ids and self._in_head(key)
-            (fresh if is_fresh else updated).append(self._declared(key))
+            (fresh if is_fresh else updated).append(self._register_id(key))
         read = [name for name in read if name not in updated]
-        keys = self._labels(operation, part)
+        keys = self._task_labels(operation, part)
         self.builder.add_task(operation.op, read, fresh, updates=tuple(updated), kind="opaque", effects=True, **keys)
 
-    def _labels(self, operation: Operation, part: str) -> dict[str, Any]:
+    def _task_labels(self, operation: Operation, part: str) -> dict[str, Any]:
         name = operation.id + part
         self.task_ids[name] += 1
         # The converter joins the names of fused nodes with ";", and each ends in the node's own operator.
@@ -159,19 +159,19 @@ class _Inliner:
                 if self.writers[key]:
                     raise InputError(f"the tensor {self._label(key)} is read before it is written")
                 self.unwritten.append(key.id)
-            names.append(self._declared(key))
+            names.append(self._register_id(key))
         return names
 
     def _in_head(self, key: Key) -> bool:
         return not (self.model.tensors[key].constant_bytes or self.model.tensors[key].is_variable)
 
-    def _is_plain(self, key: Key) -> bool:
+    def _is_written_once(self, key: Key) -> bool:
         return self._in_head(key) and self.writers[key] == 1
 
     def _label(self, key: Key) -> str:
         return quoted(self.model.tensors[key].name or key.id)
 
-    def _declared(self, key: Key) -> str:
+    def _register_id(self, key: Key) -> str:
         if key not in self.ids:
             tensor = self.model.tensors[key]
             self.ids[key] = self.constants.setdefault(tensor.buffer, key.id) if tensor.constant_bytes else key.id
@@ -206,7 +206,7 @@ class _Inliner:
             yield f"These operators read a resized tensor, and their results are taken as stored: {listed(unchecked)}."
         if decoding.decoded_tensors(self.model):
             yield decoding.NOTE
-        if self.handles or any(self.model.tensors[key].is_variable for key in self.ids):
+        if self.handles or any(tensor.is_variable for tensor in used.values()):
             yield "Variables are left to the runtime, which keeps them in the tail."
         if count := len(self.model.subgraphs) - len(self.model.reached()):
             yield (

@@ -14,7 +14,7 @@ from memplan.model.graph import Graph, Origin
 from memplan.model.source import Bindings, Source
 from memplan.util.errors import InputError, listed, quoted, suggestion
 
-_FIXED = "TFLite Micro runs a model only at the shapes in its file; convert the model again to change them"
+_FIXED_SHAPES = "TFLite Micro runs a model only at the shapes in its file; convert the model again to change them"
 
 
 def read_source(origin: Origin, bindings: Bindings) -> Source:
@@ -32,7 +32,7 @@ def _has_offsets(model: Model) -> bool:
 
 def read_graph(model: Model, bindings: Bindings) -> Graph:
     if bindings.dims:
-        raise InputError(f"--dim: there is no dimension {listed(bindings.dims)}. {_FIXED}")
+        raise InputError(f"--dim: there is no dimension {listed(bindings.dims)}. {_FIXED_SHAPES}")
     shaped = _complete_shapes(model, bindings)
     if vela.is_compiled(model):
         if bindings.sizes:
@@ -69,7 +69,7 @@ def _complete_shapes(model: Model, bindings: Bindings) -> Model:
         if given.get(key, shape) != shape:
             raise InputError(f"--shape: {operation.id} gives {_label(key, tensors[key])} the shape {list(shape)}")
         tensors[key] = replace(tensors[key], shape=shape)
-    unsized = (key for key in _used(model) if tensors[key].bytes is None and key not in sized)
+    unsized = (key for key in _used_tensors(model) if tensors[key].bytes is None and key not in sized)
     _refuse_unsized({key: tensors[key] for key in unsized if key not in waiting or tensors[key].dtype is None})
     return replace(model, tensors=tensors)
 
@@ -87,7 +87,7 @@ def _given_shapes(model: Model, shapes: Mapping[str, Shape]) -> Iterator[tuple[K
 def _check_shape(key: Key, tensor: Tensor, shape: Shape) -> None:
     known = tensor.shape
     if len(shape) != len(known) or any(0 <= old != new for old, new in zip(known, shape, strict=True)):
-        advice = f". {_FIXED}" if tensor.has_shape else ", and only its negative dimensions are open"
+        advice = f". {_FIXED_SHAPES}" if tensor.has_shape else ", and only its negative dimensions are open"
         raise InputError(f"--shape: {_label(key, tensor)} has the shape {quoted(list(known))}{advice}")
 
 
@@ -95,7 +95,7 @@ def _label(key: Key, tensor: Tensor) -> str:
     return quoted(tensor.name or key.id)
 
 
-def _used(model: Model) -> list[Key]:
+def _used_tensors(model: Model) -> list[Key]:
     reached = (model.subgraphs[index] for index in model.reached())
     ends = [key for subgraph in reached for key in subgraph.inputs + subgraph.outputs]
     return sorted({*ends, *(key for operation in model.walk() for key in operation.reads + operation.results)})

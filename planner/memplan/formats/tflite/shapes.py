@@ -60,7 +60,7 @@ def has_rule(call: KernelCall) -> bool:
 
 
 def result_shape(call: KernelCall) -> Shape:
-    """For a call that has a rule. Raises Mismatch."""
+    """For a call that has a rule. Raises ShapeMismatch."""
     if call.op in _RULES:
         return _RULES[call.op](call)
     return call.shape(0) if call.op in _SHAPE_KEEPING else _broadcast(call.shape(0), *call.shapes[1:])
@@ -132,25 +132,25 @@ def _space_to_depth(call: KernelCall) -> Shape:
     return batch, height // block, width // block, depth * block**2
 
 
-def _windows(call: KernelCall, reaches: Sequence[int], depth: int) -> Shape:
-    """`reaches` are the window's height and width. The options give each pair the other way round."""
+def _windowed_shape(call: KernelCall, window: Sequence[int], depth: int) -> Shape:
+    """`window` is a height and a width. The options give each pair the other way round."""
     source, strides = call.shape(0, 4), (call.option(2), call.option(1))
     _require(min(strides) > 0, "a stride is not positive")
-    reaches = (1, 1) if call.option(0, "b") == _SAME else reaches
-    counts = [(source[1 + axis] + strides[axis] - reaches[axis]) // strides[axis] for axis in (0, 1)]
+    window = (1, 1) if call.option(0, "b") == _SAME else window
+    counts = [(source[1 + axis] + strides[axis] - window[axis]) // strides[axis] for axis in (0, 1)]
     _require(min(counts) >= 0, "its window is larger than its operand")
     return source[0], counts[0], counts[1], depth
 
 
 def _pool(call: KernelCall) -> Shape:
-    return _windows(call, (call.option(4), call.option(3)), call.shape(0, 4)[3])
+    return _windowed_shape(call, (call.option(4), call.option(3)), call.shape(0, 4)[3])
 
 
 def _convolution(call: KernelCall) -> Shape:
     weights = call.shape(1, 4)
     slot, depth = (4, weights[0]) if call.op == "CONV_2D" else (5, weights[3])
     dilations = call.option(slot + 1, default=1), call.option(slot, default=1)
-    return _windows(call, [(weights[1 + axis] - 1) * dilations[axis] + 1 for axis in (0, 1)], depth)
+    return _windowed_shape(call, [(weights[1 + axis] - 1) * dilations[axis] + 1 for axis in (0, 1)], depth)
 
 
 def _fully_connected(call: KernelCall) -> Shape:

@@ -53,7 +53,7 @@ def compare_runs(model: Any, arena: Arena, seed: int = 0) -> RunComparison:
         for name in arena.plan.graph.inputs:
             run.store(name, unshared.get(name))
         for task in arena.plan.graph.tasks:
-            run.perform(task)
+            run.run_task(task)
         for name in arena.plan.graph.outputs:
             run.fetch(name, "the caller")
     left_out = sum(name not in run.stored for name in arena)
@@ -85,7 +85,7 @@ class _ArenaRun:
         self.stored: set[str] = set()
         self.differences: dict[str, str] = {}
 
-    def perform(self, task: Task) -> None:
+    def run_task(self, task: Task) -> None:
         reader = f"task {quoted(task.id)}"
         operands = {name: self.fetch(name, reader) for name in task.reads + task.updates if name in self.stored}
         for name, value in dict(self._results(task, operands)).items():
@@ -116,7 +116,7 @@ class _ArenaRun:
             return
         # A view is not written: whether its base really holds its value is part of the test.
         if span.register is span.root or span.root.id not in self.stored:
-            place = self._place(name)
+            place = self._arena_array(name)
             self.arena._device.assign(place, value.view(place.dtype))
         self.stored.add(name)
 
@@ -124,7 +124,7 @@ class _ArenaRun:
         if name not in self.stored:
             return None
         expected = self.unshared[name]
-        value = self.arena._device.to_host(self._place(name)).view(expected.dtype)
+        value = self.arena._device.to_host(self._arena_array(name)).view(expected.dtype)
         if value.tobytes() != expected.tobytes():
             self.differences.setdefault(name, f"{reader} found other values in {quoted(name)}")
         return value if value.flags.c_contiguous else value.copy()
@@ -133,7 +133,7 @@ class _ArenaRun:
         register = self.arena._spans[name].register
         return register.strides is not None or self.unshared[name].nbytes <= register.bytes
 
-    def _place(self, name: str) -> Any:
+    def _arena_array(self, name: str) -> Any:
         array, expected = self.arena[name], self.unshared[name]
         if array.shape == expected.shape and array.itemsize == expected.itemsize:
             return array

@@ -26,7 +26,7 @@ class ReferenceNodes:
 
     def is_random(self, index: int) -> bool:
         """Whether it may give another result for the same operands. Dropout does if its third operand says so."""
-        nodes = _with_inner(self._nodes[index])
+        nodes = _nested_nodes(self._nodes[index])
         return any(node.op_type in _RANDOM or (node.op_type == "Dropout" and len(node.input) > 2) for node in nodes)
 
     def run_all(self, inputs: Values) -> Values:
@@ -43,30 +43,30 @@ class ReferenceNodes:
 
     def run(self, index: int, values: Mapping[str, Any]) -> Values:
         node = self._nodes[index]
-        operands = {name: values[name] for inner in _with_inner(node) for name in _needs(inner) if name in values}
+        operands = {name: values[name] for name in _operand_names(node) if name in values}
         names = [name for name in node.output if name]
         try:
-            results = self._evaluated(node, operands)
+            results = self._evaluate(node, operands)
         except Exception as error:  # the reference operators raise whatever NumPy does
             cause = str(error.__cause__ or error).partition("\n")[0][:200]
             raise InputError(f"--compare cannot evaluate node {index} ({quoted(node.op_type)}): {cause}") from None
         return {name: _own_copy(results[name]) for name in names if name in results}
 
-    def _evaluated(self, node: Any, operands: Values) -> Any:
+    def _evaluate(self, node: Any, operands: Values) -> Any:
         if node.op_type in _ROW_WISE and not node.domain and self._opsets.get("", 13) < 13:
             # These then worked on rows of all axes from `axis` on. The reference operators know only the later meaning.
             value, axis = operands[node.input[0]], next((a.i for a in node.attribute if a.name == "axis"), 1)
             rows = {node.input[0]: value.reshape(*value.shape[:axis], math.prod(value.shape[axis:]))}
-            results = self._by_reference(helper.make_node(node.op_type, node.input, node.output, axis=-1), rows)
+            results = self._run_reference(helper.make_node(node.op_type, node.input, node.output, axis=-1), rows)
             return {node.output[0]: results[node.output[0]].reshape(value.shape)}
-        results = self._by_reference(node, operands)
+        results = self._run_reference(node, operands)
         for name in node.output if node.op_type == "Loop" else ():
             # The reference Loop joins the results of its trips along their first axis, where it should add one.
             if name in self._shapes and np.size(results[name]) == math.prod(self._shapes[name]):
                 results[name] = np.reshape(results[name], self._shapes[name])
         return results
 
-    def _by_reference(self, node: Any, operands: Values) -> Any:
+    def _run_reference(self, node: Any, operands: Values) -> Any:
         graph = helper.make_graph([node], "node", [], [])
         try:
             evaluator = ReferenceEvaluator(graph, opsets=self._opsets)
@@ -80,13 +80,15 @@ def _own_copy(value: Any) -> Any:
     return np.array(value, order="C") if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _with_inner(node: Any) -> Iterator[Any]:
+def _nested_nodes(node: Any) -> Iterator[Any]:
     yield node
     for _, body in subgraphs(node):
         for inner in body.node:
-            yield from _with_inner(inner)
+            yield from _nested_nodes(inner)
 
 
-def _needs(node: Any) -> list[str]:
-    """A body may hand back a tensor of the graph around it."""
-    return [*node.input, *(value.name for _, body in subgraphs(node) for value in body.output)]
+def _operand_names(node: Any) -> Iterator[str]:
+    """With those of its bodies, which may also hand back a tensor of the graph around them."""
+    for inner in _nested_nodes(node):
+        yield from inner.input
+        yield from (value.name for _, body in subgraphs(inner) for value in body.output)

@@ -11,6 +11,7 @@ import json
 import os
 import signal
 import sys
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -50,7 +51,7 @@ def _sample(random: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype
     return random.integers(low, high, shape, endpoint=True).astype(dtype)
 
 
-def _invokes(interpreter: Any, model: Model, invokes: int, fill: int | None = None) -> Iterator[list[str]]:
+def _run_invokes(interpreter: Any, model: Model, invokes: int, fill: int | None = None) -> Iterator[list[str]]:
     """A digest of each output, after each invoke. The inputs are the same for every model with the same signature."""
     random, inputs = np.random.default_rng(0), len(model.subgraphs[0].inputs)
     # The interpreter would copy the wrong number of bytes out of a resized output, so it is left to the probes.
@@ -74,9 +75,9 @@ def _digest(array: Any) -> str:
 
 def _tensor_digests(model: Model, probed: ProbedModel, arena: int, fill: int) -> Iterator[dict[str, str]]:
     interpreter = _start(probed.data, arena)
-    for _ in _invokes(interpreter, model, INVOKES, fill):
-        window = interpreter.get_output(len(model.subgraphs[0].outputs))
-        yield {key.id: _digest(window[place]) for key, place in probed.copies.items()}
+    for _ in _run_invokes(interpreter, model, INVOKES, fill):
+        copies = interpreter.get_output(len(model.subgraphs[0].outputs))
+        yield {key.id: _digest(copies[place]) for key, place in probed.copies.items()}
 
 
 def _works(model: Model, arena: int, expected: list[list[str]]) -> bool:
@@ -85,17 +86,15 @@ def _works(model: Model, arena: int, expected: list[list[str]]) -> bool:
     status = 1
     try:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
-        status = int(list(_invokes(_start(model.root.file.data, arena), model, 1)) != expected[:1])
+        status = int(list(_run_invokes(_start(model.root.file.data, arena), model, 1)) != expected[:1])
     finally:
         os._exit(status)
 
 
 def _smallest_arena(model: Model, enough: int, expected: list[list[str]]) -> int:
-    short, enough = 0, enough // ALIGNMENT
-    while enough - short > 1:
-        middle = (short + enough) // 2
-        short, enough = (short, middle) if _works(model, middle * ALIGNMENT, expected) else (middle, enough)
-    return enough * ALIGNMENT
+    sizes = range(enough, 0, -ALIGNMENT)
+    first_too_small = bisect_left(sizes, True, lo=1, key=lambda size: not _works(model, size, expected))
+    return sizes[first_too_small - 1]
 
 
 def main() -> None:
@@ -107,7 +106,7 @@ def main() -> None:
         print(RESULT_MARK + json.dumps(runs))
         return
     interpreter = _start(data, request.arena, request.decompression_memory)
-    digests = list(_invokes(interpreter, model, INVOKES))
+    digests = list(_run_invokes(interpreter, model, INVOKES))
     interpreter.print_allocations()
     smallest = _smallest_arena(model, request.arena, digests) if request.smallest else None
     print(RESULT_MARK + json.dumps({"digests": digests, "smallest_arena": smallest}))

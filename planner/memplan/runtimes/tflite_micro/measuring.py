@@ -41,9 +41,8 @@ def compare_in_interpreter(planned: Origin, original: Origin) -> InterpreterComp
     try:
         found = measure(planned.data)
     except DoesNotRun as error:
-        return InterpreterComparison(
-            expected, None, str(error), TensorComparison(why_not="the planned model does not run")
-        )
+        not_compared = TensorComparison(why_not="the planned model does not run")
+        return InterpreterComparison(expected, None, str(error), not_compared)
     models = parse_model(planned.data), parse_model(original.data)
     tensors, alternate = _compare_tensors(*models, found.head), _try_alternate_memory(*models, expected)
     differences = (_first_difference(found, expected), tensors.difference, alternate.difference if alternate else None)
@@ -71,14 +70,14 @@ def _run(data: bytes, request: Request) -> tuple[Any, str]:
     log = done.stderr.decode(errors="replace")
     _, mark, result = done.stdout.decode(errors="replace").rpartition(interpreter.RESULT_MARK)
     if done.returncode or not mark:
-        raise DoesNotRun(f"it does not run in the tflite-micro interpreter: {_cause(done.returncode, log)}")
+        raise DoesNotRun(f"it does not run in the tflite-micro interpreter: {_failure_cause(done.returncode, log)}")
     return json.loads(result), log
 
 
 def _compare_tensors(planned: Model, original: Model, head: int) -> TensorComparison:
     """The original runs with no bytes shared, and twice, to tell which values depend on what memory held before."""
     writers = intermediate_tensors(planned)
-    if _describe_tensor(planned) != _describe_tensor(original):
+    if _tensor_signatures(planned) != _tensor_signatures(original):
         return TensorComparison(why_not="the two files do not have the same tensors")
     if not writers:
         return TensorComparison(why_not="the model has none")
@@ -97,7 +96,7 @@ def _compare_tensors(planned: Model, original: Model, head: int) -> TensorCompar
     return TensorComparison(len(compared), left_out, difference=difference)
 
 
-def _describe_tensor(model: Model) -> object:
+def _tensor_signatures(model: Model) -> object:
     tensors = {key: model.tensors[key] for key in intermediate_tensors(model)}
     return {key: (tensor.name, tensor.shape, tensor.type) for key, tensor in tensors.items()}
 
@@ -125,7 +124,7 @@ def _try_alternate_memory(planned: Model, original: Model, expected: Measurement
     return AlternateMemoryRun(size, before, after, difference=found and f"with alternate decompression memory, {found}")
 
 
-def _cause(status: int, log: str) -> str:
+def _failure_cause(status: int, log: str) -> str:
     if status < 0:
         return "an invoke did not finish in time" if status == -signal.SIGALRM else f"it crashed with signal {-status}"
     from_runtime, _, traceback = log.partition("Traceback (most recent call last):")

@@ -73,15 +73,14 @@ def _insert_copies(model: Model, places: Mapping[Key, int], size: int) -> tuple[
         for operation, operator in zip(subgraph.operations, edited.operators or (), strict=True):
             operators.append(operator)
             for key in (key for key in operation.results if key in places):
-                target = add_tensor(
-                    key.subgraph, model.tensors[key].shape, edited.tensors[key.tensor].type, places[key]
-                )
+                shape, element_type = model.tensors[key].shape, edited.tensors[key.tensor].type
+                target = add_tensor(key.subgraph, shape, element_type, places[key])
                 operators.append(copy := schema.OperatorT())
                 copy.opcodeIndex, copy.inputs, copy.outputs = len(root.operatorCodes) - 1, [key.tensor], [target]
         edited.operators = operators
-    window, main = add_tensor(0, (size,), schema.TensorType.UINT8, 0), model.subgraphs[0]
-    root.subgraphs[0].inputs = [*(key.tensor for key in main.inputs), window]
-    root.subgraphs[0].outputs = [*(key.tensor for key in main.outputs), window]
+    all_copies, main = add_tensor(0, (size,), schema.TensorType.UINT8, 0), model.subgraphs[0]
+    root.subgraphs[0].inputs = [*(key.tensor for key in main.inputs), all_copies]
+    root.subgraphs[0].outputs = [*(key.tensor for key in main.outputs), all_copies]
     builder = flatbuffers.Builder(len(model.root.file.data))
     builder.Finish(root.Pack(builder), IDENTIFIER)
     return bytes(builder.Output()), added
