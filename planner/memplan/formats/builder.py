@@ -1,13 +1,15 @@
 """Assembles a graph from a framework's tensors and operators, in program order."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from memplan.formats.operators import EVERY_RESULT, UNKNOWN, Operator
 from memplan.formats.unsized import refuse_unsized
 from memplan.model.dtypes import BITS, tensor_bytes
-from memplan.model.graph import Graph, Register, Task
+from memplan.model.graph import Copy, Graph, Register, Task
 from memplan.model.source import Bindings
 from memplan.model.tensors import TensorMeta
 from memplan.model.validation import validate_graph
@@ -54,6 +56,28 @@ class GraphBuilder:
 
     def allow_overwrite(self, result: str, operand: str) -> None:
         self.change(result, may_overwrite=tuple(dict.fromkeys((*self.registers[result].may_overwrite, operand))))
+
+    def mark_concatenation(self, operands: Sequence[str], result: str) -> None:
+        """For a task that has been added. Nothing is marked unless each operand is one run of the result's bytes."""
+        runs = _runs_of([self.registers[name] for name in operands], self.registers[result])
+        self.change(result, copy_of=tuple(Copy(name, start) for name, start in runs))
+
+    def mark_split(self, operand: str, results: Sequence[str]) -> None:
+        """Likewise, for results that together are the operand, in order."""
+        for name, start in _runs_of([self.registers[name] for name in results], self.registers[operand]):
+            self.change(name, copy_of=(Copy(operand, -start),))
+
+    def mark_slice(self, operand: str, result: str, starts: Sequence[int]) -> None:
+        """Likewise, for a slice with steps of 1 that keeps every axis, and begins at these indices."""
+        whole, part = self.registers[operand], self.registers[result]
+        outer, inner = whole.shape or (), part.shape or ()
+        if not (part.bytes and _are_dense_and_alike(part, whole) and len(starts) == len(outer)):
+            return
+        is_inside = all(0 <= at <= most - size for at, size, most in zip(starts, inner, outer, strict=True))
+        cut = max((axis for axis in range(len(outer)) if inner[axis] != outer[axis]), default=0)
+        if is_inside and math.prod(inner[:cut]) == 1:
+            first = sum(at * math.prod(outer[axis + 1 :]) for axis, at in enumerate(starts))
+            self.change(result, copy_of=(Copy(operand, -first * (part.bytes // math.prod(inner))),))
 
     def operate(
         self, op: str, operands: Slots, results: Slots, *, operator: Operator | None = None, **keys: Any
@@ -117,3 +141,21 @@ def _have_same_layout(operand: Register, result: Register) -> bool:
         return False
     same_layout = operand.bytes == result.bytes and operand.strides is None and result.strides is None
     return same_layout and BITS[operand.dtype] == BITS[result.dtype]
+
+
+def _are_dense_and_alike(part: Register, whole: Register) -> bool:
+    if part.shape is None or whole.shape is None or part.dtype is None or part.dtype != whole.dtype:
+        return False
+    is_dense = part.strides is None and whole.strides is None and BITS[part.dtype] % 8 == 0
+    return is_dense and len(part.shape) == len(whole.shape)
+
+
+def _runs_of(parts: Sequence[Register], whole: Register) -> list[tuple[str, int]]:
+    """The id and the start of each part that is not empty, if they lie end to end. The shapes show the axis."""
+    parts, outer = [part for part in parts if part.bytes], whole.shape or ()
+    if not all(_are_dense_and_alike(part, whole) for part in parts) or sum(p.bytes for p in parts) != whole.bytes:
+        return []
+    cut = {axis for part in parts for axis, extent in enumerate(part.shape or ()) if extent != outer[axis]}
+    if len(cut) > 1 or math.prod(outer[: min(cut, default=0)]) != 1:
+        return []
+    return list(zip((part.id for part in parts), accumulate((part.bytes for part in parts), initial=0), strict=False))

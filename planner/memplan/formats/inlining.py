@@ -108,7 +108,7 @@ class InliningBuilder(GraphBuilder):
             idle, filled = last_use[target] + 1, born.get(source, -1)
             if filled >= idle and self._may_write_into(source, target):
                 # Its writer puts it there, and nothing is copied.
-                self.change(source, view_of=target, may_overwrite=())
+                self.change(source, view_of=target, may_overwrite=(), copy_of=())
                 self.tasks[filled] = replace(self.tasks[filled], updates=(*self.tasks[filled].updates, target))
             else:
                 filled = len(self.tasks)

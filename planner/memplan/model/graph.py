@@ -26,6 +26,13 @@ class Overlap(NamedTuple):
     min_distance: int
 
 
+class Copy(NamedTuple):
+    """The writer copies byte i of `register` to byte i + `offset` of the result, and reads it for nothing else."""
+
+    register: str
+    offset: int = 0  # negative for a slice that leaves out the start
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Register:
     id: str
@@ -47,6 +54,7 @@ class Register:
     view_offset: int = 0  # in bytes
     may_overwrite: tuple[str, ...] = ()
     may_overlap: tuple[Overlap, ...] = ()
+    copy_of: tuple[Copy, ...] = ()
     alignment: int = 1
     pinned_offset: int | None = None
     hint: int | None = None
@@ -96,6 +104,7 @@ class Origin:
     data: bytes = field(repr=False)
     format_id: str | None = None  # known once it has been read
     wrapper: "Origin | None" = None  # the file as it was read, where `data` is a model that lay inside it
+    before_rewriting: "Origin | None" = None  # the model as it was read, where a pass has made `data` from it
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True, kw_only=True)

@@ -57,7 +57,7 @@ def _check_references(graph: Graph, registers: Mapping[str, Register]) -> None:
         if task.after:
             _require(task.after, tasks, f"task {quoted(task.id)}, after", "task")
     for register in graph.registers:
-        named = [*register.may_overwrite, *(overlap.register for overlap in register.may_overlap)]
+        named = [*register.may_overwrite, *(claim.register for claim in register.may_overlap + register.copy_of)]
         if register.view_of is not None:
             named.append(register.view_of)
         if named:
@@ -94,6 +94,8 @@ def _check_writers(graph: Graph, registers: Mapping[str, Register]) -> dict[str,
             raise InputError(f"register {quoted(name)} is {purpose}, so it must have 0 bytes")
         if register.may_overwrite:
             _check_overwritten(register, operands.get(writers.get(name, -1), ()))
+        if register.copy_of:
+            _check_copied(register, registers, graph.tasks[writers[name]].reads if name in writers else ())
     return writers
 
 
@@ -102,6 +104,19 @@ def _check_overwritten(register: Register, operands: Container[str]) -> None:
         raise InputError(
             f"register {quoted(register.id)}: may_overwrite names {listed(others)}, which its writer does not read"
         )
+
+
+def _check_copied(register: Register, registers: Mapping[str, Register], reads: Sequence[str]) -> None:
+    place, reach = f"register {quoted(register.id)}: copy_of", 0
+    if strangers := {claim.register for claim in register.copy_of}.difference(reads):
+        raise InputError(f"{place} names {listed(sorted(strangers))}, which its writer does not read")
+    for name, offset in sorted(register.copy_of, key=lambda claim: claim.offset):
+        begin, end = max(offset, 0), min(offset + registers[name].bytes, register.bytes)
+        if begin >= end:
+            raise InputError(f"{place} puts {quoted(name)} at {offset}, where none of its bytes is in the result")
+        if begin < reach:
+            raise InputError(f"{place} puts {quoted(name)} at {offset}, on the bytes of another operand")
+        reach = end
 
 
 def _check_views(

@@ -66,6 +66,7 @@ class Cloner:
             id=names[name],
             may_overwrite=tuple(source for source in register.may_overwrite if source in operands),
             may_overlap=tuple(overlap for overlap in register.may_overlap if overlap.register in operands),
+            copy_of=tuple(copy for copy in register.copy_of if copy.register in operands),
             pinned_offset=None,
             hint=None,
             gaps=(),
@@ -109,6 +110,7 @@ def rewire_result(register: Register, renaming: Renaming) -> Register:
         view_of=None if register.view_of is None else renaming.get(register.view_of, register.view_of),
         may_overwrite=_rename(register.may_overwrite, renaming),
         may_overlap=tuple(o._replace(register=renaming.get(o.register, o.register)) for o in register.may_overlap),
+        copy_of=tuple(c._replace(register=renaming.get(c.register, c.register)) for c in register.copy_of),
     )
 
 

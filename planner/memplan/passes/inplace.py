@@ -4,8 +4,8 @@ from memplan.model.registry import ALWAYS, LAYOUT, Pass
 
 PASS = Pass(
     name="inplace",
-    help="Let results overwrite inputs that allow it.",
+    help="Let results overwrite inputs that allow it, and copies lie on their source.",
     changes=LAYOUT,
     default=ALWAYS,
-    applies_to=lambda graph: any(register.may_overwrite for register in graph.registers),
+    applies_to=lambda graph: any(register.may_overwrite or register.copy_of for register in graph.registers),
 )

@@ -3,17 +3,19 @@
 import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from memplan.lifetimes.index import START
 from memplan.lifetimes.overlap import OverlapCandidate
+from memplan.lifetimes.parts import NO_PARTS, Parts
 from memplan.lifetimes.storages import Storage, StorageMap, gaps_in_steps
 from memplan.model.graph import Gap, Graph
 from memplan.model.table import UNSET
 from memplan.solve.overlaps import with_overlaps
+from memplan.solve.parts import floor_with_any_parts, join_parts, without_dead_bytes
 from memplan.solve.problem import PRIVATE, AllowedOverlap, Intervals, MemoryProblem
 from memplan.util.bulk import Ints, indices_by_label, ints, labels_of
 from memplan.util.errors import InputError, quoted
@@ -25,7 +27,9 @@ Family = Sequence[Storage]  # storages that follow each other in place, and so a
 @dataclass(frozen=True)
 class MemoryIntervals:
     problem: MemoryProblem
-    families: Sequence[Family]  # one for each buffer of the problem
+    families: Sequence[Family]
+    buffer: Ints  # of the problem, for each family
+    start: Ints  # of each family in its buffer
 
 
 class _Lifetime(NamedTuple):
@@ -34,14 +38,18 @@ class _Lifetime(NamedTuple):
 
 
 def interval_problems(
-    storage_map: StorageMap, overwrites: Mapping[str, str], candidates: Sequence[OverlapCandidate] = ()
+    storage_map: StorageMap,
+    overwrites: Mapping[str, str],
+    candidates: Sequence[OverlapCandidate] = (),
+    parts: Parts = NO_PARTS,
 ) -> dict[str, MemoryIntervals]:
     graph, families = storage_map.graph, _families(storage_map, overwrites)
     # One pass in the file's order. Going through a large graph memory by memory would keep missing the cache.
     table, by_memory = ints([_row(graph, family) for family in families]), {}
     for own in indices_by_label(labels_of(family[0].register.memory for family in families)).values():
         members = [families[index] for index in own.tolist()]
-        by_memory[members[0][0].register.memory] = _memory_intervals(storage_map, members, table[own], candidates)
+        problem, moments = _memory_problem(storage_map, members, table[own], candidates)
+        by_memory[members[0][0].register.memory] = _with_parts(problem, members, parts, moments, graph.alignment)
     return dict(sorted(by_memory.items()))
 
 
@@ -61,9 +69,10 @@ def _row(graph: Graph, family: Family) -> tuple[int, ...]:
     return *_lifetime(graph, family), *_demands(family), first.may_share, first.region, bool(first.register.gaps)
 
 
-def _memory_intervals(
+def _memory_problem(
     storage_map: StorageMap, families: Sequence[Family], table: Ints, candidates: Sequence[OverlapCandidate]
-) -> MemoryIntervals:
+) -> tuple[MemoryProblem, int]:
+    """Also returns how many moments each task takes on its clock."""
     graph, merged = storage_map.graph, storage_map.merged_chains
     lower, upper, size, alignment, pin, hint, may_share, region, has_gaps = ints(table.T)
     sharers = np.flatnonzero(may_share)
@@ -85,9 +94,9 @@ def _memory_intervals(
             idle = () if family[0].region in merged[:1] else gaps_in_steps(graph, family[0], ranks)
         if idle:
             gaps[index] = idle
-    intervals = Intervals(lower, upper, size, alignment, pin, hint, gaps)
+    intervals, moments = Intervals(lower, upper, size, alignment, pin, hint, gaps), 1
     if candidates:
-        intervals = with_overlaps(intervals, _allowances(families, candidates), graph.alignment)
+        intervals, moments = with_overlaps(intervals, _allowances(families, candidates), graph.alignment)
     problem = MemoryProblem(
         intervals=intervals,
         names=[family[0].register.id for family in families],
@@ -96,11 +105,27 @@ def _memory_intervals(
         groups_add_up=not overlapping,
         hulls_are_exact=hulls_are_exact,
     )
-    return MemoryIntervals(problem, families)
+    return problem, moments
+
+
+def _with_parts(
+    problem: MemoryProblem, families: Sequence[Family], parts: Parts, moments: int, unit: int
+) -> MemoryIntervals:
+    rows = _rows(families) if parts.copies else {}
+    if not any(copy.result in rows for copy in parts.copies):
+        return MemoryIntervals(problem, families, np.arange(len(families)), np.zeros(len(families), dtype=np.int64))
+    problem = replace(problem, intervals=without_dead_bytes(problem.intervals, parts, rows, moments, unit))
+    problem = replace(problem, highest_floor=floor_with_any_parts(problem, parts, rows, moments, unit))
+    problem, buffer, start = join_parts(problem, parts, rows)
+    return MemoryIntervals(problem, families, buffer, start)
+
+
+def _rows(families: Sequence[Family]) -> dict[Storage, int]:
+    return {storage: index for index, family in enumerate(families) for storage in family}
 
 
 def _allowances(families: Sequence[Family], candidates: Sequence[OverlapCandidate]) -> list[AllowedOverlap]:
-    row = {storage: index for index, family in enumerate(families) for storage in family}
+    row = _rows(families)
     return [
         AllowedOverlap(row[result], row[source], distance) for result, source, distance in candidates if result in row
     ]

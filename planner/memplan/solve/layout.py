@@ -42,7 +42,8 @@ def lay_out(problem: MemoryProblem, mode: str, capacity: int | None, budget: Bud
     shared = solid.group != PRIVATE
     block[rows[shared]] = runs_of_bytes(found.offsets[shared], found.block[shared])
     height, floor = max(found.height, highest_pin), max(found.floor, highest_pin)
-    return MemoryLayout(offsets, block, height, floor, found.group_floors)
+    floor = floor if problem.highest_floor is None else min(floor, problem.highest_floor)
+    return MemoryLayout(offsets, block, height, floor, {g: min(own, floor) for g, own in found.group_floors.items()})
 
 
 def _groups(problem: MemoryProblem) -> tuple[dict[int, Ints], Ints]:

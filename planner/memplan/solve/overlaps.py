@@ -18,11 +18,14 @@ from memplan.solve.problem import AllowedOverlap, Intervals
 from memplan.util.bulk import ints
 
 
-def with_overlaps(intervals: Intervals, allowances: Sequence[AllowedOverlap], unit: int) -> Intervals:
-    """Offsets and distances are multiples of `unit`. A task has at most one result with allowances."""
+def with_overlaps(intervals: Intervals, allowances: Sequence[AllowedOverlap], unit: int) -> tuple[Intervals, int]:
+    """Also returns how many moments a step now has.
+
+    Offsets and distances are multiples of `unit`. A task has at most one result with allowances.
+    """
     by_step = _by_step(intervals, allowances)
     if not by_step:
-        return intervals
+        return intervals, 1
     moments = 2 + max(map(len, by_step.values()))
     gaps = defaultdict(list)
     for row, own in intervals.gaps.items():
@@ -39,7 +42,7 @@ def with_overlaps(intervals: Intervals, allowances: Sequence[AllowedOverlap], un
         upper=intervals.upper * moments,
         gaps={row: sorted(own) for row, own in sorted(gaps.items())},
         allowances=used if forward and not intervals.gaps else (),
-    )
+    ), moments
 
 
 def _by_step(intervals: Intervals, allowances: Sequence[AllowedOverlap]) -> dict[tuple[int, int], list[AllowedOverlap]]:

@@ -2,27 +2,39 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 
 from memplan.lifetimes.inplace import choose_inplace
 from memplan.lifetimes.overlap import overlap_candidates
+from memplan.lifetimes.parts import allows_parts, choose_parts
 from memplan.lifetimes.storages import Storage, StorageMap, map_storages
 from memplan.model.graph import Graph
 from memplan.model.options import Options
 from memplan.model.plans import NOT_SHARED, Placement, Plan, Summary
+from memplan.solve.bounds import peak_bytes
 from memplan.solve.budget import Budget
 from memplan.solve.ctrl import ctrl_registers
 from memplan.solve.intervals import MemoryIntervals, interval_problems
 from memplan.solve.layout import MemoryLayout
-from memplan.solve.memories import solve_memories
+from memplan.solve.memories import SolvedMemories, solve_memories
+from memplan.solve.problem import PRIVATE
+from memplan.util.bulk import indices_by_label
+
+Problems = Mapping[str, MemoryIntervals]  # by memory
 
 
 def place_graph(graph: Graph, options: Options, budget: Budget, merge_chains: bool = False) -> Plan:
     storage_map = map_storages(graph, options.keep_inputs, merge_chains)
     overwrites = choose_inplace(storage_map) if options.inplace else {}
-    by_memory = interval_problems(storage_map, overwrites, overlap_candidates(storage_map, overwrites, options))
-    outcome = solve_memories({name: found.problem for name, found in by_memory.items()}, options, budget)
+    problems_with = partial(
+        interval_problems, storage_map, overwrites, overlap_candidates(storage_map, overwrites, options)
+    )
+    by_memory: Problems = problems_with()
+    if allows_parts(storage_map, options) and (parts := choose_parts(storage_map, overwrites)).copies:
+        by_memory, outcome = _with_or_without_parts(by_memory, problems_with(parts), options, budget)
+    else:
+        outcome = _solve(by_memory, options, budget)
     spots = dict(_storage_placements(by_memory, outcome.layouts))
     ctrl = ctrl_registers(storage_map, {storage: spot.offset for storage, spot in spots.items()})
     return Plan(
@@ -37,17 +49,46 @@ def place_graph(graph: Graph, options: Options, budget: Budget, merge_chains: bo
     )
 
 
+def _solve(by_memory: Problems, options: Options, budget: Budget) -> SolvedMemories:
+    return solve_memories({name: found.problem for name, found in by_memory.items()}, options, budget)
+
+
+def _with_or_without_parts(
+    apart: Problems, joined: Problems, options: Options, budget: Budget
+) -> tuple[Problems, SolvedMemories]:
+    """Joined registers move as one, which can cost more than it saves. So they are used only if they save a byte."""
+    apart = {
+        name: replace(own, problem=replace(own.problem, highest_floor=joined[name].problem.highest_floor))
+        for name, own in apart.items()
+    }
+    peaks = [sum(map(_group_peaks, problems.values())) for problems in (apart, joined)]
+    if peaks[0] <= peaks[1]:
+        return apart, _solve(apart, options, budget)
+    best = _solve(joined, options, budget)
+    if best.summary.arena_bytes < peaks[0]:
+        return joined, best
+    plain = _solve(apart, options, budget)
+    return (joined, best) if best.summary.arena_bytes < plain.summary.arena_bytes else (apart, plain)
+
+
+def _group_peaks(found: MemoryIntervals) -> int:
+    intervals, groups = found.problem.intervals, indices_by_label(found.problem.group)
+    private = int(intervals.size[groups.pop(PRIVATE, [])].sum())
+    return private + sum(peak_bytes(intervals.take(rows)) for rows in groups.values())
+
+
 @cache
 def _versions() -> dict[str, str]:
     return {package: version(package) for package in ("memplan", "ortools")}
 
 
 def _storage_placements(
-    by_memory: Mapping[str, MemoryIntervals], layouts: Mapping[str, MemoryLayout]
+    by_memory: Problems, layouts: Mapping[str, MemoryLayout]
 ) -> Iterator[tuple[Storage, Placement]]:
     first_id = 0
     for name, layout in layouts.items():
-        columns = (by_memory[name].families, layout.offsets.tolist(), layout.block.tolist())
+        own = by_memory[name]
+        columns = (own.families, (layout.offsets[own.buffer] + own.start).tolist(), layout.block[own.buffer].tolist())
         for family, offset, block in zip(*columns, strict=True):
             spot = Placement(offset, NOT_SHARED if block == NOT_SHARED else first_id + block)
             for storage in family:

@@ -119,6 +119,7 @@ class MemoryProblem:
     chains: Sequence[tuple[int, ...]]
     groups_add_up: bool = True  # false if the rules would also allow another grouping
     hulls_are_exact: bool = True  # false if a gap is time outside a lifetime, and not a pause within one
+    highest_floor: int | None = None  # where the rules allow other intervals too, nothing above this is proved
 
 
 class Solution(NamedTuple):

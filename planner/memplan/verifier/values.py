@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.util.ragged import Ragged
+from memplan.verifier.parts import Piece, pieces_of_copies
 from memplan.verifier.reachability import Edge
 from memplan.verifier.uses import GIVEN, MemoryUses
 
@@ -21,6 +22,7 @@ class StoredValue(NamedTuple):
     end: int
     users: int  # which of `user_lists`
     confined_to: int | None = None  # an exclusive chain within whose run it lives and dies
+    is_same: bool = False  # its writer copies the value that lies there onto itself
 
 
 def user_lists(uses: MemoryUses) -> Ragged:
@@ -48,11 +50,13 @@ def all_values(uses: MemoryUses, groups: Groups) -> list[StoredValue]:
     steps_of_chain = defaultdict(list)
     for position, task in enumerate(graph.tasks):
         steps_of_chain[task.chain_id].append(position)
-    values = []
+    values, parts = [], pieces_of_copies(uses)
     for row, spot in uses.placed:
         born = GIVEN if row in uses.private else writers[row]
         value = StoredValue(born, row, spot.offset, spot.offset + uses.extents[row], row)
-        if born != GIVEN and (groups or graph.registers[row].gaps) and row not in uses.results:
+        if row in parts:
+            values += [_value_of_piece(uses, value, piece) for piece in parts[row]]
+        elif born != GIVEN and (groups or graph.registers[row].gaps) and row not in uses.results:
             pieces = _refine_value(uses, value, groups, steps_of_chain[graph.tasks[born].chain_id])
             values += [piece for piece in pieces if piece.begin < piece.end]
         elif value.begin < value.end:
@@ -60,6 +64,11 @@ def all_values(uses: MemoryUses, groups: Groups) -> list[StoredValue]:
     if graph.execution == "pipelined":
         values += [StoredValue(value.born + len(graph.tasks), *value[1:]) for value in values if value.born != GIVEN]
     return values
+
+
+def _value_of_piece(uses: MemoryUses, whole: StoredValue, piece: Piece) -> StoredValue:
+    begin, end, users = whole.begin + piece.begin, whole.begin + piece.end, len(uses.extents) + piece.last_user
+    return whole._replace(begin=begin, end=end, users=users, is_same=piece.is_in_place)
 
 
 def _refine_value(uses: MemoryUses, value: StoredValue, groups: Groups, steps: list[int]) -> list[StoredValue]:
@@ -98,6 +107,7 @@ def direct_overwrites(values: Sequence[StoredValue], numbers: Sequence[int]) -> 
     `numbers` picks values of one memory, in order of birth. A pair has the numbers of the old and the new one.
     A value confined to an exclusive chain may be excused from waiting for another chain's. It then vouches
     for nothing before it, so it replaces only values of its own chain, and the others stay to be checked.
+    A copy onto itself replaces nothing, so whatever comes next replaces both the copy and its source.
     """
     picked = [values[number] for number in numbers]
     begins, ends = [value.begin for value in picked], [value.end for value in picked]
@@ -112,9 +122,11 @@ def direct_overwrites(values: Sequence[StoredValue], numbers: Sequence[int]) -> 
                 starts_run[edge] = 1
         run = first
         while run < stop:
-            for old in holders[run]:
+            for old in () if values[new].is_same else holders[run]:
                 yield old, new
-            if chain is None:
+            if values[new].is_same:
+                holders[run] = (*holders[run], new)
+            elif chain is None:
                 holders[run], starts_run[run] = (new,), run == first
             else:
                 holders[run] = (*(old for old in holders[run] if values[old].confined_to != chain), new)

@@ -8,7 +8,7 @@ from typing import Any
 
 from memplan.formats import json_values as check
 from memplan.model.dtypes import canonical_dtype, tensor_bytes
-from memplan.model.graph import REGISTER_TYPES, Gap, Graph, Overlap, Register, Task, new_register, new_task
+from memplan.model.graph import REGISTER_TYPES, Copy, Gap, Graph, Overlap, Register, Task, new_register, new_task
 from memplan.model.registry import EXECUTIONS, MODES
 from memplan.model.validation import validate_graph
 from memplan.util.errors import InputError, listed, quoted
@@ -33,6 +33,10 @@ def _attrs(value: Any) -> Any:
 def _overlap(value: Any) -> Overlap:
     keys = {"register": check.identifier, "min_distance": check.count}
     return Overlap(**check.record(value, keys, required=keys))
+
+
+def _copy(value: Any) -> Copy:
+    return Copy(**check.record(value, {"register": check.identifier, "offset": check.integer}, ("register",)))
 
 
 def _gaps(value: Any) -> tuple[Gap, ...]:
@@ -60,6 +64,7 @@ _REGISTER_KEYS: dict[str, check.Check] = {
     "view_offset": check.count,
     "may_overwrite": check.identifiers,
     "may_overlap": partial(check.tuple_of, _overlap),
+    "copy_of": partial(check.tuple_of, _copy),
     "alignment": check.positive,
     "pinned_offset": check.count,
     "hint": check.count,
@@ -231,7 +236,7 @@ class _EntryWriter:
     def __call__(self, item: Graph | Register | Task) -> dict[str, Any]:
         columns = zip(self.keys, self.values(item), self.defaults, strict=True)
         entry = {key: value for key, value, default in columns if value != default}
-        for key in ("gaps", "may_overlap"):
+        for key in ("gaps", "may_overlap", "copy_of"):
             if key in entry:
                 entry[key] = [part._asdict() for part in entry[key]]
         return entry

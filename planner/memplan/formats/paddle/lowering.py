@@ -169,7 +169,7 @@ class _Lowering:
                 builder.tasks[rank] = replace(task, writes=own, updates=task.updates + outer)
                 hoisted += outer
         for name in hoisted:
-            builder.change(name, may_overwrite=())
+            builder.change(name, may_overwrite=(), copy_of=())
         builder.tasks[entry] = replace(builder.tasks[entry], writes=tuple(hoisted))
         builder.close_loop("while.end", entry + 1, **keys)
 

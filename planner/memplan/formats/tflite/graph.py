@@ -8,6 +8,7 @@ from typing import Any
 from memplan.formats.builder import GraphBuilder
 from memplan.formats.operators import UNKNOWN, operator_table
 from memplan.formats.tflite import decoding, support
+from memplan.formats.tflite.copies import mark_copies
 from memplan.formats.tflite.distances import KERNELS, min_distance
 from memplan.formats.tflite.head import variable_handles
 from memplan.formats.tflite.kernels import PACKAGE
@@ -108,6 +109,8 @@ class _Inliner:
         written = [self._register_id(key) for key in results]
         keys = self._task_labels(operation, "") | {"attrs": {"just_in_time": True} if is_decode else None}
         self.builder.operate(operation.op, operands, written, operator=operator, **keys)
+        if written and operands and None not in operands:
+            mark_copies(self.builder, self.model, operation, [self.ids[key] for key in operation.reads], written)
         if operation in self.variables:
             self._access_variable(operation)
         if (distance := min_distance(self.model, operation)) is not None and operands[0] is not None:

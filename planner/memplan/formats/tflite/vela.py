@@ -39,6 +39,8 @@ def as_one_block(graph: Graph, offsets: Mapping[Key, int], head: int) -> Graph:
     for register in graph.registers:
         if not register.external:
             start = at.get(register.id, 0)
-            register = replace(register, view_of=ARENA, view_offset=start, may_overwrite=(), persistable=False)
+            register = replace(
+                register, view_of=ARENA, view_offset=start, may_overwrite=(), copy_of=(), persistable=False
+            )
         registers.append(register)
     return validate_graph(replace(graph, registers=tuple(registers), inputs=(ARENA,), notes=(*graph.notes, NOTE)))

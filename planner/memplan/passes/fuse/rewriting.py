@@ -61,7 +61,7 @@ def _registers(sweep: Sweep) -> Iterator[Register]:
     for name, register in fusibility.registers.items():
         if name in writers:
             # A distance was derived from one kernel's order of access, and a fusion has another.
-            yield replace(register, may_overwrite=writers[name].overwritable(name), may_overlap=())
+            yield replace(register, may_overwrite=writers[name].overwritable(name), may_overlap=(), copy_of=())
         elif fusibility.source[name] not in inner:
             overlaps = tuple(o for o in register.may_overlap if fusibility.source[o.register] not in inner)
             yield register if overlaps == register.may_overlap else replace(register, may_overlap=overlaps)
