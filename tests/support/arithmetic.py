@@ -190,7 +190,13 @@ class _Call:
 
     def computed(self, name, index):
         task = self.writers[name]
-        if task.op in ("map", "reverse", "window"):
+        claims = self.registers[name].copy_of
+        for operand, offset in claims:
+            if 0 <= index - offset < self.registers[operand].bytes:
+                return self.at(operand, index - offset)
+        if task.op == "copy":
+            given = b"".join(self.whole(operand) for operand in task.reads if operand not in dict(claims))
+        elif task.op in ("map", "reverse", "window"):
             places = {"map": [index], "reverse": [-1 - index], "window": [index, max(0, index - WINDOW)]}[task.op]
             given = bytes(
                 self.at(operand, place) for operand in task.reads if self.registers[operand].bytes for place in places

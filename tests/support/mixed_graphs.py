@@ -4,20 +4,23 @@ A graph has no race of its own, so `arithmetic` gives it one result in every all
 """
 
 import random
-from itertools import combinations
+from itertools import accumulate, combinations, pairwise
 
 from allowed_orders import unrolled_waits
 from arithmetic_graphs import ODDS, WINDOW, GraphMaker
 from random_graphs import EXECUTIONS
 
 
-def mixed_graph(seed):
+def mixed_graph(seed, copies=False):
+    """With `copies` it also has concatenations, splits and slices, mostly where they can be used."""
     rng = random.Random(seed)
-    maker = _FillingMaker(rng, ODDS | {"window": rng.choice([1, 8]), "map": rng.choice([4, 8, 16])})
-    shape, length = rng.choice([(maker.training, 2), (maker.tangle, rng.randint(4, 12)), *[(maker.skips, 2)] * 2])
+    odds = ODDS | {"window": rng.choice([1, 8]), "map": rng.choice([4, 8, 16])}
+    maker = (_CopyingMaker if copies else _FillingMaker)(rng, odds)
+    shapes = [(maker.training, 2), (maker.tangle, rng.randint(4, 12)), *[(maker.skips, 2)] * 2]
+    shape, length = rng.choice([*shapes[:3], shapes[1], *[(maker.strips, 2)] * 2] if copies else shapes)
     outputs = shape(length)
     graph = {
-        "execution": rng.choice(EXECUTIONS),
+        "execution": "sequential" if copies and rng.random() < 0.9 else rng.choice(EXECUTIONS),
         "alignment": rng.choice([1, 1, 4, 8]),
         "inputs": ["x", "y"],
         "outputs": list(dict.fromkeys(outputs)),
@@ -25,7 +28,7 @@ def mixed_graph(seed):
         "tasks": maker.tasks,
     }
     _vary_registers(graph, maker, rng)
-    if rng.random() < 0.15:
+    if rng.random() < (0.04 if copies else 0.15):
         for index, task in enumerate(maker.tasks):
             task["chain_id"] = 3 * index // len(maker.tasks)
         graph["exclusive_chains"] = [rng.choice([[0, 1], [0, 2], [0, 1, 2]])]
@@ -49,6 +52,8 @@ def mixed_options(seed, graph):
 
 
 class _FillingMaker(GraphMaker):
+    pin_pitch = 32  # no register is larger
+
     def span(self, name):
         """Its root, and the bytes of that which it covers."""
         register = self.registers[name]
@@ -108,6 +113,60 @@ class _FillingMaker(GraphMaker):
         return root == other_root and not set(covered).isdisjoint(other_covered)
 
 
+class _CopyingMaker(_FillingMaker):
+    pin_pitch = 256
+
+    def __init__(self, rng, odds):
+        super().__init__(rng, odds)
+        self.chains = rng.choice([1, 1, 1, self.chains])
+        self.fills = rng.random() < 0.25
+
+    def step(self, reads):
+        rng = self.rng
+        if rng.random() < 0.45:
+            return super().step(reads) if self.fills else GraphMaker.step(self, reads)
+        if rng.random() < 0.5 and self.size(reads[0]) <= 32:
+            near = [name for name in list(self.registers)[-5:] if self.size(name) <= 32]
+            return self.concatenate([*reads, *rng.choices(near or reads, k=rng.choice([0, 1, 1, 2]))])
+        size, unit = self.size(reads[0]), rng.choice([1, 4, 4, 8])
+        cuts = sorted({0, size, *(rng.randrange(0, size, unit) for _ in range(2))})
+        runs = list(pairwise(cuts)) if rng.random() < 0.4 else [sorted(rng.sample(cuts, 2))]
+        return rng.choice(self.cut(reads[0], runs))
+
+    def concatenate(self, operands):
+        """Sometimes an operand is no plain copy, and sometimes the result may also overwrite one."""
+        rng, starts = self.rng, list(accumulate(map(self.size, operands), initial=0))
+        computed = rng.choice(operands) if rng.random() < 0.1 else None
+        claims = [{"register": name, "offset": at} for name, at in zip(operands, starts, strict=False)]
+        result = self.register(starts[-1], copy_of=[claim for claim in claims if claim["register"] != computed])
+        if len(operands) == 1 and not computed and rng.random() < 0.5:
+            self.registers[result]["may_overwrite"] = operands
+        self.task("copy", rng.choice(["opaque", "injective"]), operands, [result])
+        return result
+
+    def cut(self, source, runs):
+        results = [self.register(end - begin, copy_of=[{"register": source, "offset": -begin}]) for begin, end in runs]
+        if len(runs) == 1 and self.rng.random() < 0.15:  # it copies first to last, so it may lie below its source
+            self.registers[results[0]]["may_overlap"] = [{"register": source, "min_distance": 0}]
+        self.task("copy", self.rng.choice(["opaque", "injective"]), [source], results)
+        return results
+
+    def strips(self, count):
+        """As in a tiled model: slices that share rows, a few operators on each, and a concatenation of the results."""
+        rng, whole = self.rng, "x"
+        for _ in range(rng.randint(1, count)):
+            if whole == "x" or rng.random() < 0.5:
+                self.task("dense", "opaque", [whole], [whole := self.register(rng.choice([16, 22, 24, 32]))])
+            size, rows, halo, done = self.size(whole), rng.choice([4, 6, 8, 8]), rng.choice([0, 0, 2, 4]), []
+            for begin in list(range(0, size, rows))[:: rng.choice([1, 1, -1])][:5]:
+                [strip] = self.cut(whole, [(max(begin - halo, 0), min(begin + rows, size))])
+                for _ in range(rng.choice([0, 1, 1, 2])):
+                    strip = GraphMaker.step(self, [strip])
+                done.append(strip)
+            whole = self.concatenate(done)
+        return [whole if rng.random() < 0.5 else self.step([whole])]
+
+
 def _vary_registers(graph, maker, rng):
     changed = {maker.span(name)[0] for task in maker.tasks for name in _changed_by(task)}
     roots = [register for register in graph["registers"] if "view_of" not in register and "external" not in register]
@@ -121,7 +180,8 @@ def _vary_registers(graph, maker, rng):
             register.update(rng.choices([{}, {"register_num": 2}, {"max_register_num": 3}], [80, 5, 15])[0])
     single = [register for register in roots if not {"register_num", "max_register_num"} & register.keys()]
     for place, register in enumerate(rng.sample(single, min(len(single), rng.choice([0, 0, 0, 1, 2])))):
-        register.update(rng.choice([{"pinned_offset": 32 * place}, {"pinned_offset": 32 * place}, {"alignment": 16}]))
+        pin = {"pinned_offset": maker.pin_pitch * place}
+        register.update(rng.choice([pin, pin, {"alignment": 16}]))
 
 
 def _changed_by(task):

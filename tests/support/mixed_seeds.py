@@ -7,6 +7,7 @@ import argparse
 import random
 import sys
 from collections import Counter
+from functools import partial
 from multiprocessing import Pool
 
 import memplan
@@ -17,8 +18,8 @@ EFFORT = 0.002
 ORDERS = 4
 
 
-def mixed_plan(seed):
-    document = mixed_graph(seed)
+def mixed_plan(seed, copies=False):
+    document = mixed_graph(seed, copies)
     graph, options = memplan.load(document), mixed_options(seed, document)
     if room := random.Random(f"room {seed}").choice([None, None, 0.6, 0.8, 0.9, 1.3]):
         plain = memplan.plan(graph, effort=0, mode=options["mode"])
@@ -26,10 +27,10 @@ def mixed_plan(seed):
     return graph, memplan.plan(graph, effort=EFFORT, threads=1, **options)
 
 
-def outcomes(seed):
+def outcomes(seed, copies=False):
     """The passes that changed the plan, or one line that starts with WRONG."""
     try:
-        graph, plan = mixed_plan(seed)
+        graph, plan = mixed_plan(seed, copies)
         if wrong := wrong_values(graph, plan, seed, ORDERS):
             return [f"WRONG values at seed {seed}: {wrong[:3]}"]
     except Exception as error:
@@ -42,10 +43,12 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--copies", action="store_true", help="add concatenations, splits and slices")
     arguments = parser.parse_args()
     total = Counter()
     with Pool(arguments.jobs) as pool:
-        for found in pool.imap(outcomes, range(arguments.first, arguments.first + arguments.count), chunksize=50):
+        seeds = range(arguments.first, arguments.first + arguments.count)
+        for found in pool.imap(partial(outcomes, copies=arguments.copies), seeds, chunksize=50):
             if found[0].startswith("WRONG"):
                 print(found[0], flush=True)
             total.update(["wrong"] if found[0].startswith("WRONG") else found)

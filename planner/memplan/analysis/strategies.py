@@ -8,9 +8,10 @@ import numpy as np
 from memplan.lifetimes.guards import without_guards
 from memplan.lifetimes.inplace import choose_inplace
 from memplan.lifetimes.overlap import overlap_candidates
+from memplan.lifetimes.parts import allows_parts, choose_parts
 from memplan.lifetimes.storages import map_storages
 from memplan.model.plans import Plan
-from memplan.solve.bounds import peak_bytes, rank_floor, sections
+from memplan.solve.bounds import group_peaks, peak_bytes, rank_floor, sections
 from memplan.solve.budget import Budget, Clock
 from memplan.solve.colouring import Buffers, colour, first_fit, greedy_by_size
 from memplan.solve.intervals import interval_problems
@@ -25,7 +26,7 @@ MOST_FOR_GREEDY_OFFSETS = 20_000  # buffers; the method is quadratic
 class Strategies(NamedTuple):
     """Arena bytes over all memories. Each method gets our lifetimes and in-place choices, and ignores pins.
 
-    Only the floor allows for gaps and overlap.
+    Only the floor allows for gaps, overlap and parts of registers.
     """
 
     first_fit_colouring: int
@@ -40,10 +41,8 @@ def compare_strategies(plan: Plan) -> Strategies | None:
     with paused_gc():
         storage_map = map_storages(without_guards(plan.graph), plan.options.keep_inputs, plan.options.across_chains)
         overwrites = choose_inplace(storage_map) if plan.options.inplace else {}
-        by_memory = interval_problems(
-            storage_map, overwrites, overlap_candidates(storage_map, overwrites, plan.options)
-        )
-        problems = [found.problem for found in by_memory.values()]
+        candidates = overlap_candidates(storage_map, overwrites, plan.options)
+        problems = [found.problem for found in interval_problems(storage_map, overwrites, candidates).values()]
     if sum(exact_sum(problem.intervals.size) for problem in problems) > MAX_BYTES:
         return None
     private, groups = 0, []
@@ -58,12 +57,18 @@ def compare_strategies(plan: Plan) -> Strategies | None:
     floors = [rank_floor(group) for group in gapless]
     greedy = [greedy_by_size(group, floor).height for group, floor in zip(buffers, floors, strict=True)]
     is_small = sum(len(group) ** 2 for group in gapless) <= MOST_FOR_GREEDY_OFFSETS**2
+    saved = 0
+    if allows_parts(storage_map, plan.options) and (parts := choose_parts(storage_map, overwrites)).copies:
+        joined = interval_problems(storage_map, overwrites, candidates, parts).values()
+        floors_with_parts = (found.problem.highest_floor for found in joined)
+        pairs = zip(problems, floors_with_parts, strict=True)
+        saved = sum(group_peaks(problem) - floor for problem, floor in pairs if floor is not None)
     return Strategies(
         first_fit_colouring=private + sum(first_fit(b, np.argsort(b.first, kind="stable")).height for b in buffers),
         greedy_colouring=private + sum(greedy),
         cpsat_colouring=private + _searched_colouring_bytes(gapless, greedy, floors),
         greedy_offsets=private + sum(map(greedy_offsets, gapless)) if is_small else None,
-        live_floor=private + sum(map(peak_bytes, groups)),
+        live_floor=private + sum(map(peak_bytes, groups)) - saved,
     )
 
 

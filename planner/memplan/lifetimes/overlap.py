@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from memplan.lifetimes.inplace import sole_operands
 from memplan.lifetimes.storages import Storage, StorageMap
+from memplan.model.graph import Copy
 from memplan.model.options import Options
 from memplan.model.plans import Plan
 from memplan.util.units import round_up
@@ -83,10 +84,12 @@ def _coverings(plan: Plan, storage_map: StorageMap) -> Iterator[CoveredOperand]:
     taken = {alias.storage for alias in overwritten if alias}
     for result in storage_map.storages:
         for overlap in result.register.may_overlap:
-            source = storage_map.aliases[overlap.register].storage
+            source, start = storage_map.aliases[overlap.register]
             lower, upper = (plan.placements.get(storage.register.id) for storage in (result, source))
             dies_here = source.users[-1:] == [result.writer] and source.writer != result.writer
             if lower and upper and dies_here and source not in taken:
+                if Copy(overlap.register, upper.offset + start - lower.offset) in result.register.copy_of:
+                    continue  # a copy onto itself takes nothing from its source
                 reach = min(lower.offset + result.size - upper.offset, source.size)
                 if reach > max(lower.offset - upper.offset, 0) and source.register.memory == result.register.memory:
                     yield CoveredOperand(result, source, reach)

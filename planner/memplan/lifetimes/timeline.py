@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, product
 from typing import NamedTuple
 
 from memplan import _native
 from memplan.lifetimes.overlap import covered_operands
+from memplan.lifetimes.parts import CopiedBytes, Extent, count_once, needed_extents, usable_copies
 from memplan.lifetimes.storages import Storage, StorageMap, gaps_in_steps, map_storages
 from memplan.model.graph import Register, Task
 from memplan.model.plans import Placement, Plan
@@ -50,9 +52,12 @@ class LiveRange:
     hold: str | None  # a key of HOLD_REASONS
     is_input: bool
     overwrites: str | None
-    gaps: Sequence[Rectangle] = ()  # what it still uses while partly idle
+    gaps: Sequence[Rectangle] = ()  # what it still uses while partly idle, or partly counted as another's
     views: list[Register] = field(default_factory=list)
     overlaps: dict[str, int] = field(default_factory=dict)  # operands that it lies partly over, and how many bytes
+    part_of: dict[str, int] = field(
+        default_factory=dict
+    )  # registers that it lies in as a copy or its source, and where
 
     @property
     def padding(self) -> int:
@@ -80,6 +85,7 @@ class Timeline:
     steps: Sequence[Task | None]  # None is the start, at which only inputs and state are live
     memories: Mapping[str, Sequence[LiveRange]]
     spans: Mapping[str, LiveRange]  # by register; a view gives its base's
+    copies: Sequence[CopiedBytes] = ()  # those that the placement could rely on, if it relies on any
 
     @property
     def first_task(self) -> int:
@@ -115,8 +121,10 @@ def timeline_of(plan: Plan) -> Timeline:
         _add_overlaps(plan, storage_map, spans)
         for members in memories.values():
             _end_overwritten(members, spans)
+        copies = _add_parts(storage_map, spans, len(steps) - len(graph.tasks))
+        for members in memories.values():
             _release_reused(members)
-    return Timeline(plan, storage_map, steps, dict(memories), spans)
+    return Timeline(plan, storage_map, steps, dict(memories), spans, copies)
 
 
 def _live_range(storage: Storage, placement: Placement, plan: Plan, steps: int) -> LiveRange:
@@ -192,15 +200,101 @@ def _end_overwritten(members: Sequence[LiveRange], spans: Mapping[str, LiveRange
             source.upper, source.hold, span.lower = span.writer, None, span.writer
 
 
+def _add_parts(storage_map: StorageMap, spans: Mapping[str, LiveRange], shift: int) -> list[CopiedBytes]:
+    """Only the offsets show whether a plan was made with parts. One that has no need of them is shown without."""
+    copies = [c for c in usable_copies(storage_map) if c.result.register.id in spans and c.source.register.id in spans]
+    if not copies or not _any_collides(spans, {s.register.id for copy in copies for s in (copy.result, copy.source)}):
+        return []
+    needed, ties = needed_extents(storage_map, copies), []
+    for copy in copies:
+        result, source = spans[copy.result.register.id], spans[copy.source.register.id]
+        if source.offset == result.offset + copy.shift:
+            part, whole = sorted((source, result), key=lambda span: span.register.bytes)
+            part.part_of[whole.register.id] = part.offset - whole.offset
+            ties.append((result, source))
+    ties += [(span, spans[span.overwrites]) for span in spans.values() if span.overwrites is not None]
+    for members in _tied_groups([spans[storage.register.id] for storage in needed], ties):
+        _count_once(members, needed, shift, storage_map.graph.alignment)
+    return copies
+
+
+def _any_collides(spans: Mapping[str, LiveRange], names: set[str]) -> bool:
+    by_memory = defaultdict(list)
+    for span in dict.fromkeys(spans.values()):
+        by_memory[span.register.memory].append(span)
+    pairs = chain.from_iterable(map(_collisions, by_memory.values()))
+    return any(one.register.id in names or other.register.id in names for one, other in pairs)
+
+
+def _tied_groups(wanted: Sequence[LiveRange], ties: Sequence[tuple[LiveRange, LiveRange]]) -> list[list[LiveRange]]:
+    """The wanted ones, with those together that a path of ties joins."""
+    group_of: dict[LiveRange, list[LiveRange]] = {span: [span] for span in chain(wanted, *ties)}
+    for pair in ties:
+        small, large = sorted((group_of[span] for span in pair), key=len)
+        if small is not large:
+            large += small
+            group_of.update(dict.fromkeys(small, large))
+    groups = defaultdict(list)
+    for span in wanted:
+        groups[group_of[span][0]].append(span)
+    return list(groups.values())
+
+
+def _count_once(
+    members: Sequence[LiveRange], needed: Mapping[Storage, Sequence[Extent]], shift: int, unit: int
+) -> None:
+    """Gives each span gaps for the bytes that it no longer needs, and for those that count as another's.
+
+    Of two on just the same bytes the later gets them, as it does in place.
+    """
+    owners, extents = [], []
+    for span in sorted(members, key=lambda span: -span.lower):
+        for held, extent in product(span.parts(), needed[span.storage]):
+            lower, upper, begin, end = extent.rounded(unit)
+            lower, upper = max(lower + shift, held.lower), min(upper + shift, held.upper)
+            if lower < upper:
+                owners.append(span)
+                extents.append(Extent(lower, upper, max(span.offset + begin, held.begin), span.offset + end))
+    kept: dict[LiveRange, list[Rectangle]] = {span: [] for span in members}
+    for index, piece in count_once(extents):
+        own = kept[owners[index]]
+        continues = own and own[-1].upper == piece.lower and own[-1][2:] == piece[2:]
+        own.append(own.pop()._replace(upper=piece.upper) if continues else Rectangle(*piece))
+    for span, pieces in kept.items():
+        span.gaps = list(_gaps_around(span, pieces))
+
+
+def _gaps_around(span: LiveRange, pieces: Sequence[Rectangle]) -> Iterator[Rectangle]:
+    now = span.lower
+    for piece in pieces:
+        if now < piece.lower:
+            yield Rectangle(now, piece.lower, span.offset, span.offset)
+        if piece.end - piece.begin < span.size:
+            yield piece
+        now = piece.upper
+    if now < span.upper:
+        yield Rectangle(now, span.upper, span.offset, span.offset)
+
+
+def _collisions(members: Sequence[LiveRange]) -> list[tuple[LiveRange, LiveRange]]:
+    owners = [span for span in members if span.size and not span.gaps]
+    boxes: list[tuple[int, ...]] = [(span.lower, span.upper, span.offset, span.offset + span.size) for span in owners]
+    for span in (span for span in members if span.gaps):
+        boxes += span.parts()
+        owners += [span] * (len(boxes) - len(owners))
+    if not boxes:
+        return []
+    lower, upper, begin, end = map(ints, zip(*boxes, strict=True))
+    pairs = _native.collisions(lower, upper, begin, end, 64 * len(boxes))
+    return [(owners[one], owners[other]) for one, other in pairs.tolist()]
+
+
 def _release_reused(members: Sequence[LiveRange]) -> None:
     """A framework's placement may reuse bytes that our rules would hold. Then the placement is what counts."""
     if not any(span.hold for span in members):
         return
-    sized = [span for span in members if span.size]
-    columns = zip(*((span.lower, span.upper, span.offset, span.offset + span.size) for span in sized), strict=True)
-    lower, upper, begin, end = map(ints, columns)
-    for one, other in _native.collisions(lower, upper, begin, end, 64 * len(sized)).tolist():
-        for span, neighbour in ((sized[one], sized[other]), (sized[other], sized[one])):
+    for one, other in _collisions(members):
+        for span, neighbour in ((one, other), (other, one)):
             if span.hold and (neighbour.writer or 0) > span.last_use:
                 span.lower, span.upper, span.hold = span.writer or 0, span.last_use + 1, None
             elif span.hold and neighbour.last_use < (span.writer or 0):

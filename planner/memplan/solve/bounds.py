@@ -3,8 +3,8 @@
 import numpy as np
 
 from memplan import _native
-from memplan.solve.problem import Intervals
-from memplan.util.bulk import Ints
+from memplan.solve.problem import PRIVATE, Intervals, MemoryProblem
+from memplan.util.bulk import Ints, indices_by_label
 
 
 def sections(lower: Ints, upper: Ints) -> tuple[Ints, Ints]:
@@ -54,3 +54,10 @@ def rank_floor(intervals: Intervals) -> int:
     """The k-th largest block is no smaller than the k-th largest buffer of any section."""
     sizes, counts = blocks_needed(intervals)
     return int((sizes * np.diff(counts, prepend=0)).sum())
+
+
+def group_peaks(problem: MemoryProblem) -> int:
+    """The live bytes of each group at its own peak, and all that may not share."""
+    intervals, groups = problem.intervals, indices_by_label(problem.group)
+    private = int(intervals.size[groups.pop(PRIVATE, [])].sum())
+    return private + sum(peak_bytes(intervals.take(rows)) for rows in groups.values())

@@ -8,27 +8,37 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, product
+from typing import NamedTuple
 
 import numpy as np
 
-from memplan.lifetimes.parts import Extent, Parts
+from memplan.lifetimes.parts import CopiedBytes, Extent, Parts, count_once
 from memplan.lifetimes.storages import Storage
 from memplan.model.graph import Gap
 from memplan.solve.problem import PRIVATE, Intervals, MemoryProblem
 from memplan.util.bulk import Ints, indices_by_label, ints
-from memplan.util.units import round_up
 
 Rows = Mapping[Storage, int]  # the buffer of each storage
+
+_MOST_RUNS = 128  # that one copy hands on; concatenations of concatenations could double them without end
+
+
+class _Run(NamedTuple):
+    """A storage's bytes from `begin` up to `end` were first made in `origin`, which would start `shift` into it."""
+
+    origin: Storage | None  # None if they were not traced, and so do not count at all
+    shift: int
+    begin: int
+    end: int
 
 
 def without_dead_bytes(intervals: Intervals, parts: Parts, rows: Rows, moments: int, unit: int) -> Intervals:
     """Each task takes `moments` of the intervals' clock, and offsets are multiples of `unit`."""
     gaps = {row: list(own) for row, own in intervals.gaps.items()}
     for storage in filter(rows.__contains__, parts.needed):
-        for lower, upper, begin, end in parts.needed[storage]:
-            if end - begin < storage.register.bytes:
-                gap = Gap(lower * moments, upper * moments, begin - begin % unit, round_up(end, unit))
-                gaps.setdefault(rows[storage], []).append(gap)
+        for lower, upper, begin, end in (extent.rounded(unit) for extent in parts.needed[storage]):
+            if end - begin < storage.size:
+                gaps.setdefault(rows[storage], []).append(Gap(lower * moments, upper * moments, begin, end))
     if gaps == intervals.gaps:
         return intervals
     return replace(intervals, gaps={row: sorted(own) for row, own in sorted(gaps.items())}, allowances=())
@@ -36,25 +46,50 @@ def without_dead_bytes(intervals: Intervals, parts: Parts, rows: Rows, moments: 
 
 def floor_with_any_parts(problem: MemoryProblem, parts: Parts, rows: Rows, moments: int, unit: int) -> int:
     """The peak if no copy ever took a byte. It holds for every choice of joins, which a packer's proof does not."""
-    if not problem.groups_add_up:
-        return 0
     owner, lower, upper, begin, end = problem.intervals.rectangles
-    live = np.column_stack([lower, upper, end - begin])[problem.group[owner] != PRIVATE]
-    common = [(a * moments, b * moments, -round_up(size, unit)) for a, b, size in _common_bytes(parts, rows)]
-    lower, upper, size = np.concatenate([live, ints(common).reshape(-1, 3)]).T
+    repeats = [(rows[storage], a * moments, b * moments, size) for storage, a, b, size in _repeats(parts, rows, unit)]
+    table = np.concatenate([np.column_stack([owner, lower, upper, end - begin]), ints(repeats).reshape(-1, 4)])
+    groups = indices_by_label(problem.group[table[:, 0]])
+    peaks = [_peak(*table[own, 1:].T) for group, own in groups.items() if group != PRIVATE]
+    private = int(problem.intervals.size[problem.group == PRIVATE].sum())
+    return private + (sum(peaks) if problem.groups_add_up else max(peaks, default=0))
+
+
+def _peak(lower: Ints, upper: Ints, size: Ints) -> int:
     times, moment = np.unique(np.append(lower, upper), return_inverse=True)
     change = np.zeros(len(times), dtype=np.int64)
     np.add.at(change, moment, np.append(size, -size))
-    return int(np.cumsum(change).max(initial=0) + problem.intervals.size[problem.group == PRIVATE].sum())
+    return int(np.cumsum(change).max(initial=0))
 
 
-def _common_bytes(parts: Parts, rows: Rows) -> Iterator[tuple[int, int, int]]:
-    for result, source, shift, begin, end in parts.copies:
-        for one, other in product(parts.needed[result], parts.needed[source]) if result in rows else ():
-            lower, upper = max(one.lower, other.lower), min(one.upper, other.upper)
-            size = min(one.end, other.end + shift, end) - max(one.begin, other.begin + shift, begin)
-            if lower < upper and size > 0:
-                yield lower, upper, size
+def _repeats(parts: Parts, rows: Rows, unit: int) -> Iterator[tuple[Storage, int, int, int]]:
+    """Bytes to add from one step up to another, so that all copies of a byte count as one. Most are negative."""
+    holders: dict[Storage, list[Extent]] = defaultdict(list)  # by origin, and in its bytes
+    copies = [copy for copy in parts.copies if copy.result in rows and not copy.shift % unit]
+    for storage, runs in _origins(copies).items():
+        for (origin, shift, first, stop), (lower, upper, begin, end) in product(runs, parts.needed[storage]):
+            extent = Extent(lower, upper, max(begin, first) - shift, min(end, stop) - shift).rounded(unit)
+            if extent.begin < extent.end:
+                yield storage, lower, upper, extent.begin - extent.end
+                if origin:
+                    holders[origin].append(extent)
+    for origin, extents in holders.items():
+        yield from ((origin, lower, upper, end - begin) for _, (lower, upper, begin, end) in count_once(extents))
+
+
+def _origins(copies: Sequence[CopiedBytes]) -> dict[Storage, list[_Run]]:
+    """For each storage of the copies, which come in the order of their tasks, where all its bytes were first made."""
+    runs = {copy.source: [_Run(copy.source, 0, 0, copy.source.register.bytes)] for copy in copies}
+    for result, own in groupby(copies, key=lambda copy: copy.result):
+        runs[result], reach = [], 0
+        for _, source, shift, begin, end, _ in sorted(own, key=lambda copy: copy.begin):
+            moved = (_Run(o, s + shift, max(a + shift, begin), min(b + shift, end)) for o, s, a, b in runs[source])
+            inherited = [run for run in moved if run.begin < run.end]
+            runs[result] += [_Run(result, 0, reach, begin)] if reach < begin else []
+            runs[result] += inherited if len(inherited) <= _MOST_RUNS else [_Run(None, shift, begin, end)]
+            reach = end
+        runs[result] += [_Run(result, 0, reach, result.register.bytes)] if reach < result.register.bytes else []
+    return runs
 
 
 def join_parts(problem: MemoryProblem, parts: Parts, rows: Rows) -> tuple[MemoryProblem, Ints, Ints]:

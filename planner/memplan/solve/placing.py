@@ -12,14 +12,12 @@ from memplan.lifetimes.storages import Storage, StorageMap, map_storages
 from memplan.model.graph import Graph
 from memplan.model.options import Options
 from memplan.model.plans import NOT_SHARED, Placement, Plan, Summary
-from memplan.solve.bounds import peak_bytes
+from memplan.solve.bounds import group_peaks
 from memplan.solve.budget import Budget
 from memplan.solve.ctrl import ctrl_registers
 from memplan.solve.intervals import MemoryIntervals, interval_problems
 from memplan.solve.layout import MemoryLayout
 from memplan.solve.memories import SolvedMemories, solve_memories
-from memplan.solve.problem import PRIVATE
-from memplan.util.bulk import indices_by_label
 
 Problems = Mapping[str, MemoryIntervals]  # by memory
 
@@ -61,7 +59,7 @@ def _with_or_without_parts(
         name: replace(own, problem=replace(own.problem, highest_floor=joined[name].problem.highest_floor))
         for name, own in apart.items()
     }
-    peaks = [sum(map(_group_peaks, problems.values())) for problems in (apart, joined)]
+    peaks = [sum(group_peaks(own.problem) for own in problems.values()) for problems in (apart, joined)]
     if peaks[0] <= peaks[1]:
         return apart, _solve(apart, options, budget)
     best = _solve(joined, options, budget)
@@ -69,12 +67,6 @@ def _with_or_without_parts(
         return joined, best
     plain = _solve(apart, options, budget)
     return (joined, best) if best.summary.arena_bytes < plain.summary.arena_bytes else (apart, plain)
-
-
-def _group_peaks(found: MemoryIntervals) -> int:
-    intervals, groups = found.problem.intervals, indices_by_label(found.problem.group)
-    private = int(intervals.size[groups.pop(PRIVATE, [])].sum())
-    return private + sum(peak_bytes(intervals.take(rows)) for rows in groups.values())
 
 
 @cache

@@ -20,7 +20,7 @@ from memplan_viz.text.labels import fit_text, label, round_step, step_number, te
 
 MOST_BARS = _MOST_ARROWS = 3000
 _MOST_UNSHARED_ROWS = 12
-_ROW, _BAR, _FONT = 18, 14, 9
+_ROW, _BAR, _LINE, _FONT = 18, 14, 4, 9
 _WIDEST_STEP, _WIDEST_CHART = 64, 1100
 
 
@@ -37,7 +37,7 @@ def lifetime_chart(timeline: Timeline, peak: PeakProfile) -> str:
     pitch = min(_WIDEST_STEP, _WIDEST_CHART / steps)
     chart = new_chart("lifetimes", layout="nop2", splines="line", outputorder="nodesfirst")
     chart.node_attr.update(fixedsize="true", fontsize=str(_FONT), margin="0")
-    bottom = -_ROW * len(rows)
+    bottom, wholes = -_ROW * len(rows), {name for span in timeline.spans.values() for name in span.part_of}
     _box(chart, "peak", (peak.step + 0.5) * pitch, (bottom + _ROW) / 2, max(pitch, 1.5), _ROW - bottom, PEAK_FILL)
     for index, row in enumerate(rows):
         y = -_ROW * index
@@ -48,6 +48,9 @@ def lifetime_chart(timeline: Timeline, peak: PeakProfile) -> str:
         for number, span in enumerate(row.spans):
             name = register_name(span.register)
             tip = dot_label(name, f"{span.size:,} B at {span.offset:,}, mem_shared_id {span.block}")
+            if span.part_of or span.register.id in wholes:
+                middle, length = (span.lower + span.upper) * pitch / 2, (span.upper - span.lower) * pitch
+                _box(chart, f"r{index}_{number}", middle, y, length, _LINE, block_colour(span.block), tooltip=tip)
             for piece, (lower, upper, _, _) in enumerate(span.parts()):
                 if len(row.spans) == 1 and upper == span.upper:
                     upper = max(upper, span.last_use + 1)  # through the task that overwrites it in place
@@ -65,6 +68,7 @@ def lifetime_chart(timeline: Timeline, peak: PeakProfile) -> str:
     arrows = _add_arrows(chart, timeline, rows, pitch)
     title = f"Lifetimes. The peak (shaded) is {format_size(peak.bytes)}, at {step_text(timeline, peak.step)}."
     notes = ["Colour is the mem_shared_id."] + ["Dashed arrows are ctrl registers."] * bool(arrows)
+    notes += ["A thin bar lies in another register's bytes."] * bool(wholes)
     notes += [f"The {hidden:,} smallest registers are left out."] * bool(hidden)
     notes += [f"Ctrl registers left out: {n:,}." for n in [len(timeline.plan.ctrl_registers) - arrows] if n]
     _text(chart, "title", title, 0, 4.2 * _ROW, 1, size=12)

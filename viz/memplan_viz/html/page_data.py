@@ -70,6 +70,7 @@ def _memory_data(timeline: Timeline, peak: PeakProfile, capacity: int | None) ->
             "users": _column(span.users for span in spans),
             "overwrites": _column(row_of.get(span.overwrites, -1) for span in spans),
             "views": _column([_name(register_name(view)) for view in span.views] for span in spans),
+            "partOf": _column([(row_of[name], _number(at)) for name, at in span.part_of.items()] for span in spans),
             "parts": _column(map(_parts, spans)),
         },
     }

@@ -126,6 +126,8 @@ def why_live(timeline: Timeline, span: LiveRange, step: int) -> str:
         return HOLD_REASONS[span.hold]
     later = [user for user in span.users if user > step]
     now = "written here" if span.writer == step else "used here" if step in span.users else ""
+    if span.writer != step and any(gap.lower <= step < gap.upper for gap in span.gaps) and later:
+        now = f"{now}, in part" if now else "in part"
     if span.writer == step and span.overlaps:
         now += f" over {size_text(sum(span.overlaps.values()))} of its input"
     if not later:
@@ -170,6 +172,8 @@ def _describe_register(timeline: Timeline, span: LiveRange) -> Iterator[str]:
     register, peak = span.register, peak_of(timeline, span.register.memory)
     before, after = neighbours(timeline, span)
     overwriters = [other for other in timeline.memories[register.memory] if other.overwrites == register.id]
+    parts = [other for other in timeline.memories[register.memory] if register.id in other.part_of]
+    parts.sort(key=lambda part: part.offset)
     at_peak = next((entry.bytes for entry in peak.live if entry.span is span), 0)
     last = max(span.upper - 1, span.last_use)
     sharing = "not shared" if span.block == NOT_SHARED else f"mem_shared_id {span.block}"
@@ -188,10 +192,14 @@ def _describe_register(timeline: Timeline, span: LiveRange) -> Iterator[str]:
         "overwritten by": _names(overwriters),
         "overlaps": _join([f"{size_text(n)} of {_names([timeline.spans[name]])}" for name, n in span.overlaps.items()]),
         "overlapped by": _names([other for other in after if register.id in other.overlaps]),
+        "part of": _join([f"{_names([timeline.spans[name]])} at byte {at:,}" for name, at in span.part_of.items()]),
+        "parts": _join([f"{_names([part])} at byte {part.part_of[register.id]:,}" for part in parts]),
         "bytes before": _names(before) or "unused",
         "bytes after": _names(after) or "unused",
         "at the peak": f"{percent(at_peak, peak.bytes)} of it; {why_live(timeline, span, peak.step)}"
         if at_peak
+        else "its bytes are counted as those of another register that lies on them"
+        if (span.part_of or parts) and span.lower <= peak.step < span.upper
         else "not live, so shrinking it does not lower the peak",
     }
     yield label(register_name(register), 200)

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from memplan.lifetimes.overlap import covered_operands
 from memplan.lifetimes.storages import map_storages
+from memplan.lifetimes.timeline import timeline_of
 from memplan.model.faults import Fault
 from memplan.model.plans import NOT_SHARED, Assessment, Memory, Plan, Region, Summary, Verdict
 from memplan.util.errors import counted, printable
@@ -121,6 +122,11 @@ def _register_rows(plan: Plan) -> Iterator[Sequence[str | int]]:
     placed = [r for r in plan.graph.registers if r.id in plan.placements and r.bytes]
     covered = covered_operands(plan, storage_map).values()
     partly = {result.register.id: f"partly over {short_name(source.register.id)}" for result, source, _ in covered}
+    if any(register.copy_of for register in placed):
+        parts = (
+            (span.register.id, *whole) for span in timeline_of(plan).spans.values() for whole in span.part_of.items()
+        )
+        partly |= {name: f"part of {short_name(whole)} at byte {start:,}" for name, whole, start in parts}
     for register in sorted(placed, key=lambda r: (r.memory, plan.placements[r.id].offset)):
         offset, block, overwrites = plan.placements[register.id]
         remark = partly.get(register.id, "") if overwrites is None else f"in place on {short_name(overwrites)}"

@@ -98,6 +98,8 @@ def _difference(old: Buffer, new: Buffer, old_steps: _CommonSteps, new_steps: _C
         return "unshared", "no longer overlapped by a result"
     if new.overlapped_by and not old.overlapped_by:
         return "shared", "now overlapped by a result"
+    if old.is_part != new.is_part:
+        return ("shared", "now part of another register") if new.is_part else ("unshared", "no longer part of another")
     return None
 
 

@@ -35,6 +35,7 @@ class Buffer:
     gaps: tuple[Gap, ...]
     overwrites: str | None  # the id of the buffer whose bytes it takes
     overlapped_by: str | None = None  # the id of the result that lies partly over it at its last step
+    is_part: bool = False  # lies inside a register that it is copied to or from
 
 
 class NamedStep(NamedTuple):
@@ -90,6 +91,7 @@ def footprint_of(plan: Plan) -> Footprint:
             gaps=_in_steps(register.gaps, ranks),
             overwrites=storage_map.storage_of(source).register.id if source in storage_map.aliases else None,
             overlapped_by=overlapped_by.get(register.id),
+            is_part=register.id in timeline.spans and bool(timeline.spans[register.id].part_of),
         )
     steps = []
     for step, (task, name) in enumerate(zip(tasks, task_names, strict=True)):

@@ -1,12 +1,14 @@
 """A plan cut down to what a comparison looks at."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import groupby
 
 from memplan.analysis.compare.footprint import Buffer, Footprint, NamedStep, footprint_of
 from memplan.lifetimes.index import START
-from memplan.model.graph import Graph, Overlap, Register, Task
-from memplan.model.plans import Plan
+from memplan.model.graph import Copy, Graph, Overlap, Register, Task
+from memplan.model.plans import Placement, Plan
 
 
 def outline_of(plan: Plan) -> Plan:
@@ -37,10 +39,41 @@ def outline_of(plan: Plan) -> Plan:
         dims=plan.graph.dims,
     )
     placements = {b.name: plan.placements[b.register.id]._replace(overwrites=names.get(b.overwrites)) for b in buffers}
-    return replace(plan, graph=graph, placements=placements, ctrl_registers=(), regions=())
+    outline = replace(plan, graph=graph, placements=placements, ctrl_registers=(), regions=())
+    return _with_copies(outline, footprint, names) if footprint.timeline.copies else outline
+
+
+def _with_copies(outline: Plan, footprint: Footprint, names: Mapping[str | None, str]) -> Plan:
+    """A copy names its source directly where that says the same. Otherwise it goes through a view of what it takes."""
+    registers, placements = {register.id: register for register in outline.graph.registers}, dict(outline.placements)
+    tasks = list(outline.graph.tasks)
+    step_of = {name: step for step, task in enumerate(tasks) for name in task.writes}
+    for step, copies in groupby(footprint.timeline.copies, key=lambda copy: step_of[names[copy.result.register.id]]):
+        claimed, only_copied = [], set()
+        for result, source, shift, begin, end, is_only_use in copies:
+            name, base = names[result.register.id], names[source.register.id]
+            claim, meeting = (
+                Copy(base, shift),
+                (max(shift, 0), min(shift + source.register.bytes, result.register.bytes)),
+            )
+            if not is_only_use or (begin, end) != meeting:
+                claim = Copy(f"{name} (from byte {begin})", begin)
+                view = Register(id=claim.register, bytes=end - begin, view_of=base, view_offset=begin - shift)
+                registers[view.id] = replace(view, memory=source.register.memory)
+                placements[view.id] = Placement(placements[base].offset + begin - shift, placements[base].mem_shared_id)
+            registers[name] = replace(registers[name], copy_of=(*registers[name].copy_of, claim))
+            claimed.append(claim.register)
+            only_copied |= {base} if is_only_use else set()
+        others = (name for name in tasks[step].reads if name in claimed or name not in only_copied)
+        tasks[step] = replace(tasks[step], reads=tuple(dict.fromkeys((*others, *claimed))))
+    graph = replace(outline.graph, registers=tuple(registers.values()), tasks=tuple(tasks))
+    return replace(outline, graph=graph, placements=placements)
 
 
 def _is_output(buffer: Buffer, footprint: Footprint) -> bool:
+    storage_map = footprint.timeline.storage_map
+    if storage_map.merged_chains and storage_map.storage_of(buffer.register.id).outlives_graph:
+        return True  # a user in another chain does not keep it then
     return buffer.kept and all(footprint.steps[user].task.chain_id == buffer.chain for user in buffer.users)
 
 

@@ -36,11 +36,13 @@ def _rows(plan: Plan) -> Iterator[list[object]]:
         base, is_kept = index.storage[row], span.storage.outlives_graph or span.register.persistable
         lower, last = int(index.writer[base]) - START, len(tasks) if is_kept else int(index.last_user[base])
         upper = last + 1 - START - (span.register.id in overwritten)
-        size = span.size if span.register is register else 0
-        idle = (
-            (max(a + shift, lower), min(b + shift, upper), x - span.offset, y - span.offset) for a, b, x, y in span.gaps
-        )
-        gaps = " ".join(f"{a}-{b}@{begin}:{end}" for a, b, begin, end in idle if a < b and size)
+        # A part that another register always covers has no bytes of its own, like a view.
+        is_covered = bool(span.gaps) and not any(span.parts())
+        size = span.size if span.register is register and not is_covered else 0
+        # What is kept has one step more here, after the last task.
+        stop = len(timeline.steps) if is_kept else None
+        idle = ((max(a + shift, lower), min(b + shift + (b == stop), upper), x, y) for a, b, x, y in span.gaps)
+        gaps = " ".join(f"{a}-{b}@{x - span.offset}:{y - span.offset}" for a, b, x, y in idle if a < b and size)
         writer = tasks[index.writers[register.id]].id if register.id in index.writers else ""
         names = (register.view_of or "", spot.overwrites or "", writer, " ".join(waits[writer]))
         labels = (*map(escape_formula, (register.name or register.id, span.register.memory)), spot.mem_shared_id)

@@ -170,7 +170,7 @@ class Chart extends Surface {
     const inPlace = memory.overwrites[row] >= 0;
     if (inPlace) this.fill(`M${x} ${y + height / 2 - 3.5}l4.5 3.5l-4.5 3.5z`, LABEL_INK);
     const indent = inPlace ? 7 : 4;
-    const [name, size] = [memory.name[row], binary(memory.size[row])];
+    const [name, size] = [memory.name[row], `${memory.parts[row] ? "≤ " : ""}${binary(memory.size[row])}`];
     const level = height >= 11 && this.fitted(name, width - indent - 2);
     if (level) return this.drawLines(level, size, x + indent, y + height / 2, width - indent - 2, height);
     const upright = width >= 12 + indent && this.fitted(name, height - 8);

@@ -88,7 +88,8 @@ function tipLines({ step, memory, row, onCtrl }) {
     const block = memory.block[row] < 0 ? "not shared" : `mem_shared_id ${memory.block[row]}`;
     const steps = `steps ${rank[memory.lower[row]]} to ${rank[memory.lastStep(row)]}`;
     const source = memory.overwrites[row] < 0 ? "" : `in place on ${shortened(memory.name[memory.overwrites[row]], 60)}`;
-    return [memory.name[row], memory.shape[row], sizeText(memory.size[row]), `at ${exact(memory.offset[row])}, ${block}`, steps, source];
+    const wholes = memory.partOf[row].slice(0, 1).map(([whole]) => `part of ${shortened(memory.name[whole], 60)}`);
+    return [memory.name[row], memory.shape[row], sizeText(memory.size[row]), `at ${exact(memory.offset[row])}, ${block}`, steps, source, ...wholes];
   }
   const reach = ((state.view.x1 - state.view.x0) / chart.width) * 4;
   const near = onCtrl ? plan.ctrl.filter((ctrl) => ctrl.slice(0, 2).some((end) => Math.abs(end - step) <= reach)) : [];

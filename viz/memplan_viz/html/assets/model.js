@@ -110,28 +110,34 @@ class Memory {
     return [...members].sort((a, b) => this.lower[a] - this.lower[b] || this.upper[a] - this.upper[b]);
   }
 
+  // The registers that lie inside it, each with its start there, from the lowest.
+  partsIn(row) {
+    const inside = (part) => this.partOf[part].filter(([whole]) => whole === row).map(([, start]) => [part, start]);
+    return this.rows.flatMap(inside).sort((a, b) => a[1] - b[1]);
+  }
+
   // For each of its bytes, the last register to hold it before, and the first after.
   neighbours(row) {
     const [begin, end] = this.addresses(row);
     const meets = (other) => Math.max(this.addresses(other)[0], begin) < Math.min(this.addresses(other)[1], end);
     const rivals = this.rows.filter((other) => other !== row && meets(other));
-    const before = rivals.filter((other) => this.upper[other] <= this.lower[row]);
-    const after = rivals.filter((other) => this.lower[other] >= this.upper[row]);
-    before.sort((a, b) => this.upper[b] - this.upper[a]);
-    after.sort((a, b) => this.lower[a] - this.lower[b]);
+    const boxes = rivals.flatMap((other) => this.partsOf(other).map((part) => [other, ...part.map(Number)]));
+    // One with gaps gives up some of its bytes before it ends.
+    const firstFree = this.parts[row] ? this.lower[row] + 1 : this.upper[row];
+    const before = boxes.filter(([, , upper]) => upper <= this.lower[row]).sort((a, b) => b[2] - a[2]);
+    const after = boxes.filter(([other]) => this.lower[other] >= firstFree).sort((a, b) => a[1] - b[1]);
     return [this.unhidden(before, begin, end), this.unhidden(after, begin, end)];
   }
 
   unhidden(nearestFirst, begin, end) {
-    const found = [];
+    const found = new Set();
     let uncovered = [[begin, end]];
-    for (const other of nearestFirst) {
-      const [low, high] = this.addresses(other);
+    for (const [other, , , low, high] of nearestFirst) {
       if (!uncovered.some(([a, b]) => a < high && low < b)) continue;
-      found.push(other);
+      found.add(other);
       uncovered = uncovered.flatMap(([a, b]) => [[a, Math.min(b, low)], [Math.max(a, high), b]]).filter(([a, b]) => a < b);
     }
-    return found;
+    return [...found];
   }
 
   // Exact names come first, then the largest.

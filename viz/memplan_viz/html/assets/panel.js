@@ -54,6 +54,7 @@ function limited(items, toNode, none = null) {
 
 function registerFacts(memory, row) {
   const rowLink = (other) => link(memory.name[other], { row: other });
+  const placeLink = (other, start) => link(`${memory.name[other]} at byte ${grouped(start)}`, { row: other });
   const stepLink = (step) => link(plan.stepText(step), { step });
   const [before, after] = memory.neighbours(row);
   const { rank } = plan.steps;
@@ -70,6 +71,8 @@ function registerFacts(memory, row) {
     readers: limited(memory.users[row], stepLink, "none"),
     views: limited(memory.views[row], (name) => element("span", {}, name)),
     "in place with": limited(state.family.filter((other) => other !== row), rowLink),
+    "part of": limited(memory.partOf[row], ([whole, start]) => placeLink(whole, start)),
+    parts: limited(memory.partsIn(row), ([part, start]) => placeLink(part, start)),
     "bytes before": limited(before, rowLink, "unused"),
     "bytes after": limited(after, rowLink, "unused"),
   };
