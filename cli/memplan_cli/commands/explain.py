@@ -41,6 +41,7 @@ def explain(path: str, register: str | None, top: int, as_json: bool, **options:
     from memplan.api import explaining
     from memplan_cli.output import progress_line, say, say_json
     from memplan_viz.text.terminal import fault_lines, runtime_entry, runtime_lines
+    from memplan_viz.text.tiling import tiling_lines
 
     with progress_line() as options["progress"]:
         found = explaining.explain(path, **options)
@@ -51,11 +52,13 @@ def explain(path: str, register: str | None, top: int, as_json: bool, **options:
             *fault_lines(found.faults),
             *explaining.explanation_lines(found, chosen, top),
             *runtime_lines(found.plan.runtime),
+            *(tiling_lines(found.plan, found.tiling) if chosen is None else ()),
         )
     elif chosen:
         say_json(entry | {"register": explaining.register_entry(found, chosen)})
     else:
         entry["memories"] = {memory: _peak_entry(peak) for memory, peak in found.peaks.items()}
+        entry |= {"tiling": [point._asdict() for point in found.tiling]} if found.tiling else {}
         say_json(entry | ({"ladder": [step._asdict() for step in found.plan.ladder]} if found.plan.ladder else {}))
     exit_unless(found.safe and found.fits)
 

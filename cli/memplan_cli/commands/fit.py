@@ -27,8 +27,8 @@ from memplan_cli.options import (
 def fit(path: str, largest: str | None, output: str | None, as_json: bool, **options: Any) -> None:
     """Fit INPUT into --capacity by ever stronger steps, and stop at the first that fits.
 
-    The steps are packing, in-place and reordering, then those of --overlap, --across-chains, --fuse and --recompute
-    that you allow. If none fits, the exit status is 1, and the ladder shows what the others would give.
+    The steps are packing, in-place and reordering, then those of --overlap, --tile, --across-chains, --fuse and
+    --recompute that you allow. If none fits, the exit status is 1, and the ladder shows what the others would give.
 
     \b
     Examples:

@@ -9,11 +9,12 @@ from memplan.analysis.layers import group_by_layer, register_name, step_layers
 from memplan.analysis.neighbours import neighbours
 from memplan.analysis.peaks import PeakProfile, rank_peaks
 from memplan.api.loading import Model, open_source, split_options
+from memplan.api.tiling import tiling_curve
 from memplan.lifetimes.timeline import LiveRange, Timeline, timeline_of
 from memplan.model.faults import Fault
 from memplan.model.graph import Register
 from memplan.model.options import Capacity, flag_option
-from memplan.model.plans import Plan, Verdict
+from memplan.model.plans import Plan, TilingPoint, Verdict
 from memplan.model.source import Source
 from memplan.model.table import Table
 from memplan.passes.driver.inputs import plan_of_input
@@ -67,6 +68,7 @@ class Explanation:
     plan: Plan
     verdict: Verdict
     faults: tuple[Fault, ...]
+    tiling: tuple[TilingPoint, ...] = ()  # with `tile`: from the model as it is down to the smallest arena
     _source: Source = field(repr=False)
     _is_kept: bool = field(repr=False)
 
@@ -114,7 +116,8 @@ def explain(model: Model, *, capacity: Capacity = None, as_is: bool = False, **o
     if verdict.capacity and not is_kept and not isinstance(source.content, Table):
         fitted = plan_graph(source.graph(), given | {"capacity": verdict.capacity}, with_ladder=True)
         plan = replace(plan, ladder=fitted.ladder)
-    return Explanation(plan=plan, verdict=verdict, faults=faults, _source=source, _is_kept=is_kept)
+    tiling = tiling_curve(source.graph(), given, plan) if given.get("tile") and not is_kept else ()
+    return Explanation(plan=plan, verdict=verdict, faults=faults, tiling=tiling, _source=source, _is_kept=is_kept)
 
 
 def find_register(explanation: Explanation, name: str) -> Register:

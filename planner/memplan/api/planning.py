@@ -35,6 +35,7 @@ def plan(
     inplace: bool = True,
     reorder: bool = False,
     overlap: bool = False,
+    tile: bool = False,
     across_chains: bool = False,
     fuse: bool = False,
     recompute: bool = False,

@@ -15,7 +15,7 @@ from memplan.arena import Arena, Executor, StepAllocator
 from memplan.gate.results import CheckResult, ModelResult
 from memplan.model.faults import Fault
 from memplan.model.graph import Graph
-from memplan.model.plans import Assessment, Plan, Verdict
+from memplan.model.plans import Assessment, Plan, TilingPoint, Verdict
 from memplan.model.tensors import TensorMeta
 from memplan.training.pipeline.figures import PipelinePlan, Stage
 from memplan.util.errors import InputError, MemplanError, OutputError
@@ -46,6 +46,7 @@ __all__ = [
     "Stage",
     "StepAllocator",
     "TensorMeta",
+    "TilingPoint",
     "Verdict",
     "assert_memory",
     "check",

@@ -87,7 +87,15 @@ def _page(found: Explanation, baseline: Plan | None) -> str:
     stored = None if source.is_plan or has_scratch else source.stored_plan_if_any()
     stored = replace(stored, plan=found.plan) if stored and found._is_kept else stored
     title = Path(source.name).name if source.name else found.plan.graph.name or "memplan"
-    return report_html(found.plan, found.verdict, title=title, baseline=baseline, stored=stored, faults=found.faults)
+    return report_html(
+        found.plan,
+        found.verdict,
+        title=title,
+        baseline=baseline,
+        stored=stored,
+        faults=found.faults,
+        curve=found.tiling,
+    )
 
 
 def _chart(found: Explanation, view: str | None, kind: str) -> str:

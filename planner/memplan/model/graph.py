@@ -104,7 +104,7 @@ class Origin:
     data: bytes = field(repr=False)
     format_id: str | None = None  # known once it has been read
     wrapper: "Origin | None" = None  # the file as it was read, where `data` is a model that lay inside it
-    before_rewriting: "Origin | None" = None  # the model as it was read, where a pass has made `data` from it
+    rewritten: bytes | None = field(default=None, repr=False)  # the model that a pass has made from `data`
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True, kw_only=True)

@@ -141,6 +141,17 @@ class LadderStep(NamedTuple):
     allowed: bool = True  # false for what a pass would give if the user allowed it
 
 
+class TilingPoint(NamedTuple):
+    """One arena that tiling can reach, and its price."""
+
+    total_bytes: int
+    added_operators: int
+    copied_bytes: int  # more in each run of the model
+    added_file_bytes: int
+    new_operators: tuple[str, ...]  # that the firmware must register
+    command: str  # that writes this model
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
     """The graph that was planned, and the answer. `memplan.plan` and `memplan.load_plan` make one."""

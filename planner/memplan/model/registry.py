@@ -20,6 +20,7 @@ _PASSES = (
     "memplan.passes.inplace:PASS",
     "memplan.passes.reorder:PASS",
     "memplan.passes.overlap:PASS",
+    "memplan.passes.tile:PASS",
     "memplan.passes.across_chains:PASS",
     "memplan.passes.fuse:PASS",
     "memplan.passes.recompute:PASS",
@@ -32,7 +33,8 @@ VIEWS = ("lifetimes", "arena", "graph", "conflicts")  # of a report
 SCHEDULES = ("1f1b", "gpipe", "interleaved", "zb-h1")  # of a pipeline
 # What a pass can change. The last two are rules for the layout, and leave the graph as it is.
 ORDER, TASKS, COPIES, LAYOUT, WAITS = "order", "tasks", "copies", "layout", "waits"
-ALL_CHANGES = frozenset((ORDER, TASKS, COPIES, LAYOUT, WAITS))
+MODEL = "model"  # the pass writes another model in the input's own format, and checks it by that format's rules
+ALL_CHANGES = frozenset((ORDER, TASKS, COPIES, LAYOUT, WAITS, MODEL))
 ALWAYS, IN_FIT, WHEN_NAMED = "on", "in fit", ""
 
 

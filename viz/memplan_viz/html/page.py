@@ -11,7 +11,7 @@ from memplan.analysis.peaks import PeakProfile, rank_peaks
 from memplan.analysis.strategies import COLOURING_EFFORT, MOST_FOR_GREEDY_OFFSETS, Strategies, compare_strategies
 from memplan.lifetimes.timeline import Timeline, timeline_of
 from memplan.model.faults import Fault
-from memplan.model.plans import Plan, Verdict
+from memplan.model.plans import Plan, TilingPoint, Verdict
 from memplan.model.source import StoredPlan
 from memplan.util.errors import OutputError, counted
 from memplan.verifier import check_plan
@@ -21,6 +21,7 @@ from memplan_viz.html.arena_chart import arena_limits
 from memplan_viz.html.page_data import plan_data, script_json
 from memplan_viz.html.schedule_chart import schedule_view
 from memplan_viz.html.templates import asset, render
+from memplan_viz.html.tiling_chart import tiling_view
 from memplan_viz.text.explanation import arena_shares, capacity_text, next_peak_text, step_text
 from memplan_viz.text.labels import label, percent
 from memplan_viz.text.ladder import step_name
@@ -44,6 +45,7 @@ def report_html(
     baseline: Plan | None = None,
     stored: StoredPlan | None = None,
     faults: Sequence[Fault] | None = None,
+    curve: Sequence[TilingPoint] = (),
 ) -> str:
     """`stored` is the placement that the input came with, and may be `plan` itself.
 
@@ -82,6 +84,7 @@ def report_html(
         percent=percent,
         step_name=step_name,
         schedule=schedule,
+        tiling=tiling_view(curve, min(limits.values(), default=None)),
         style=asset("report.css") + (asset("schedule.css") if schedule else ""),
         data=script_json(data),
         script=script,

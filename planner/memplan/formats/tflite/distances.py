@@ -7,31 +7,21 @@ which e exceeds the lowest element that it reads. Both are sums over the axes, s
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from memplan.formats.tflite.flat import FlatTable
 from memplan.formats.tflite.model import Model, Operation
+from memplan.formats.tflite.windows import UNION_MEMBERS, pad_before, window_axes
 from memplan.model.dtypes import element_size
 
 KERNELS = "TFLite Micro's reference kernels, and not for optimised ones such as CMSIS-NN's"
 
 _TYPES = ("float32", "int8", "int16")
-_OPTIONS_OF = {"CONV_2D": 1, "DEPTHWISE_CONV_2D": 2, "AVERAGE_POOL_2D": 5, "MAX_POOL_2D": 5}  # members of the union
 _PADS = ("PAD", "PADV2")
-_SAME, _VALID = 0, 1
-
-
-class _WindowAxis(NamedTuple):
-    """A window along one axis."""
-
-    taps: int
-    stride: int
-    dilation: int = 1
 
 
 def min_distance(model: Model, operation: Operation) -> int | None:
     """In bytes, to its first operand. None for other kernels, and where shapes and options do not agree."""
-    if operation.op not in (*_OPTIONS_OF, *_PADS) or len(operation.results) != 1:
+    if operation.op not in (*UNION_MEMBERS, *_PADS) or len(operation.results) != 1:
         return None
     operands = [model.tensors[key] for key in operation.operands[:2] if key is not None]
     if not operands or None in operation.operands[:2]:
@@ -63,13 +53,13 @@ def _window_distance(
     operation: Operation, source: Sequence[int], weights: Sequence[int], result: Sequence[int]
 ) -> int | None:
     options = operation.table.child(4)
-    if options is None or operation.table.number(3, "B") != _OPTIONS_OF[operation.op]:
+    if options is None or operation.table.number(3, "B") != UNION_MEMBERS[operation.op]:
         return None
     if not len(source) == len(weights) == 4 or source[0] != result[0]:
         return None
     groups = _channel_groups(operation.op, options, source[3], weights, result[3])
-    slides = _window_axes(operation.op, options, weights)
-    pads = [_pad_before(options.number(0, "b"), *axis) for axis in zip(slides, source[1:3], result[1:3], strict=True)]
+    slides = window_axes(operation.op, options, weights)
+    pads = [pad_before(options.number(0, "b"), *axis) for axis in zip(slides, source[1:3], result[1:3], strict=True)]
     if not groups or pads[0] is None or pads[1] is None:
         return None
     written, read = ([math.prod(shape[axis:]) for axis in (1, 2, 3)] for shape in (result, source))
@@ -91,26 +81,6 @@ def _channel_groups(op: str, options: FlatTable, used: int, weights: Sequence[in
     if op == "DEPTHWISE_CONV_2D":
         return used if made == weights[3] == used * options.number(3, "i") else 0
     return used if made == used else 0
-
-
-def _window_axes(op: str, options: FlatTable, weights: Sequence[int]) -> list[_WindowAxis]:
-    """Down, then across. The options give each pair the other way round."""
-
-    def pair(slot: int, default: int = 0) -> list[int]:
-        return [default if options.place(at) is None else options.number(at, "i") for at in (slot + 1, slot)]
-
-    if op.endswith("POOL_2D"):
-        return list(map(_WindowAxis, pair(3), pair(1)))
-    return list(map(_WindowAxis, weights[1:3], pair(1), pair(4 if op == "CONV_2D" else 5, 1)))
-
-
-def _pad_before(padding: int, slide: _WindowAxis, extent: int, windows: int) -> int | None:
-    if min(slide) < 1 or padding not in (_SAME, _VALID):
-        return None
-    reach = (slide.taps - 1) * slide.dilation + 1
-    if windows != (extent + slide.stride - (1 if padding == _SAME else reach)) // slide.stride:
-        return None
-    return max((windows - 1) * slide.stride + reach - extent, 0) // 2
 
 
 def _lead(windows: int, stride: int, pad: int, written: int, read: int) -> int:

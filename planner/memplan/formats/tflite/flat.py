@@ -3,6 +3,8 @@
 import struct
 from dataclasses import dataclass
 
+import numpy as np
+
 from memplan.util.errors import InputError
 
 
@@ -69,6 +71,10 @@ class FlatTable:
     def ints(self, slot: int) -> tuple[int, ...]:
         items = self.vector(slot, 4)
         return self.file.numbers(items.start, "i", len(items))
+
+    def array(self, slot: int, dtype: str) -> np.ndarray:
+        items = self.vector(slot, np.dtype(dtype).itemsize)
+        return np.frombuffer(self.file.data, dtype, len(items), items.start)
 
     def text(self, slot: int) -> str:
         items = self.vector(slot)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from memplan.model.graph import Graph
 from memplan.model.options import Options
 from memplan.model.plans import LadderStep, Plan
-from memplan.model.registry import ALWAYS, COPIES, LAYOUT, Pass, all_passes
+from memplan.model.registry import ALWAYS, COPIES, LAYOUT, MODEL, Pass, all_passes
 from memplan.passes.driver.placer import Assessor, Placer, TimeShares, Unplaceable
 from memplan.passes.driver.prices import describe_price
 from memplan.passes.driver.steps import SearchState, apply_pass, skip_pass, without_needless_waits
@@ -16,10 +16,12 @@ from memplan.solve.budget import Budget
 _TASKS_PREVIEWED_IN_FULL = 500
 
 
-def run_passes(graph: Graph, options: Options, budget: Budget, reserved: Mapping[str, int]) -> Plan:
+def run_passes(
+    graph: Graph, options: Options, budget: Budget, reserved: Mapping[str, int], assess: Assessor | None = None
+) -> Plan:
     """The plan after every pass that `options` asks for."""
     steps = [step for step in map(all_passes().__getitem__, options.passes) if step.default != ALWAYS]
-    state = _start(graph, options, steps, budget, reserved, None)
+    state = _start(graph, options, steps, budget, reserved, assess, False)
     for step in steps:
         state = _advance(state, step)
     return _finish(without_needless_waits(state), steps, ())
@@ -31,7 +33,7 @@ def fit_to_capacity(
     """The first plan that fits, with its ladder. If there is none, the ladder goes on to the passes not allowed."""
     steps = [all_passes()[name] for name in options.passes]
     spends_the_rest = any(step.changes == COPIES for step in steps)
-    state = _start(graph, options, steps, budget, reserved, assess)
+    state = _start(graph, options, steps, budget, reserved, assess, True)
     ladder = [_ladder_step("packing", None, state)]
     for step in steps:
         # Copies spend what is left, and a pass that is always on leaves more for nothing.
@@ -41,7 +43,8 @@ def fit_to_capacity(
     if (last := without_needless_waits(state)) is not state:
         ladder.append(_ladder_step(last.records[-1]["pass"], state, last))
     if not last.fits:
-        ladder += _preview(last, [p for p in all_passes().values() if p not in steps and p.changes != COPIES])
+        others = [p for p in all_passes().values() if p not in steps and p.changes != COPIES]
+        ladder += _preview(last, [p for p in others if p.changes != MODEL or p.applies_to(graph)])
     return _finish(last, steps, tuple(ladder))
 
 
@@ -52,11 +55,12 @@ def _start(
     budget: Budget,
     reserved: Mapping[str, int],
     assess: Assessor | None,
+    assesses_all: bool,
 ) -> SearchState:
     for step in steps:
         step.check_graph(graph)
     first = options.with_passes(set(options.passes) - {step.name for step in steps})
-    placer = Placer(first, TimeShares(budget, is_shared=bool(steps)), assess, reserved)
+    placer = Placer(first, TimeShares(budget, is_shared=bool(steps)), assess, reserved, assesses_all)
     try:
         return SearchState(placer, placer.place(graph))
     except Unplaceable:  # pins may put a result on its operand

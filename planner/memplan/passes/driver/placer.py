@@ -61,6 +61,7 @@ class Placer:
     time: TimeShares
     assess: Assessor | None
     reserved: Mapping[str, int]  # by memory: what the runtime takes of the capacity
+    assesses_all: bool = True  # if not, only plans for different models are told apart by the runtime
     merge_chains: bool = False
     _recent: dict[object, Plan] = field(default_factory=dict)  # a pass packs its candidates, and then so would we
 
@@ -95,7 +96,7 @@ class Placer:
             plan = self._share_between_chains(graph)
             if self.options.overlap and any(register.may_overlap for register in graph.registers):
                 plan = self._or_without_overlap(plan)
-        return self.assess(plan) if self.assess else plan
+        return self.assess(plan) if self.assess and self.assesses_all else plan
 
     def _share_between_chains(self, graph: Graph) -> Plan:
         apart, merged = self.pack(graph), replace(self, merge_chains=True).pack(graph)

@@ -10,11 +10,12 @@ from memplan.lifetimes.unused_claims import with_notes_on_unused
 from memplan.model.graph import DEFAULT_MEMORY, Graph
 from memplan.model.options import check_options, options_for, passes_named
 from memplan.model.plans import Plan
-from memplan.model.registry import ALWAYS, IN_FIT, all_passes, flag_of
+from memplan.model.registry import ALWAYS, IN_FIT, MODEL, all_passes, flag_of
 from memplan.model.source import Source
 from memplan.model.table import Table, TablePlan
 from memplan.model.validation import validate_graph
 from memplan.passes.driver.ladder import fit_to_capacity, run_passes
+from memplan.passes.driver.steps import SHARE_FOR_A_MODEL
 from memplan.runtimes import Runtime
 from memplan.runtimes.registry import runtime_for
 from memplan.runtimes.verdict import with_status
@@ -38,46 +39,56 @@ def plan_graph(graph: Graph, given: Mapping[str, Any], *, with_ladder: bool = Fa
         memories = sorted({r.memory for r in graph.registers if r.view_of is None and not r.external})
         options = options_for(given, graph.mode, memories, (ALWAYS, IN_FIT) if with_ladder else (ALWAYS,))
         with budget_for(given) as budget:
-            if with_ladder:
-                plan = fit_to_capacity(
-                    graph, options, budget, runtime.reserved_bytes(graph), partial(_with_assessment, runtime)
-                )
-            else:
-                plan = run_passes(graph, options, budget, runtime.reserved_bytes(graph))
-            plan = _with_history_of(plan, _best_candidate(runtime, plan))
+            chooser = _Chooser(runtime)
+            search = fit_to_capacity if with_ladder else run_passes
+            plan = search(graph, options, budget, runtime.reserved_bytes(graph), chooser.with_assessment)
+            plan = _with_history_of(plan, chooser.best_candidate(plan))
         verification = check_plan(plan)
         require_safe(verification.faults)
         plan = with_notes_on_unused(plan) if plan.graph._stated_by_user else plan
         return replace(plan, assumptions=tuple(verification.assumptions))
 
 
-def _best_candidate(runtime: Runtime, plan: Plan) -> Plan:
-    candidates = runtime.candidates(plan, partial(_place_again, plan))
-    return min(candidates, key=lambda candidate: sum(candidate.needed_bytes.values()))
+class _Chooser:
+    """Asks the runtime which plan it would run. It remembers the last answer, which is mostly the final one."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self._last: tuple[Plan, Plan] | None = None
+
+    def best_candidate(self, plan: Plan) -> Plan:
+        if self._last is None or not _is_same_layout(self._last[0], plan):
+            candidates = self.runtime.candidates(plan, partial(_place_again, plan))
+            self._last = plan, min(candidates, key=lambda candidate: sum(candidate.needed_bytes.values()))
+        return self._last[1]
+
+    def with_assessment(self, plan: Plan) -> Plan:
+        """The passes go on from our own plan, but are judged by the one that would be written."""
+        best = self.best_candidate(plan)
+        extra = {n: size - plan.memories[n].bytes for n, size in best.needed_bytes.items() if n in plan.memories}
+        return with_status(replace(plan, runtime=replace(best.runtime, extra_bytes=extra)))
+
+
+def _is_same_layout(one: Plan, other: Plan) -> bool:
+    is_same = one.graph is other.graph and one.placements is other.placements and one.options == other.options
+    return is_same and one.summary == other.summary
 
 
 def _place_again(plan: Plan, graph: Graph, passes: set[str]) -> Plan:
     """No clock reaches this far, so an effort that was meant to be ended by a time limit is not passed on."""
     effort = 0 if plan.summary.cut_short else min(plan.options.effort, 1)
+    effort *= SHARE_FOR_A_MODEL if graph.origin and graph.origin.rewritten else 1
     options = replace(plan.options.with_passes(passes), capacity={}, effort=effort)
     with budget_for({"effort": effort}) as budget:
         return run_passes(graph, options, budget, {})
-
-
-def _with_assessment(runtime: Runtime, plan: Plan) -> Plan:
-    """The passes go on from our own plan, but are judged by the one that would be written."""
-    best = _best_candidate(runtime, plan)
-    extra = {
-        name: size - plan.memories[name].bytes for name, size in best.needed_bytes.items() if name in plan.memories
-    }
-    return with_status(replace(plan, runtime=replace(best.runtime, extra_bytes=extra)))
 
 
 def _with_history_of(plan: Plan, chosen: Plan) -> Plan:
     """A pass whose result the chosen plan does without has changed nothing."""
     records = []
     for record in plan.passes:
-        if record["changed"] and record["pass"] not in chosen.options.passes:
+        is_in_model = all_passes()[record["pass"]].changes == MODEL
+        if record["changed"] and record["pass"] not in chosen.options.passes and not is_in_model:
             sizes = dict.fromkeys(("bytes_before", "bytes_after"), chosen.summary.arena_bytes)
             record = {"pass": record["pass"], "changed": False, **sizes, "price": "no gain in the runtime"}
         records.append(record)

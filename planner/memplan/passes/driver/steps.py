@@ -6,13 +6,17 @@ from typing import Any
 
 from memplan.model.graph import Graph
 from memplan.model.plans import Plan
-from memplan.model.registry import COPIES, ORDER, TASKS, WAITS, Pass, all_passes
+from memplan.model.registry import COPIES, MODEL, ORDER, TASKS, WAITS, Pass, all_passes
 from memplan.passes.context import PassContext, PassResult
 from memplan.passes.driver.placer import Placer, Unplaceable, ranking, with_floor_of
 from memplan.passes.driver.prices import describe_price
 from memplan.passes.fillers import has_fillers, with_filler_waits, with_fillers_as_updaters, with_updates_as_in
+from memplan.runtimes.registry import runtime_for
+from memplan.runtimes.verdict import with_status
 from memplan.util.errors import InputError
 from memplan.verifier import check_rewrite, require_safe
+
+SHARE_FOR_A_MODEL = 0.02  # of the effort, since a pass that rewrites models tries many
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,8 @@ def _try_pass(state: SearchState, step: Pass) -> SearchState:
     try:
         if not step.changes_graph:
             return _try_rule(state, step)
+        if step.changes == MODEL:
+            return _try_models(state, step)
         return _try_copies(state, step) if step.changes == COPIES else _try_rewrite(state, step)
     except Unplaceable as error:
         return _record(state, step, state.plan, changed=False, obstacle=f"with it, {error}")
@@ -117,6 +123,30 @@ def _try_copies(state: SearchState, step: Pass) -> SearchState:
     return _record(state, step, old, changed=False)
 
 
+def _try_models(state: SearchState, step: Pass) -> SearchState:
+    """Each model has its own needs beyond the arena, so only the runtime can say which of two is the better."""
+    placer, assess = state.placer, state.placer.assess or with_status
+    old = assess(replace(state.plan, options=placer.options)) if step.applies_to(state.plan.graph) else state.plan
+    # A capacity would end a search early, and a model's bytes would then depend on it.
+    time = replace(placer.time, budget=placer.time.budget.share(SHARE_FOR_A_MODEL))
+    free = replace(placer, options=replace(placer.options, capacity={}), time=time, assess=None, _recent={})
+    placed = {id(old.graph): old}
+
+    def place(graph: Graph) -> Plan:
+        if id(graph) not in placed:
+            placed[id(graph)] = replace(free.place(graph), options=placer.options)
+        return placed[id(graph)]
+
+    result = None if old.status == "fits" and old.options.capacity else _run(state, step, old.graph, place)
+    if result is None or result.graph is old.graph:
+        return _record(state, step, old, changed=False, **(result.record if result else {}))
+    new = assess(place(result.graph))
+    if sum(new.needed_bytes.values()) >= sum(old.needed_bytes.values()):
+        return _record(state, step, old, changed=False)
+    reserved = runtime_for(new.graph.origin, new.options.target).reserved_bytes(new.graph)
+    return _record(replace(state, placer=replace(placer, reserved=reserved)), step, new, **result.record)
+
+
 def _try_rule(state: SearchState, step: Pass) -> SearchState:
     old, applies = state.plan, step.applies_to(state.plan.graph)
     new = state.placer.place(old.graph) if applies else old
@@ -134,7 +164,7 @@ def _added_waits(state: SearchState, new: Plan) -> dict[str, Any]:
 
 
 def _record(state: SearchState, step: Pass, plan: Plan, changed: bool = True, **figures: Any) -> SearchState:
-    if plan.graph is not state.plan.graph:
+    if plan.graph is not state.plan.graph and step.changes != MODEL:
         require_safe(check_rewrite(state.plan.graph, plan.graph))
     sizes = {"bytes_before": state.plan.summary.arena_bytes, "bytes_after": plan.summary.arena_bytes}
     entry = {"pass": step.name, "changed": changed, **sizes, **figures}

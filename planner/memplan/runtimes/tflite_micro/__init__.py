@@ -28,7 +28,7 @@ class MicroRuntime(Runtime):
 
         if self.kernels:
             return build_for(graph, self.name, self.kernels).adjust(graph)
-        if graph.origin and graph.origin.before_rewriting:
+        if graph.origin and graph.origin.rewritten:
             return graph
         # Unknown kernels may not bear a copy onto itself.
         return replace(graph, registers=tuple(replace(r, copy_of=()) if r.copy_of else r for r in graph.registers))

@@ -21,7 +21,7 @@ _OVERLAP_WARNING = (
 
 def assess_head(plan: Plan, build: Build, head: int, file_head: int | None, placed_by: str) -> Plan:
     """`file_head` is that of the input as it stands."""
-    needs, original = build.needs(head), None if file_head is None else build.needs(file_head)
+    needs, original = build.needs(head), None if file_head is None else build.original.needs(file_head)
     extra = needs.total - plan.summary.arena_bytes
     assessment = Assessment(
         target=build.target,
@@ -88,7 +88,7 @@ def _build_warnings(model: Model, kernels: Kernels) -> Iterator[str]:
 def _describe(plan: Plan, build: Build, own_head: int | None, reason: str, is_reordered: bool) -> Iterator[str]:
     if own_head is not None:
         subject = "TFLite Micro's head" if build.kernels is None else "The arena"
-        own, ours = size_text(build.needs(own_head).total), size_text(plan.runtime.total_bytes)
+        own, ours = size_text(build.original.needs(own_head).total), size_text(plan.runtime.total_bytes)
         yield f"{subject}: {own} by the runtime's own planner, {ours} in a .tflite from memplan."
     if plan.runtime.placed_by != "the runtime":
         yield f"The .tflite gets {'a new order and offsets' if is_reordered else 'offsets'}: {reason}."

@@ -10,7 +10,7 @@ from memplan.formats.tflite import support, vela
 from memplan.formats.tflite.decoding import COMPRESSED, DECODE
 from memplan.formats.tflite.head import NEVER, HeadLayout, HeadTensors, head_of
 from memplan.formats.tflite.kernels import without_scratch
-from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation, parse_model
+from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation, parse_model, stored_offsets
 from memplan.model.graph import DEFAULT_MEMORY, SCRATCH, Graph, Register
 from memplan.runtimes.tflite_micro import overlap
 from memplan.runtimes.tflite_micro.kernels import Kernels
@@ -26,8 +26,11 @@ _SCRATCH_SUBGRAPH = -1  # in the keys of scratch buffers, which are no tensors
 class Build:
     """With no kernels, no operator's scratch is known, and the tail is left out."""
 
-    def __init__(self, model: Model, target: str | None, kernels: Kernels | None) -> None:
+    def __init__(
+        self, model: Model, target: str | None, kernels: Kernels | None, original: "Build | None" = None
+    ) -> None:
         self.model, self.target, self.kernels = model, target, kernels
+        self.original = original or self  # that of the input, where a pass has rewritten the model
         found = {
             op: scratch_requests(model, op, kernels) if kernels else _no_requests(model, op) for op in model.operations
         }
@@ -112,8 +115,30 @@ class Build:
             result = replace(result, may_overlap=tuple(claims))
         return result
 
+    @cached_property
+    def own_layout(self) -> HeadLayout:
+        """That of the runtime's planner."""
+        return self.head_of(self.model, {}).lay_out({})
+
+    @cached_property
+    def file_head(self) -> int | None:
+        """With the offsets that the file holds. None if they are damaged, which is no obstacle to new ones."""
+        try:
+            fixed = stored_offsets(self.model)
+            return self.head_of(self.model, fixed).lay_out(fixed).head if fixed else self.own_layout.head
+        except InputError:
+            return None
+
     def needs(self, head: int) -> ArenaNeeds:
-        return arena_needs(self.model, self.kernels, head, self.requests) if self.kernels else ArenaNeeds(0, head, ())
+        if self.kernels is None:
+            return ArenaNeeds(0, head, ())
+        least = self._needs_of_no_head
+        return least._replace(total=max(least.total, round_up(head + least.tail, ALIGNMENT)))
+
+    @cached_property
+    def _needs_of_no_head(self) -> ArenaNeeds:
+        assert self.kernels is not None
+        return arena_needs(self.model, self.kernels, 0, self.requests)
 
     def reserved_bytes(self) -> dict[str, int]:
         return {DEFAULT_MEMORY: self.needs(0).tail}
@@ -153,12 +178,18 @@ class Build:
 
 def build_for(graph: Graph, target: str | None, kernels: Kernels | None) -> Build:
     assert graph.origin is not None
-    return _build(graph.origin.data, target, kernels)
+    original = _build(graph.origin.data, target, kernels)
+    return _rewritten_build(graph.origin.rewritten, original) if graph.origin.rewritten else original
 
 
 @lru_cache(maxsize=1)  # each step of a ladder asks again
 def _build(data: bytes, target: str | None, kernels: Kernels | None) -> Build:
     return Build(parse_model(data), target, kernels)
+
+
+@lru_cache(maxsize=2)
+def _rewritten_build(data: bytes, original: Build) -> Build:
+    return Build(parse_model(data), original.target, original.kernels, original)
 
 
 def _scratch_register(name: str, size: int) -> Register:

@@ -69,9 +69,7 @@ class _Candidates:
     def __init__(self, build: Build, place_again: PlaceAgain) -> None:
         self.build, self.model, self.place_again = build, build.model, place_again
         self.room = ScratchRoom(build.head_of(self.model, {}), build.unknown_scratch)
-        self.own, self.file_head = self.room.original.lay_out({}), None
-        with suppress(InputError):  # a damaged offline plan is no obstacle to a new one
-            self.file_head = build.head_of(self.model, fixed := stored_offsets(self.model)).lay_out(fixed).head
+        self.own, self.file_head = build.own_layout, build.original.file_head
 
     def of(self, plan: Plan) -> list[Plan]:
         """Raises OutputError if the file cannot hold the plan."""
@@ -153,7 +151,9 @@ class _Candidates:
             layout = tensors.lay_out(offsets_of(plan, tensors))
             head, overruns = layout.head if placed_by == "memplan" else head, self.build.overruns(tensors, layout)
         assessed = with_overruns(assess_head(plan, self.build, head, self.file_head, placed_by), overruns)
-        return with_reason(assessed, self.build, self.own.head, reason, is_reordered=ordered is not self.model)
+        return with_reason(
+            assessed, self.build, self.build.original.own_layout.head, reason, is_reordered=ordered is not self.model
+        )
 
 
 def _demand(plan: Plan) -> str | None:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memplan.formats.tflite.model import ALIGNMENT, Model, parse_model
+from memplan.formats.tflite.model import ALIGNMENT, Key, Model, parse_model
 from memplan.runtimes.tflite_micro.probes import ProbedModel, add_probes
 
 INVOKES = 8
@@ -31,6 +31,7 @@ class Request(NamedTuple):
     decompression_memory: int = 0  # the bytes of alternate memory for DECODE
     fills: Sequence[int] = ()  # return the intermediate tensors instead: a run for each byte that memory is filled with
     head: int | None = None  # with `fills`: see `add_probes`
+    tiles: Sequence[tuple[int, int, int, int]] = ()  # with `fills`: a tensor, an axis and a range, for more digests
 
 
 def _start(data: bytes, arena: int, decompression_memory: int = 0) -> Any:
@@ -73,11 +74,15 @@ def _digest(array: Any) -> str:
     return hashlib.sha256(array.tobytes()).hexdigest()
 
 
-def _tensor_digests(model: Model, probed: ProbedModel, arena: int, fill: int) -> Iterator[dict[str, str]]:
-    interpreter = _start(probed.data, arena)
+def _tensor_digests(model: Model, probed: ProbedModel, request: Request, fill: int) -> Iterator[dict[str, str]]:
+    interpreter = _start(probed.data, request.arena)
     for _ in _run_invokes(interpreter, model, INVOKES, fill):
         copies = interpreter.get_output(len(model.subgraphs[0].outputs))
-        yield {key.id: _digest(copies[place]) for key, place in probed.copies.items()}
+        digests = {key.id: _digest(copies[place]) for key, place in probed.copies.items()}
+        for index, axis, start, stop in request.tiles:
+            whole = copies[probed.copies[Key(0, index)]].reshape(*model.tensors[Key(0, index)].shape, -1)
+            digests[str((index, axis, start, stop))] = _digest(whole.take(range(start, stop), axis))
+        yield digests
 
 
 def _works(model: Model, arena: int, expected: list[list[str]]) -> bool:
@@ -102,7 +107,7 @@ def main() -> None:
     model = parse_model(data)
     if request.fills:
         probed = add_probes(model, request.head)
-        runs = [list(_tensor_digests(model, probed, request.arena, fill)) for fill in request.fills]
+        runs = [list(_tensor_digests(model, probed, request, fill)) for fill in request.fills]
         print(RESULT_MARK + json.dumps(runs))
         return
     interpreter = _start(data, request.arena, request.decompression_memory)

@@ -6,13 +6,16 @@ import re
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
 from memplan.formats.tflite import FORMAT, decoding
 from memplan.formats.tflite.head import head_of
-from memplan.formats.tflite.model import ALIGNMENT, Model, parse_model
+from memplan.formats.tflite.model import ALIGNMENT, Key, Model, parse_model
+from memplan.formats.tflite.shapes import Shape
 from memplan.formats.tflite.stored import layout_of
+from memplan.formats.tflite.tiles import TileOf, tile_of
 from memplan.model.graph import Origin
 from memplan.model.measurements import AlternateMemoryRun, InterpreterComparison, Measurement, TensorComparison
 from memplan.runtimes.tflite_micro import interpreter
@@ -76,35 +79,49 @@ def _run(data: bytes, request: Request) -> tuple[Any, str]:
 
 def _compare_tensors(planned: Model, original: Model, head: int) -> TensorComparison:
     """The original runs with no bytes shared, and twice, to tell which values depend on what memory held before."""
-    writers = intermediate_tensors(planned)
-    if _tensor_signatures(planned) != _tensor_signatures(original):
+    writers, signatures = intermediate_tensors(planned), _tensor_signatures(original)
+    others = {key: tile_of(own[0]) for key, own in _tensor_signatures(planned).items() if own != signatures.get(key)}
+    if None in others.values():
         return TensorComparison(why_not="the two files do not have the same tensors")
-    if not writers:
+    tiles = {
+        key: (t.key.tensor, t.axis, t.span.start, t.span.stop)
+        for key, t in others.items()
+        if t and _lies_in(t, signatures)
+    }
+    names = {key: str(tiles[key]) if key in tiles else key.id for key in writers if key in tiles or key not in others}
+    if not names:
         return TensorComparison(why_not="the model has none")
     try:
-        runs = _probe(planned, (0,), head) + _probe(original, (0, 255), None)
+        runs = _probe(planned, Request(0, fills=(0,), head=head))
+        runs += _probe(original, Request(0, fills=(0, 255), tiles=list(tiles.values())))
     except DoesNotRun as error:
         return TensorComparison(why_not=f"with a copy after each operator, {error}")
     compared, difference = set(), None
     for invoke, (found, expected, again) in enumerate(zip(*runs, strict=True), start=1):
-        for key in (key for key in writers if expected[key.id] == again[key.id]):
+        for key in (key for key, name in names.items() if expected[name] == again[name]):
             compared.add(key)
-            if difference is None and found[key.id] != expected[key.id]:
+            if difference is None and found[key.id] != expected[names[key]]:
                 name = quoted(planned.tensors[key].name or key.id)
                 difference = f"the first tensor to differ is {name}, from {writers[key].id}, on invoke {invoke}"
-    left_out = tuple(key.id for key in writers if key not in compared)
+    left_out = tuple(key.id for key in names if key not in compared)
     return TensorComparison(len(compared), left_out, difference=difference)
 
 
-def _tensor_signatures(model: Model) -> object:
+def _tensor_signatures(model: Model) -> dict[Key, tuple[str, Shape, str]]:
     tensors = {key: model.tensors[key] for key in intermediate_tensors(model)}
     return {key: (tensor.name, tensor.shape, tensor.type) for key, tensor in tensors.items()}
 
 
-def _probe(model: Model, fills: tuple[int, ...], head: int | None) -> list[list[dict[str, str]]]:
+def _lies_in(tile: TileOf, signatures: Mapping[Key, tuple[str, Shape, str]]) -> bool:
+    """Whether it is a layer's own result, and a part of an intermediate tensor. Copies show in what reads them."""
+    shape = signatures[tile.key][1] if tile.key in signatures else ()
+    return not tile.role and len(shape) == 4 and 0 <= tile.span.start < tile.span.stop <= shape[tile.axis]
+
+
+def _probe(model: Model, request: Request) -> list[list[dict[str, str]]]:
     """For each fill and invoke, a digest of each intermediate tensor."""
     arena = _ample_arena(model, 2 * int(head_of(model, {}).size.sum()))
-    return list(_run(model.root.file.data, Request(arena, fills=fills, head=head))[0])
+    return list(_run(model.root.file.data, request._replace(arena=arena))[0])
 
 
 def _try_alternate_memory(planned: Model, original: Model, expected: Measurement) -> AlternateMemoryRun | None:

@@ -57,6 +57,26 @@ def arena_needs(model: Model, kernels: Kernels, head: int, requests: Mapping[Ope
     return ArenaNeeds(arena.tail, round_up(arena.needed, ALIGNMENT), tuple(unknown))
 
 
+class OperatorTails:
+    """What one more operator adds to the tail, to within its padding."""
+
+    def __init__(self, model: Model, kernels: Kernels) -> None:
+        self._build = Build(model, kernels)
+        self.of_tensor = self._build.records.eval_tensor
+
+    def of_operator(self, operation: Operation) -> tuple[int, int]:
+        """With its result; and the part of that which its kernel allocates while it prepares."""
+        init, prepare = persistent_buffers(self._build, operation) or Buffers()
+        first, later = (sum(round_up(size, ALIGNMENT) for size in sizes) for sizes in (init, prepare))
+        kernel = self._build.kernel_records.get(operation.op)
+        return self._build.records.node + self.of_tensor + (kernel.options if kernel else 0) + first + later, later
+
+    def of_copy(self, op: str) -> int:
+        """Of a SLICE, a PAD or a CONCATENATION, with its result. Their constants are mostly shared."""
+        kernel = self._build.kernel_records[op]
+        return self._build.records.node + kernel.options + round_up(kernel.data, ALIGNMENT) + self.of_tensor * 3 // 2
+
+
 def resource_arena_bytes(model: Model, kernels: Kernels) -> int:
     """The second arena, in which firmware keeps the records of resource variables. Their values are in the tail.
 
