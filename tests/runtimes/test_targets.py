@@ -2,6 +2,7 @@
 
 import csv
 import json
+import pickle
 import random
 import shutil
 
@@ -195,6 +196,31 @@ def test_a_plan_file_keeps_its_target(cli, tmp_path):
     assert memplan.load_plan(path).runtime.as_json() == plan.runtime.as_json()
     result = cli("verify", path, "--target", "esp32")
     assert result.exit_code == 2 and "was made for 'esp32-s3'" in result.stderr
+    for command in ("verify", "explain"):
+        assert f"On esp32-s3 the whole arena is {plan.runtime.total_bytes:,} B" in cli(command, path).stdout
+    again = cli("plan", path).stdout
+    assert "was made with --target esp32-s3" in again and "tail is not counted" in again
+
+
+def test_a_plan_for_a_target_can_be_pickled():
+    plan = planned(SMALL_CNN, "cortex-m4", overlap=True)
+    copy = pickle.loads(pickle.dumps(plan))
+    assert copy == plan and copy.runtime == plan.runtime
+
+
+@pytest.mark.parametrize("target", [(), ("--target", "cortex-m4")])
+@pytest.mark.parametrize("op", ["TILE", "RESHAPE"])
+def test_every_command_says_once_that_a_model_cannot_run(cli, saved, tmp_path, op, target):
+    net = Net()
+    path = saved(net.returning(net.op(op, net.input([1, 4]), net.constant([2, 1], "int32"), shape=[2, 1])))
+    commands = ("plan", "fit", "explain", "verify", "check", "run", f"report -o {tmp_path / 'page.html'}")
+    for command in commands:
+        text = cli(*command.split(maxsplit=2), path, "--capacity", "1MiB", *target).stdout
+        assert text.count("TFLite Micro cannot run this model") == 1, command
+        assert ("Kernels that the runtime lacks" in text) == (op == "TILE" and bool(target)), command
+    if target:
+        cli("plan", path, *target, "-o", plan := tmp_path / "plan.json")
+        assert "TFLite Micro cannot run this model" in cli("verify", plan).stdout
 
 
 def test_targets_lists_the_names_and_each_alias_is_its_target(cli):

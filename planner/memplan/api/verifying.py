@@ -1,5 +1,6 @@
 """Checking a placement: on paper, in the real interpreter, and by running it in an arena."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memplan.api.loading import Input, open_source, split_options
@@ -47,6 +48,7 @@ def verify_file(path: str, against: str | None, capacity: Capacity, target: str 
         plan, found, _ = plan_of_input(source, {"target": target} if target else {}, as_is=True)
         faults, assumptions, needed, runtime = list(found), list(plan.assumptions), plan.needed_bytes, plan.runtime
         arena = sum(memory.bytes for memory in plan.memories.values())
+        runtime = runtime if source.is_plan else replace(runtime, cannot_run=None)  # a fault or an assumption says so
     limits, measured = capacity_by_memory(capacity, needed), None
     if against is not None and source.content.origin:
         from memplan.runtimes.tflite_micro.measuring import compare_in_interpreter

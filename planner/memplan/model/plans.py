@@ -52,9 +52,8 @@ class Assessment:
     extra_bytes: Mapping[str, int] = field(default_factory=dict)  # by memory: what it needs beyond the plan's arena
     placed_by: str = "memplan"  # or "the runtime", or "the file"
     obstacle: str | None = None  # why the runtime cannot follow the plan
-    can_run: bool = True  # false if it cannot run the model under any plan
+    cannot_run: str | None = None  # why it cannot run the model under any plan
     not_counted: tuple[str, ...] = ()  # sentences on what is known to be missing
-    headline: str | None = None  # the total and its parts, in a sentence
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     settings: tuple[str, ...] = ()  # lines to paste into the program that runs the model
@@ -66,6 +65,17 @@ class Assessment:
         return {name: getattr(self, name) for name in (*names, "not_counted")}
 
     @property
+    def headline(self) -> str | None:
+        """The total and its parts, in a sentence."""
+        if (head := self.head_bytes) is None or (tail := self.tail_bytes) is None:
+            return None
+        parts = f"a head of {head:,} B with the kernels' scratch, and a tail of {tail:,} B"
+        rest = (
+            f"; the runtime needs the other {spare:,} B to start" if (spare := self.total_bytes - head - tail) else ""
+        )
+        return f"On {self.target} the whole arena is {size_text(self.total_bytes)}: {parts}{rest}."
+
+    @property
     def may_add_bytes(self) -> bool:
         """False for the default runtime, which needs nothing above the highest register."""
         return self.original_total_bytes is not None or bool(self.extra_bytes)
@@ -73,7 +83,8 @@ class Assessment:
     @property
     def caveats(self) -> tuple[str, ...]:
         """What every command says beside the bytes: what they leave out, and what the file needs as it stands."""
-        return (*self._file_caveats(), *((*self.not_counted, *self.warnings) if self.target else ()))
+        of_target = (*self.not_counted, *self.warnings) if self.target else ()
+        return (*([f"{self.cannot_run}."] if self.cannot_run else []), *self._file_caveats(), *of_target)
 
     def _file_caveats(self) -> tuple[str, ...]:
         now, planned = self.original_total_bytes, self.planned_total_bytes

@@ -76,6 +76,8 @@ def plan_output(
         yield from result.runtime.warnings
     if isinstance(result, Plan) and stored and source.is_plan and (dropped := _options_dropped(stored.plan, result)):
         yield f"The plan in the file was made with {' and '.join(dropped)}. Options are not carried over to a new plan."
+        if stored.plan.runtime.tail_bytes:
+            yield "So the runtime's tail is not counted here. For the whole arena, plan the model itself again."
     if output is not None:
         yield f"Wrote {output}."
     if "chains" in details:
@@ -106,6 +108,7 @@ def _options_dropped(old: Plan, new: Plan) -> list[str]:
         "--keep-inputs": old.options.keep_inputs and not new.options.keep_inputs,
         "--no-inplace": new.options.inplace and not old.options.inplace,
         "--mode blocks": old.options.mode == "blocks" and new.options.mode != "blocks",
+        f"--target {old.options.target}": old.options.target and not new.options.target,
         "--capacity": old.options.capacity and not new.options.capacity,
     }
     return [flag for flag, is_dropped in dropped.items() if is_dropped]
@@ -120,7 +123,7 @@ def _quality_lines(result: Plan | TablePlan) -> Iterator[str]:
     elif isinstance(result, Plan) and result.ladder and not result.options.inplace:
         quality = f"{quality[:-1]} with nothing run in place."
     with_ctrl = f", with {counted(summary.ctrl_registers, 'ctrl register')}" if summary.ctrl_registers else ""
-    yield quality if isinstance(result, Plan) and not result.runtime.can_run else f"{quality} Verified safe{with_ctrl}."
+    yield quality if isinstance(result, Plan) and result.runtime.cannot_run else f"{quality} Verified safe{with_ctrl}."
     if summary.cut_short:
         yield "The search was cut short, so another run may give another plan."
     if len(result.memories) > 1:

@@ -58,7 +58,7 @@ def _stored_layout(model: Model, origin: Origin | None) -> StoredPlan:
         return _vela_stored(model, plan.graph, layout)
     if stored_offsets(model):
         return StoredPlan("the file", plan)
-    assumed = "the file fixes no offset, so this is the layout of TFLite Micro's own planner, simulated without scratch"
+    assumed = "the file fixes no offset, so this is what TFLite Micro's own planner does, with scratch only on a target"
     return StoredPlan("the runtime", plan, assumptions=(assumed,))
 
 

@@ -29,13 +29,11 @@ def assess_head(plan: Plan, build: Build, head: int, file_head: int | None, plac
         original_total_bytes=original.total if original else None,
         extra_bytes={DEFAULT_MEMORY: extra} if extra else {},
         placed_by=placed_by,
-        can_run=build.why_it_cannot_run is None,
+        cannot_run=build.why_it_cannot_run,
         not_counted=tuple(build.not_counted()),
     )
     if build.kernels is None:
         return replace(plan, runtime=assessment)
-    parts = f"a head of {head:,} B with the kernels' scratch, and a tail of {needs.tail:,} B"
-    rest = f"; the runtime needs the other {spare:,} B to start" if (spare := needs.total - head - needs.tail) else ""
     settings = (f"constexpr int kTensorArenaSize = {needs.total};", *resolver_lines(build.model))
     assessment = replace(
         assessment,
@@ -43,9 +41,8 @@ def assess_head(plan: Plan, build: Build, head: int, file_head: int | None, plac
         tail_bytes=needs.tail,
         original_head_bytes=file_head,
         original_tail_bytes=original.tail if original else None,
-        headline=f"On {build.target} the whole arena is {size_text(needs.total)}: {parts}{rest}.",
         warnings=tuple(_build_warnings(build.model, build.kernels)),
-        settings=settings if assessment.can_run else (),
+        settings=() if assessment.cannot_run else settings,
     )
     return replace(plan, runtime=assessment)
 
@@ -110,9 +107,8 @@ def assess_unfollowable(plan: Plan, build: Build, obstacle: str, plain: tuple[Pl
     ours, best = plain[0].summary.arena_bytes, plain[1].runtime
     if build.kernels is None and not ours <= arena < best.total_bytes:
         own = f"Its figures hold only for a runtime of your own. TFLite Micro needs {size_text(best.total_bytes)}."
-        return replace(
-            plan, runtime=Assessment(total_bytes=arena, obstacle=obstacle, can_run=best.can_run, notes=(*notes, own))
-        )
+        runtime = Assessment(total_bytes=arena, obstacle=obstacle, cannot_run=best.cannot_run, notes=(*notes, own))
+        return replace(plan, runtime=runtime)
     needs = f"What it can run of this model needs {size_text(best.total_bytes)}, and that is the figure that counts."
     extra = {DEFAULT_MEMORY: best.total_bytes - arena}
     runtime = replace(best, placed_by="memplan", obstacle=obstacle, extra_bytes=extra, notes=(*notes, needs))

@@ -166,7 +166,7 @@ class Build:
                 "Name your chip with --target to count them; `memplan targets` lists the names."
             )
             return
-        if self.why_it_cannot_run:
+        if support.missing_kernels(self.model):
             yield "Kernels that the runtime lacks are not counted, so these figures are a lower bound."
         if operators := dict.fromkeys(operation.op for operation in self.unknown_scratch):
             yield f"The scratch of {listed(operators, 50)} is not known, and is not counted."
