@@ -112,6 +112,11 @@ def planning_options(command: Command) -> Command:
     return _with_options(command, list(all_options()))
 
 
+def fitting_options(command: Command) -> Command:
+    """For a command that makes one plan, and holds it against a capacity."""
+    return capacity_option(dim_option(planning_options(command)))
+
+
 def packing_options(command: Command) -> Command:
     """Those that size registers and pack them, and leave the tasks and their order alone."""
     return _with_options(command, [name for name, option in all_options().items() if option.is_packing])

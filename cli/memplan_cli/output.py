@@ -29,10 +29,6 @@ def say(*parts: str | Table) -> None:
             _show(part)
 
 
-def shown_name(path: str) -> str:
-    return "<stdin>" if path == "-" else path
-
-
 def say_json(entry: object) -> None:
     click.echo(json_text(entry))
 

@@ -5,14 +5,7 @@ from typing import Any
 
 import click
 
-from memplan_cli.options import (
-    PATH,
-    as_is_option,
-    capacity_option,
-    dim_option,
-    json_option,
-    planning_options,
-)
+from memplan_cli.options import PATH, as_is_option, fitting_options, json_option
 
 
 @click.command(short_help="Fail if a model needs more memory than its baseline or its capacity.")
@@ -22,12 +15,10 @@ from memplan_cli.options import (
 @click.option("--allow-new", is_flag=True, help="With --against, pass a model that the revision lacks.")
 @click.option("--update", is_flag=True, help="Write the baselines, and so accept the change.")
 @click.option("--tolerance", metavar="2%|SIZE", help="How far each memory may grow.  [default: 0]")
-@capacity_option
 @click.option(
     "--config", type=PATH, metavar="FILE", help="[default: the nearest memplan.toml, or pyproject.toml's tool.memplan]"
 )
-@dim_option
-@planning_options
+@fitting_options
 @as_is_option
 @json_option
 @click.option("--markdown", type=PATH, metavar="FILE", help="Write Markdown to FILE, or to standard output for -.")

@@ -31,8 +31,8 @@ def diff(
     """
     from memplan.api import comparing
     from memplan.api.saving import refuse_outputs
-    from memplan.util.errors import log_text
-    from memplan_cli.output import Documents, progress_line, say, shown_name
+    from memplan.util.errors import display_name, log_text
+    from memplan_cli.output import Documents, progress_line, say
     from memplan_viz.text import diff as text
     from memplan_viz.text.escaping import csv_text
 
@@ -42,7 +42,7 @@ def diff(
         comparison = comparing.diff(old, new, **options)
     documents.write(
         lambda: text.comparison_entry(comparison),
-        markdown=lambda: text.diff_markdown(comparison, shown_name(old), shown_name(new), most),
+        markdown=lambda: text.diff_markdown(comparison, display_name(old), display_name(new), most),
         csv=lambda: csv_text(text.CSV_COLUMNS, text.csv_rows(comparison)),
     )
     if not documents.takes_stdout:

@@ -5,14 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from memplan_cli.exits import exit_unless
-from memplan_cli.options import (
-    PATH,
-    as_is_option,
-    capacity_option,
-    dim_option,
-    json_option,
-    planning_options,
-)
+from memplan_cli.options import PATH, as_is_option, fitting_options, json_option
 
 if TYPE_CHECKING:
     from memplan.api.explaining import Peak
@@ -23,9 +16,7 @@ if TYPE_CHECKING:
 @click.option("--register", metavar="NAME", help="Describe one register instead; by its id or its name.")
 @click.option("--top", type=click.IntRange(min=1), default=10, show_default=True, help="Registers and layers to list.")
 @as_is_option
-@capacity_option
-@dim_option
-@planning_options
+@fitting_options
 @json_option
 def explain(path: str, register: str | None, top: int, as_json: bool, **options: Any) -> None:
     """Explain each peak in the plan for INPUT: what is live, who still needs it, and what lowering it is worth.

@@ -5,24 +5,16 @@ from typing import Any
 import click
 
 from memplan_cli.exits import exit_unless
-from memplan_cli.options import (
-    PATH,
-    capacity_option,
-    dim_option,
-    json_option,
-    planning_options,
-)
+from memplan_cli.options import PATH, fitting_options, json_option
 
 
 @click.command(short_help="Lower the peak step by step until it fits a capacity.")
 @click.argument("path", type=PATH, metavar="INPUT")
-@capacity_option
 @click.option(
     "--largest", metavar="NAME", help="Find the largest value of this dimension that fits, with the passes named."
 )
 @click.option("-o", "--output", type=PATH, metavar="OUT", help="Write the plan, in any format that `plan` writes.")
-@dim_option
-@planning_options
+@fitting_options
 @json_option
 def fit(path: str, largest: str | None, output: str | None, as_json: bool, **options: Any) -> None:
     """Fit INPUT into --capacity by ever stronger steps, and stop at the first that fits.

@@ -4,14 +4,12 @@ from typing import Any
 
 import click
 
-from memplan_cli.options import PATH, capacity_option, dim_option, planning_options
+from memplan_cli.options import PATH, fitting_options
 
 
 @click.command(short_help="Write a memplan.toml and baselines for `memplan check`.")
 @click.argument("paths", type=PATH, metavar="[MODEL]...", nargs=-1)
-@capacity_option
-@dim_option
-@planning_options
+@fitting_options
 def init(paths: tuple[str, ...], **options: Any) -> None:
     """Write memplan.toml and a baseline for each MODEL, or for every model found under this folder.
 

@@ -7,14 +7,7 @@ import click
 
 from memplan.model.registry import SCHEDULES
 from memplan_cli.exits import exit_unless
-from memplan_cli.options import (
-    PATH,
-    capacity_option,
-    declared_option,
-    dim_option,
-    json_option,
-    packing_options,
-)
+from memplan_cli.options import PATH, capacity_option, declared_option, dim_option, json_option, packing_options
 
 
 def _schedules(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[str]:
@@ -54,7 +47,8 @@ def pipeline(path: str, schedules: list[str], output: str | None, as_json: bool,
     """
     from memplan.api.saving import refuse_outputs
     from memplan.api.training import plan_schedules
-    from memplan_cli.output import progress_line, say, say_json, shown_name
+    from memplan.util.errors import display_name
+    from memplan_cli.output import progress_line, say, say_json
     from memplan_viz.text.pipeline import pipeline_entry, pipeline_output
 
     if output is not None and len(schedules) > 1:
@@ -68,5 +62,5 @@ def pipeline(path: str, schedules: list[str], output: str | None, as_json: bool,
         entries = list(map(pipeline_entry, results))
         say_json(entries[0] if len(entries) == 1 else {"schedules": entries})
     else:
-        say(*pipeline_output(shown_name(path), results, output))
+        say(*pipeline_output(display_name(path), results, output))
     exit_unless(any(result.fits for result in results))

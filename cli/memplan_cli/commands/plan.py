@@ -5,13 +5,7 @@ from typing import Any
 import click
 
 from memplan_cli.exits import exit_unless
-from memplan_cli.options import (
-    PATH,
-    capacity_option,
-    dim_list_option,
-    json_option,
-    planning_options,
-)
+from memplan_cli.options import PATH, capacity_option, dim_list_option, json_option, planning_options
 
 
 @click.command(short_help="Plan a file's memory, and verify the plan.")

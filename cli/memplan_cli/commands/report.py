@@ -6,13 +6,7 @@ import click
 
 from memplan.model.registry import VIEWS
 from memplan_cli.exits import exit_unless
-from memplan_cli.options import (
-    PATH,
-    as_is_option,
-    capacity_option,
-    dim_option,
-    planning_options,
-)
+from memplan_cli.options import PATH, as_is_option, fitting_options
 
 
 @click.command(short_help="Draw a plan: an offline HTML page, or a chart in SVG or DOT.")
@@ -27,9 +21,7 @@ from memplan_cli.options import (
     "--baseline", type=PATH, metavar="OLD", help="Show this plan, baseline or model beside INPUT, and what grew."
 )
 @as_is_option
-@capacity_option
-@dim_option
-@planning_options
+@fitting_options
 def report(path: str, output: str, view: str | None, baseline: str | None, **options: Any) -> None:
     """Draw the plan for INPUT. A memplan plan keeps its placement; anything else is planned first.
 

@@ -6,14 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from memplan_cli.exits import exit_unless
-from memplan_cli.options import (
-    PATH,
-    as_is_option,
-    capacity_option,
-    dim_option,
-    json_option,
-    planning_options,
-)
+from memplan_cli.options import PATH, as_is_option, fitting_options, json_option
 
 if TYPE_CHECKING:
     from memplan.api.verifying import Trial
@@ -37,9 +30,7 @@ if TYPE_CHECKING:
 @click.option("--scale", is_flag=True, help="Shrink the arena, keeping every overlap, so that a huge plan can run.")
 @click.option("--compare", is_flag=True, help="Also evaluate an ONNX model in the arena, and with nothing shared.")
 @as_is_option
-@capacity_option
-@dim_option
-@planning_options
+@fitting_options
 @json_option
 def run(path: str, as_json: bool, **options: Any) -> None:
     """Run INPUT's plan in one allocation. Each task writes a pattern, and checks those of its inputs.

@@ -7,7 +7,7 @@ from typing import Any
 
 from memplan.analysis.compare import Comparison, compare_plans
 from memplan.api.loading import Model, open_source, split_options
-from memplan.formats.files import display_name, read_origin
+from memplan.formats.files import read_origin
 from memplan.formats.memplan_json.plans import is_plan
 from memplan.formats.registry import parse_source
 from memplan.gate.baseline import is_baseline, parse_baseline
@@ -15,7 +15,7 @@ from memplan.model.options import check_path, flag_option
 from memplan.model.plans import Plan
 from memplan.model.source import Bindings, Source
 from memplan.passes.driver.inputs import FOR_ANY_PLAN, plan_of_input
-from memplan.util.errors import InputError, located
+from memplan.util.errors import InputError, display_name, located
 
 
 def diff(old: Model, new: Model, *, as_is: bool = False, **options: Any) -> Comparison:

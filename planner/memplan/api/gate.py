@@ -56,14 +56,8 @@ def check(
     The arguments are those of `memplan check`, and `options` those of `load` and `plan`. A model that cannot be
     judged gets the status "error", so that it does not hide the others.
     """
-    settings: dict[str, Any] = {
-        "against": against,
-        "allow_new": allow_new,
-        "update": update,
-        "as_is": as_is,
-        "config": config,
-    }
-    return run_checks(select(model, baseline=baseline, tolerance=tolerance, capacity=capacity, **settings, **options))
+    options |= {"against": against, "allow_new": allow_new, "update": update, "as_is": as_is, "config": config}
+    return run_checks(select(model, baseline=baseline, tolerance=tolerance, capacity=capacity, **options))
 
 
 def assert_memory(
@@ -208,9 +202,8 @@ def start_project(named: Sequence[str], options: Mapping[str, Any]) -> CheckResu
         if file.exists() and (file.name == FILE_NAME or read_config(file)):
             raise OutputError(f"{file}: memplan is set up there already; edit it, then run `memplan check --update`")
     _refuse_if("time_limit" in options, "a time limit would make the result depend on the machine; use --effort")
-    paths = list(dict.fromkeys(Path(relative_path(path or ".", ".")).as_posix() for path in named)) or find_models(
-        Path()
-    )
+    given = dict.fromkeys(Path(relative_path(path or ".", ".")).as_posix() for path in named)
+    paths = list(given) or find_models(Path())
     _refuse_if(not paths, "no model was found under this folder; name one, as in `memplan init model.onnx`")
     text = config_text(model_tables(paths, dict(options)))
     entries = entries_of(config := parse_config(text, Path(FILE_NAME)))

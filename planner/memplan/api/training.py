@@ -40,9 +40,8 @@ def pipeline(
     """
     if chunks is not None and schedule != "interleaved":
         raise InputError("chunks is for the schedule 'interleaved'")
-    return plan_schedules(model, [schedule], None, microbatches=microbatches, stages=stages, chunks=chunks, **options)[
-        0
-    ]
+    plans = plan_schedules(model, [schedule], None, microbatches=microbatches, stages=stages, chunks=chunks, **options)
+    return plans[0]
 
 
 def plan_schedules(

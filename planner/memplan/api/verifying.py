@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memplan.api.loading import Input, open_source, split_options
-from memplan.formats.files import display_name, read_origin
+from memplan.formats.files import read_origin
 from memplan.formats.registry import unwrap
 from memplan.model.faults import Fault
 from memplan.model.measurements import InterpreterComparison
@@ -14,7 +14,7 @@ from memplan.model.source import Bindings
 from memplan.model.table import Table
 from memplan.passes.driver.inputs import plan_of_input
 from memplan.runtimes.verdict import judge, judge_bytes
-from memplan.util.errors import InputError, located
+from memplan.util.errors import InputError, display_name, located
 from memplan.verifier import check_source
 
 if TYPE_CHECKING:

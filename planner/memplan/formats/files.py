@@ -13,7 +13,7 @@ from typing import IO
 
 from memplan.formats.look_alikes import refuse_look_alike
 from memplan.model.graph import Origin
-from memplan.util.errors import InputError, OutputError
+from memplan.util.errors import InputError, OutputError, display_name
 from memplan.util.limits import MAX_FILE_BYTES
 from memplan.util.units import format_size
 
@@ -27,10 +27,6 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
-
-
-def display_name(path: str | os.PathLike[str]) -> str:
-    return "<stdin>" if path == "-" else os.fspath(path)
 
 
 def read_origin(path: str | os.PathLike[str]) -> Origin:

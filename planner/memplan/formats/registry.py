@@ -9,12 +9,12 @@ from pkgutil import resolve_name
 from typing import Any
 
 from memplan.formats import Format
-from memplan.formats.files import display_name, read_origin, text_start
+from memplan.formats.files import read_origin, text_start
 from memplan.formats.look_alikes import refuse_look_alike
 from memplan.model.graph import Graph, Origin
 from memplan.model.source import Bindings, Source
 from memplan.util.bulk import paused_gc
-from memplan.util.errors import InputError, OutputError, located
+from memplan.util.errors import InputError, OutputError, display_name, located
 
 # In the order in which they are tried. Each imports its heavy parts only to read or write a file.
 _FORMATS = (

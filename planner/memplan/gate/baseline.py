@@ -12,13 +12,13 @@ from functools import partial
 from typing import Any
 
 from memplan.formats import json_values as check
-from memplan.formats.files import decode_text, display_name, read_origin
+from memplan.formats.files import decode_text, read_origin
 from memplan.formats.memplan_json import plans as plan_json
 from memplan.formats.registry import detect
 from memplan.model.plans import Plan
 from memplan.model.source import Bindings
 from memplan.util.bulk import paused_gc
-from memplan.util.errors import InputError, located, quoted
+from memplan.util.errors import InputError, display_name, located, quoted
 
 FORMAT_KEY = "memplan_baseline"
 FORMAT_VERSION = 1

@@ -1,6 +1,7 @@
 """The exceptions that memplan raises, and help with their wording."""
 
 import difflib
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -30,6 +31,10 @@ def located(place: str | None) -> Iterator[None]:
         if place is None:
             raise
         raise InputError(f"{place}: {error}") from None
+
+
+def display_name(path: str | os.PathLike[str]) -> str:
+    return "<stdin>" if path == "-" else os.fspath(path)
 
 
 def quoted(value: object) -> str:
