@@ -202,6 +202,13 @@ def test_a_plan_file_keeps_its_target(cli, tmp_path):
     assert "was made with --target esp32-s3" in again and "tail is not counted" in again
 
 
+def test_the_arena_chart_tells_the_head_from_the_whole_arena():
+    chart = memplan.report(SMALL_CNN, view="arena", target="cortex-m4", capacity=38_000).text
+    assert "36.28 KiB head, in an arena of 37.88 KiB on cortex-m4" in chart
+    assert "capacity left for the head, 35.52 KiB" in chart and ">scratch</text>" in chart
+    assert "36.00 KiB arena" in memplan.report(SMALL_CNN, view="arena").text
+
+
 def test_a_plan_for_a_target_can_be_pickled():
     plan = planned(SMALL_CNN, "cortex-m4", overlap=True)
     copy = pickle.loads(pickle.dumps(plan))
@@ -218,6 +225,7 @@ def test_every_command_says_once_that_a_model_cannot_run(cli, saved, tmp_path, o
         text = cli(*command.split(maxsplit=2), path, "--capacity", "1MiB", *target).stdout
         assert text.count("TFLite Micro cannot run this model") == 1, command
         assert ("Kernels that the runtime lacks" in text) == (op == "TILE" and bool(target)), command
+    assert "Verified safe" not in (tmp_path / "page.html").read_text()
     if target:
         cli("plan", path, *target, "-o", plan := tmp_path / "plan.json")
         assert "TFLite Micro cannot run this model" in cli("verify", plan).stdout

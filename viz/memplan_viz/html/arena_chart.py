@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from memplan.analysis.layers import register_name
 from memplan.analysis.peaks import PeakProfile, peak_of
 from memplan.lifetimes.timeline import LiveRange, Timeline, timeline_of
+from memplan.model.graph import is_scratch
 from memplan.model.plans import Plan, Verdict
 from memplan.util.units import format_size
 from memplan_viz.html.templates import render
@@ -15,7 +16,13 @@ from memplan_viz.text.labels import fit_text, label, round_step, step_number
 _WIDTH, _CURVE_HEIGHT, _MAP_HEIGHT = 840, 80, 300
 _MOST_BOXES = 5000
 _MOST_MEMORIES = 8
-KINDS = {"temporary": "#8ecbf0", "in place": "#eeb54d", "input or output": "#f3ec8a", "not shared": "#c4c9d1"}
+KINDS = {
+    "temporary": "#8ecbf0",
+    "in place": "#eeb54d",
+    "input or output": "#f3ec8a",
+    "not shared": "#c4c9d1",
+    "scratch": "#e06a2c",
+}
 
 
 class _Box(NamedTuple):
@@ -40,6 +47,7 @@ def chart_svg(plan: Plan, verdict: Verdict) -> str:
         left_out=len(names[_MOST_MEMORIES:]),
         ticks=[((step + 0.5) * _WIDTH / steps, step_number(timeline, step)) for step in ticks],
         kinds=KINDS,
+        runtime=plan.runtime,
         width=_WIDTH,
         curve_height=_CURVE_HEIGHT,
         map_height=_MAP_HEIGHT,
@@ -58,6 +66,8 @@ def span_kinds(spans: Sequence[LiveRange]) -> list[str]:
 
 
 def _kind(span: LiveRange, is_in_place: bool) -> str:
+    if is_scratch(span.register):
+        return "scratch"
     if span.chain is None and span.size:
         return "not shared"
     if is_in_place:

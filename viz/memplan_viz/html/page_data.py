@@ -22,6 +22,7 @@ def plan_data(timeline: Timeline, peaks: Sequence[PeakProfile], capacity: Mappin
         "mode": timeline.plan.options.mode,
         "holds": HOLD_REASONS,
         "kinds": list(KINDS),
+        "hasTail": timeline.plan.runtime.tail_bytes is not None,
         "stepCount": len(timeline.steps),
         "steps": {
             "name": _column(map(_step_name, timeline.steps)),

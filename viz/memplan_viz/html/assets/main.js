@@ -41,7 +41,7 @@ function applyColouring() {
   const marks = [
     state.memory.overwrites.some((source) => source >= 0) && "▸ overwrites its input",
     "# mem_shared_id",
-    state.memory.capacity !== null && "╌ capacity",
+    state.memory.capacity !== null && `╌ capacity${plan.hasTail ? " left for the head" : ""}`,
     state.old && "┈ baseline",
     "stronger: live at the step",
   ];

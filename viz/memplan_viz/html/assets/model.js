@@ -93,6 +93,7 @@ class Memory {
 
   reason(row, step) {
     if (this.hold[row]) return this.plan.holds[this.hold[row]];
+    if (this.plan.kinds[this.kind[row]] === "scratch") return "the kernel's scratch";
     const last = this.lastUse(row);
     const { name, rank } = this.plan.steps;
     if (last > step) return `needed until step ${rank[last]}${name[last] && `, by ${name[last]}`}`;
