@@ -141,6 +141,12 @@ def test_a_model_with_an_offline_plan_is_judged_as_it_stands(cli, tmp_path):
     assert memplan.plan(memplan.load(out)).summary.arena_bytes == 55296  # overlap is kept only where it is needed
 
 
+def test_explain_gives_the_ladder_for_a_model_with_an_offline_plan(tmp_path):
+    memplan.plan(memplan.load(SAMPLES / "tflite" / "branch_and_loop.tflite")).save(out := tmp_path / "out.tflite")
+    assert memplan.explain(out, capacity=100).plan.ladder
+    assert not memplan.explain(out, capacity=100, as_is=True).plan.ladder
+
+
 def test_the_writer_refuses_a_plan_that_understates_the_head(tmp_path):
     plan = memplan.plan(memplan.load(FAULTS / "two_signatures.tflite"), target="custom")
     with pytest.raises(memplan.OutputError, match="a head of 12,288 B"):

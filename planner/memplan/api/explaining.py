@@ -113,7 +113,7 @@ def explain(model: Model, *, capacity: Capacity = None, as_is: bool = False, **o
     source = open_source(model, bindings)
     plan, faults, is_kept = plan_of_input(source, given, flag_option("as_is", as_is))
     verdict = judge(plan, None if capacity == {} else capacity)
-    if verdict.capacity and not is_kept and not isinstance(source.content, Table):
+    if verdict.capacity and not (as_is or source.is_plan) and not isinstance(source.content, Table):
         fitted = plan_graph(source.graph(), given | {"capacity": verdict.capacity}, with_ladder=True)
         plan = replace(plan, ladder=fitted.ladder)
     tiling = tiling_curve(source.graph(), given, plan) if given.get("tile") and not is_kept else ()
