@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from memplan.arena.copies import Copies, Range
 from memplan.arena.schedule import TASK, ActorStep, StepSchedule, may_share, updaters_of, used_by
 from memplan.model.graph import Task
 
 _SHRUNK_BYTES = 64  # the most that is left of a stretch in which no register starts or ends
-
-Range = tuple[int, int]  # of bytes in a register
 
 
 class Access(NamedTuple):
@@ -48,6 +47,7 @@ class _AccessBuilder:
     def __init__(self, schedule: StepSchedule) -> None:
         self.schedule = schedule
         self.updaters = updaters_of(schedule)
+        self.copies = Copies(schedule)
         self.values: dict[tuple[str, int, int], int] = {}
         self.uses: list[dict[str, _ActorUse]] = [{} for _ in schedule.actors]
         self.chains = defaultdict(list)
@@ -77,7 +77,9 @@ class _AccessBuilder:
             epoch, updaters = self.schedule.epoch(root, step, iteration), self.counted.get(root, ())
             earlier = 0 if root in self.schedule.writer else iteration * len(updaters)
             before, after = (earlier + count(updaters, step.actor) for count in (bisect_left, bisect_right))
-            kept = [self._access(root, part, epoch, before) for part in _subtract_ranges(held, fresh)]
+            read = self.copies.read.get((step.actor, root)) or _subtract_ranges(held, fresh)
+            pieces = (piece for part in read for piece in self.copies.pieces(root, part))
+            kept = [self._access(root, (begin, end), epoch, before, origin) for begin, end, origin in pieces]
             if root in self.replaced[step.actor]:
                 replaces += kept
             elif root in updated:
@@ -85,7 +87,11 @@ class _AccessBuilder:
                 writes.append(self._access(root, held, epoch, after))
             else:
                 reads += kept
-                writes += [self._access(root, part, epoch, before) for part in fresh]
+                for begin, end, origin in (piece for part in fresh for piece in self.copies.pieces(root, part)):
+                    # A copy onto itself writes nothing, and must find its bytes there.
+                    (writes if origin == root else reads).append(
+                        self._access(root, (begin, end), epoch, before, origin)
+                    )
         return StepAccesses(replaces, [access for access in writes if access.begin < access.end], reads)
 
     def state(self, iteration: int) -> list[Access]:
@@ -95,10 +101,10 @@ class _AccessBuilder:
             if span.register is span.root and span.pitch and not (span.root.external or name in self.schedule.writer)
         ]
 
-    def _access(self, root: str, part: Range, epoch: int, updates: int) -> Access:
+    def _access(self, root: str, part: Range, epoch: int, updates: int, origin: str | None = None) -> Access:
         span = self.schedule.spans[root]
         start = span.offset + epoch % span.copies * span.pitch
-        value = self.values.setdefault((root, epoch, updates), len(self.values))
+        value = self.values.setdefault((root if origin is None else origin, epoch, updates), len(self.values))
         return Access(root, span.root.memory, start + part[0], start + part[1], value)
 
     def _uses_of(self, root: str) -> Iterator[tuple[int, _ActorUse]]:

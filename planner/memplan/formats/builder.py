@@ -79,6 +79,14 @@ class GraphBuilder:
             first = sum(at * math.prod(outer[axis + 1 :]) for axis, at in enumerate(starts))
             self.change(result, copy_of=(Copy(operand, -first * (part.bytes // math.prod(inner))),))
 
+    def mark_slice_of_axes(self, operand: str, result: str, axes: Sequence[int], starts: Sequence[int]) -> None:
+        """Likewise, with starts for only some axes. Axes and starts that are negative count from the back."""
+        shape = self.registers[operand].shape or ()
+        given = {axis + len(shape) * (axis < 0): start for axis, start in zip(axes, starts, strict=False)}
+        if starts and len(given) == len(axes) == len(starts) and given.keys() <= set(range(len(shape))):
+            firsts = [slice(given.get(axis), None).indices(extent)[0] for axis, extent in enumerate(shape)]
+            self.mark_slice(operand, result, firsts)
+
     def operate(
         self, op: str, operands: Slots, results: Slots, *, operator: Operator | None = None, **keys: Any
     ) -> None:

@@ -38,6 +38,10 @@ class CopiedBytes(NamedTuple):
     end: int
     is_only_use: bool = False  # the result's writer does nothing with the source but copy from it
 
+    @property
+    def is_slice(self) -> bool:
+        return self.source.size > self.result.size
+
 
 class Place(NamedTuple):
     outermost: Storage
@@ -50,6 +54,16 @@ class Parts:
     needed: Mapping[Storage, Sequence[Extent]] = field(default_factory=dict)  # for the storages of those copies
     places: Mapping[Storage, Place] = field(default_factory=dict)  # for those that were joined
 
+    @property
+    def depend_on_order(self) -> bool:
+        """Whether a slice was left apart that might have been joined, had slices come first."""
+        apart = (copy for copy in self.copies if not self._is_joined(copy))
+        return any(copy.is_slice for copy in apart) and not all(copy.is_slice for copy in self.copies)
+
+    def _is_joined(self, copy: CopiedBytes) -> bool:
+        result = self.places.get(copy.result)
+        return result is not None and self.places.get(copy.source) == (result.outermost, result.start + copy.shift)
+
 
 NO_PARTS = Parts()
 
@@ -60,13 +74,13 @@ def allows_parts(storage_map: StorageMap, options: Options) -> bool:
     return options.inplace and options.mode == "offsets" and not crosses_chains
 
 
-def choose_parts(storage_map: StorageMap, overwrites: Mapping[str, str]) -> Parts:
-    """Operands go into their concatenations first, and then slices into their operands; the larger first."""
+def choose_parts(storage_map: StorageMap, overwrites: Mapping[str, str], slices_first: bool = False) -> Parts:
+    """Operands go into their concatenations and slices into their operands: one kind first, and the larger first."""
     if not (copies := usable_copies(storage_map)):
         return NO_PARTS
     needed = needed_extents(storage_map, copies)
     joiner = _Joiner(storage_map, overwrites, copies, needed)
-    for copy in sorted(copies, key=lambda copy: (copy.source.size > copy.result.size, copy.begin - copy.end)):
+    for copy in sorted(copies, key=lambda copy: (copy.is_slice != slices_first, copy.begin - copy.end)):
         joiner.try_join(copy)
     return Parts(copies, needed, {s: place for s, place in joiner.places.items() if place.outermost in joiner.joined})
 

@@ -4,19 +4,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from memplan.lifetimes.inplace import inplace_obstacle, sole_operands
+from memplan.lifetimes.parts import CopyRules
 from memplan.lifetimes.storages import StorageMap, gaps_in_steps, map_storages
-from memplan.model.graph import Register
+from memplan.model.graph import Copy, Register
 from memplan.model.plans import Plan
 from memplan.util.errors import quoted
 
-_HEADS = ("may_overwrite is not used for ", "may_overlap is not used for ", "gaps are not used for ")
+_HEADS = (
+    "may_overwrite is not used for ",
+    "may_overlap is not used for ",
+    "gaps are not used for ",
+    "copy_of is not used for ",
+)
 _MOST_NAMED = 5
 
 
 def with_notes_on_unused(plan: Plan) -> Plan:
     """The notes of an earlier plan of the same graph are replaced, since other options may have been in force."""
     graph, options = plan.graph, plan.options
-    claiming = [r for r in graph.registers if r.may_overwrite or r.may_overlap or r.gaps]
+    claiming = [r for r in graph.registers if r.may_overwrite or r.may_overlap or r.gaps or r.copy_of]
     notes = [note for note in graph.notes if not note.startswith(_HEADS)]
     if claiming:
         storage_map = map_storages(graph, options.keep_inputs)
@@ -24,6 +30,7 @@ def with_notes_on_unused(plan: Plan) -> Plan:
             _unused_overwrites(plan, storage_map, claiming) if options.inplace else (),
             _unused_overlaps(plan, storage_map, claiming) if options.overlap else (),
             _unused_gaps(plan, storage_map, claiming),
+            _unused_copies(plan, storage_map, claiming) if options.inplace else (),
         )
         notes += [_note(head, reasons) for head, own in zip(_HEADS, found, strict=True) if (reasons := list(own))]
     return plan if tuple(notes) == graph.notes else replace(plan, graph=replace(graph, notes=tuple(notes)))
@@ -80,3 +87,26 @@ def _unused_gaps(plan: Plan, storage_map: StorageMap, registers: Sequence[Regist
             yield register.id, "they need sequential execution"
         elif not gaps_in_steps(storage_map.graph, storage_map.aliases[register.id].storage, ()):
             yield register.id, "it is an input or output, may not share, or is used in another chain"
+
+
+def _unused_copies(plan: Plan, storage_map: StorageMap, registers: Sequence[Register]) -> Iterator[tuple[str, str]]:
+    """Only claims that no layout could use. The others are used where they lower the arena."""
+    results = [register for register in registers if register.copy_of]
+    if plan.options.mode == "blocks":
+        yield from ((result.id, "it needs --mode offsets") for result in results)
+    elif plan.graph.execution != "sequential":
+        yield from ((result.id, "it needs sequential execution") for result in results)
+    elif results:
+        rules = CopyRules(storage_map)
+        for result in results:
+            obstacles = (rules.obstacle(result, c.register) or _misfit(storage_map, result, c) for c in result.copy_of)
+            if obstacle := next(filter(None, obstacles), None):
+                yield result.id, obstacle
+
+
+def _misfit(storage_map: StorageMap, result: Register, claim: Copy) -> str | None:
+    source, start = storage_map.aliases[claim.register]
+    if (claim.offset - start) % (unit := storage_map.graph.alignment):
+        return f"{quoted(claim.register)} would have to lie off the alignment of {unit:,} B"
+    is_pinned = result.pinned_offset is not None or source.register.pinned_offset is not None
+    return f"it or {quoted(claim.register)} is pinned" if is_pinned else None

@@ -30,7 +30,11 @@ def place_graph(graph: Graph, options: Options, budget: Budget, merge_chains: bo
     )
     by_memory: Problems = problems_with()
     if allows_parts(storage_map, options) and (parts := choose_parts(storage_map, overwrites)).copies:
-        by_memory, outcome = _with_or_without_parts(by_memory, problems_with(parts), options, budget)
+        joined = problems_with(parts)
+        if parts.depend_on_order and not _is_at_floor(joined):
+            other = problems_with(choose_parts(storage_map, overwrites, slices_first=True))
+            joined = min(joined, other, key=lambda problems: sum(_peaks(problems).values()))
+        by_memory, outcome = _with_or_without_parts(by_memory, joined, options, budget)
     else:
         outcome = _solve(by_memory, options, budget)
     spots = dict(_storage_placements(by_memory, outcome.layouts))
@@ -59,14 +63,27 @@ def _with_or_without_parts(
         name: replace(own, problem=replace(own.problem, highest_floor=joined[name].problem.highest_floor))
         for name, own in apart.items()
     }
-    peaks = [sum(group_peaks(own.problem) for own in problems.values()) for problems in (apart, joined)]
-    if peaks[0] <= peaks[1]:
+    peaks = _peaks(apart)
+    if all(peak >= peaks[name] for name, peak in _peaks(joined).items()):
         return apart, _solve(apart, options, budget)
     best = _solve(joined, options, budget)
-    if best.summary.arena_bytes < peaks[0]:
+    if _ranking({name: memory.bytes for name, memory in best.memories.items()}, options) < _ranking(peaks, options):
         return joined, best
-    plain = _solve(apart, options, budget)
-    return (joined, best) if best.summary.arena_bytes < plain.summary.arena_bytes else (apart, plain)
+    both = (apart, _solve(apart, options, budget)), (joined, best)
+    return min(both, key=lambda pair: _ranking({name: m.bytes for name, m in pair[1].memories.items()}, options))
+
+
+def _peaks(problems: Problems) -> dict[str, int]:
+    return {name: group_peaks(own.problem) for name, own in problems.items()}
+
+
+def _is_at_floor(problems: Problems) -> bool:
+    return all(own.problem.highest_floor in (None, group_peaks(own.problem)) for own in problems.values())
+
+
+def _ranking(sizes: Mapping[str, int], options: Options) -> tuple[int, int]:
+    """Lower is better: the bytes over the capacity, and then the arena."""
+    return sum(max(size - options.capacity.get(name, size), 0) for name, size in sizes.items()), sum(sizes.values())
 
 
 @cache

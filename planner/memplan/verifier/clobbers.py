@@ -57,7 +57,8 @@ def find_clobbers(uses: MemoryUses, edges: Ints) -> tuple[list[Fault], list[str]
             faults.append(_clobber(uses, overwrite, reason, [user]))
         else:
             overlapping.add(user)
-    return faults, _assumptions(uses, excused) + _kernel_assumptions(uses, overlapping)
+    assumed = _assumptions(uses, excused) + _kernel_assumptions(uses, overlapping) + _copy_assumptions(uses, values)
+    return faults, assumed
 
 
 def _distinct_overwrites(uses: MemoryUses, columns: _Columns, groups: Groups, excused: set[tuple[int, ...]]) -> Ints:
@@ -181,8 +182,18 @@ def _kernel_assumptions(uses: MemoryUses, overlapping: Collection[int]) -> list[
     if not overlapping:
         return []
     graph = uses.plan.graph
-    names = dict.fromkeys(graph.tasks[position].op or uses.task_name(position) for position in sorted(overlapping))
     kernels = (graph.attrs or {}).get("overlap_kernels")
     if not isinstance(kernels, str):
         kernels = "the kernels that the distances in may_overlap were derived for"
-    return [f"results overlap their operands in {listed(names)}, which holds only for {kernels}"]
+    return [f"results overlap their operands in {_operators(uses, overlapping)}, which holds only for {kernels}"]
+
+
+def _copy_assumptions(uses: MemoryUses, values: Sequence[StoredValue]) -> list[str]:
+    """In C, memcpy onto itself is undefined."""
+    copiers = {value.born for value in values if value.is_same}
+    return [f"copying bytes onto themselves is harmless in {_operators(uses, copiers)}"] if copiers else []
+
+
+def _operators(uses: MemoryUses, positions: Collection[int]) -> str:
+    tasks = uses.plan.graph.tasks
+    return listed(dict.fromkeys(tasks[position].op or uses.task_name(position) for position in sorted(positions)))

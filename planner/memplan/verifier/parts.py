@@ -1,9 +1,11 @@
 """Registers that are copied into each other, cut into pieces that each have their own last reader."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from memplan.verifier.uses import GIVEN, MemoryUses
 
@@ -23,7 +25,8 @@ def pieces_of_copies(uses: MemoryUses) -> dict[int, list[Piece]]:
     results = [row for row in offsets if graph.registers[row].copy_of]
     if not results or graph.execution != "sequential":
         return {}
-    plain = offsets.keys() - _changing_roots(uses)
+    named = {int(uses.root[uses.numbers.row[c.register]]) for register in graph.registers for c in register.copy_of}
+    plain = {row for row in ({*named, *results} & offsets.keys()) - _changing_roots(uses) if _is_local(uses, row)}
     copied: dict[int, dict[int, list[Span]]] = defaultdict(lambda: defaultdict(list))  # by root, and then by task
     in_place: dict[int, list[Span]] = defaultdict(list)
     for row in (row for row, register in enumerate(graph.registers) if register.copy_of):
@@ -33,10 +36,15 @@ def pieces_of_copies(uses: MemoryUses) -> dict[int, list[Piece]]:
             begin, end = max(offset, 0), min(offset + uses.register(name).bytes, result.bytes)
             copied[root][int(uses.writer[row])].append((begin - shift, end - shift))
             is_pair = {row, root} <= plain and graph.registers[root].memory == result.memory
-            if is_pair and offsets[root] == offsets[row] + shift and _is_local(uses, row) and _is_local(uses, root):
+            if is_pair and offsets[root] == offsets[row] + shift:
                 in_place[row].append((begin, end))
-    involved = (row for row in {*copied, *results} & plain if _is_local(uses, row))
-    return {row: list(_cut(uses, row, copied[row], in_place[row])) for row in involved}
+    others = {position: _roots_used_whole(uses, position) for tasks in copied.values() for position in tasks}
+    return {
+        row: list(
+            _cut(uses, row, {task: own for task, own in copied[row].items() if row not in others[task]}, in_place[row])
+        )
+        for row in plain
+    }
 
 
 def _changing_roots(uses: MemoryUses) -> set[int]:
@@ -49,23 +57,27 @@ def _changing_roots(uses: MemoryUses) -> set[int]:
 
 
 def _is_local(uses: MemoryUses, root: int) -> bool:
+    """Whether its users run in the order of their ranks, so that the last can stand for all."""
     graph = uses.plan.graph
-    chains = {graph.tasks[user].chain_id for user in uses.users.at(root)}
-    return len(chains) == 1 and not any(chains.intersection(group) for group in graph.exclusive_chains)
+    places = {(graph.tasks[user].chain_id, graph.tasks[user].runs) for user in uses.users.at(root)}
+    return len(places) == 1 and not any(chain in group for chain, _ in places for group in graph.exclusive_chains)
 
 
-def _cut(uses: MemoryUses, root: int, copied: dict[int, list[Span]], in_place: Sequence[Span]) -> Iterator[Piece]:
+def _cut(uses: MemoryUses, root: int, read: Mapping[int, Sequence[Span]], in_place: Sequence[Span]) -> Iterator[Piece]:
+    """`read` has the bytes that each task needs, for those that only copy from the root."""
     users, size = uses.users.at(root), uses.plan.graph.registers[root].bytes
-    read = {user: copied[user] for user in users[1:] if user in copied and _only_copies(uses, user, root)}
-    last_of_all = max(user for user in users if user not in read)
-    spans = [(begin, end, user) for user, own in read.items() for begin, end in own]
-    cuts = {0, size, *(cut for span in (*spans, *in_place) for cut in span[:2] if 0 < cut < size)}
-    for begin, end in pairwise(sorted(cuts)):
-        last = max((user for lower, upper, user in spans if lower <= begin < upper), default=last_of_all)
-        yield Piece(begin, end, max(last, last_of_all), any(lower <= begin < upper for lower, upper in in_place))
+    last_of_all = max(user for user in users if user == users[0] or user not in read)
+    spans = [(begin, end, user) for user in sorted(read) if user > last_of_all for begin, end in read[user]]
+    cuts = sorted({0, size, *(cut for span in (*spans, *in_place) for cut in span[:2])})
+    last, is_in_place = np.full(len(cuts), last_of_all), np.zeros(len(cuts), dtype=np.bool_)
+    for begin, end, user in spans:
+        last[bisect_left(cuts, begin) : bisect_left(cuts, end)] = user
+    for begin, end in in_place:
+        is_in_place[bisect_left(cuts, begin) : bisect_left(cuts, end)] = True
+    return map(Piece, cuts, cuts[1:], last.tolist(), is_in_place.tolist())
 
 
-def _only_copies(uses: MemoryUses, position: int, root: int) -> bool:
+def _roots_used_whole(uses: MemoryUses, position: int) -> set[int]:
     task = uses.plan.graph.tasks[position]
     claimed = {claim.register for name in task.writes for claim in uses.register(name).copy_of}
-    return all(name in claimed for name in task.reads + task.writes if uses.root[uses.numbers.row[name]] == root)
+    return {int(uses.root[uses.numbers.row[name]]) for name in task.reads + task.writes if name not in claimed}

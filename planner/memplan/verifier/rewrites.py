@@ -101,7 +101,7 @@ def check_rewrite(before: Graph, after: Graph) -> list[Fault]:
     with paused_gc():
         old, new = _GraphVersion(before), _GraphVersion(after)
         runs = [original_tasks(task, old.tasks) for task in after.tasks]
-        if problems := [*_register_problems(old, new), *_task_problems(old, new, runs)]:
+        if problems := [*_register_problems(old, new), *_task_problems(old, new, runs), *_false_copies(old, new)]:
             return problems
         accesses = _accesses(old, new, runs)
         return [*_version_problems(old, new, accesses), *_lost_waits(old, new, runs), *_races(old, new, accesses)]
@@ -123,6 +123,17 @@ def _register_problems(old: _GraphVersion, new: _GraphVersion) -> Iterator[Fault
             yield _fault(f"{quoted(name)} is laid out as no register was before", registers=[name])
         elif name != original.id and register.view_of is None and name not in new.writers:
             yield _fault(f"nothing writes {quoted(name)}, the copy of {quoted(original.id)}", registers=[name])
+
+
+def _false_copies(old: _GraphVersion, new: _GraphVersion) -> Iterator[Fault]:
+    """A claim holds for one kernel. A new fusion may read the operand for something else, too."""
+    for name, register in new.registers.items():
+        if not register.copy_of or (original := old.registers.get(original_id(name, old.registers))) is None:
+            continue
+        claims = {(original_id(operand, old.registers), offset) for operand, offset in register.copy_of}
+        writer = new.tasks[new.writers[name]]
+        if not claims.issubset(original.copy_of) or writer.members != old.tasks[old.writers[original.id]].members:
+            yield _fault(f"{quoted(name)} claims to be a copy of what it was not", [writer.id], [name])
 
 
 def _task_problems(old: _GraphVersion, new: _GraphVersion, runs: Sequence[Sequence[str]]) -> Iterator[Fault]:

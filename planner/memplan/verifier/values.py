@@ -61,6 +61,8 @@ def all_values(uses: MemoryUses, groups: Groups) -> list[StoredValue]:
             values += [piece for piece in pieces if piece.begin < piece.end]
         elif value.begin < value.end:
             values.append(value)
+    if parts:  # a task's other results must be seen to overwrite what it leaves in place
+        values.sort(key=lambda value: not value.is_same)
     if graph.execution == "pipelined":
         values += [StoredValue(value.born + len(graph.tasks), *value[1:]) for value in values if value.born != GIVEN]
     return values

@@ -11,6 +11,7 @@ from memplan.formats.builder import GraphBuilder
 from memplan.formats.onnx.blocks import OPERATORS, OnnxBlock, OnnxNode, main_block
 from memplan.formats.onnx.causes import find_root_causes
 from memplan.formats.onnx.control_flow import CONTROL_FLOW
+from memplan.formats.onnx.copies import mark_copies
 from memplan.formats.onnx.declarations import Declarations
 from memplan.formats.onnx.document import opset_versions, utf8
 from memplan.formats.onnx.selections import BOUNDS
@@ -123,6 +124,7 @@ class _Lowering:
         if in_body:
             operator = operator._replace(effects=True)
         self.builder.operate(step.op, step.operands, step.results, operator=operator, **keys)
+        mark_copies(self.builder, step, self.sizes.values, self.constants)
         self._order_last_task(is_barrier=in_body)
 
     def _add_control_flow(self, step: OnnxNode, keys: dict[str, Any]) -> None:

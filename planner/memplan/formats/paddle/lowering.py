@@ -6,6 +6,7 @@ from typing import Any
 
 from memplan.formats.inlining import InliningBuilder
 from memplan.formats.operators import UNKNOWN, Operator, Pairs, operator_table
+from memplan.formats.paddle.copies import mark_copies
 from memplan.formats.paddle.inputs import check_shape_names, describe_unbound, input_shapes
 from memplan.formats.paddle.program import Op, PaddleBlock, PaddleProgram, PaddleValue, all_ops, flatten_values, is_open
 from memplan.formats.paddle.sizing import PaddleSizer
@@ -100,6 +101,7 @@ class _Lowering:
         updates = tuple(dict.fromkeys((*task.updates, *rewritten)))
         statistics = tuple(name for name in _running_statistics(op) if name in updates)
         builder.tasks[-1] = replace(task, updates=updates, statistics=statistics)
+        mark_copies(self.sizer, op)
         for operand, result in operator.stores + operator.views:
             self._alias(operands[operand], values[result])
 

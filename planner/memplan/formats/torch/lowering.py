@@ -23,6 +23,7 @@ _MUTATIONS = {
     "user_input_mutation": "user_input_name",
 }
 _CALLS = ("wrap_with_set_grad_enabled", "wrap_with_autocast", "invoke_subgraph", "hints_wrapper")
+_CONCATENATIONS = ("cat", "concat", "concatenate")
 _INNER_TENSOR = "export.access_subclass_inner_tensor.default"
 _POSITION = re.compile(r"@\d+/")  # in the name of a subgraph's register
 
@@ -148,6 +149,8 @@ class _Lowering:
             effects=operator.effects,
             layer=node.layer,
         )
+        if node.is_aten and node.op in _CONCATENATIONS and len(metas) == 1 and not (within or updated):
+            tensors.mark_concatenation(node.operands[0], next(iter(metas)))
         made = [*metas, *(f"{scope.prefix}${symbol}" for symbol in node.symbols_made)]
         self.producers |= dict.fromkeys(made, builder.tasks[-1].id)
 

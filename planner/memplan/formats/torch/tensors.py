@@ -1,7 +1,7 @@
 """Declares the tensors of an exported program, each as storage of its own or as a view of another's."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
@@ -107,6 +107,13 @@ class TorchSizer:
             return False
         pairs = self.layout_pairs(operand, result)
         return bool(pairs) and all(one.has_same_order(other) for one, other in pairs)
+
+    def mark_concatenation(self, operands: Sequence[str], result: str) -> None:
+        """A view of complex numbers may be conjugated lazily, and its copy then has other bytes."""
+        builder, names = self.builder, (*operands, result)
+        is_complex = any("complex" in (builder.registers[builder.root(name)].dtype or "") for name in names)
+        if all(name in self._metas for name in names) and not (is_complex or self._varies(*names)):
+            builder.mark_concatenation(operands, result)
 
     def layout_pairs(self, operand: str, result: str) -> list[tuple[TensorLayout, TensorLayout]]:
         """The layouts of both, at the ends and inside the range of each symbol. Empty if they are not known."""

@@ -1,7 +1,7 @@
 """Evaluates an ONNX model with its activations in an arena, and compares that with a run that shares nothing."""
 
-from collections import ChainMap
-from collections.abc import Iterator
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -87,10 +87,19 @@ class _ArenaRun:
 
     def run_task(self, task: Task) -> None:
         reader = f"task {quoted(task.id)}"
-        operands = {name: self.fetch(name, reader) for name in task.reads + task.updates if name in self.stored}
+        copied, names = self._copied_bytes(task), (name for name in task.reads + task.updates if name in self.stored)
+        operands = {name: self.fetch(name, reader, copied.get(name)) for name in names}
         for name, value in dict(self._results(task, operands)).items():
             if name in task.writes:
                 self.store(name, value)
+
+    def _copied_bytes(self, task: Task) -> dict[str, list[slice]]:
+        """For the operands that it only copies from. Their other bytes may have been reused."""
+        runs = defaultdict(list)
+        for result in (self.arena._spans[name].register for name in task.writes):
+            for operand, offset in result.copy_of:
+                runs[operand].append(slice(max(-offset, 0), result.bytes - offset))
+        return runs
 
     def _results(self, task: Task, operands: Values) -> Iterator[tuple[str, Any]]:
         for index in sorted({self.nodes.producer[name] for name in task.writes if name in self.nodes.producer}):
@@ -120,12 +129,13 @@ class _ArenaRun:
             self.arena._device.assign(place, value.view(place.dtype))
         self.stored.add(name)
 
-    def fetch(self, name: str, reader: str) -> Any:
+    def fetch(self, name: str, reader: str, runs: Sequence[slice] | None = None) -> Any:
         if name not in self.stored:
             return None
         expected = self.unshared[name]
         value = self.arena._device.to_host(self._arena_array(name)).view(expected.dtype)
-        if value.tobytes() != expected.tobytes():
+        found, wanted = value.tobytes(), expected.tobytes()
+        if any(found[run] != wanted[run] for run in runs or [slice(None)]):
             self.differences.setdefault(name, f"{reader} found other values in {quoted(name)}")
         return value if value.flags.c_contiguous else value.copy()
 

@@ -73,8 +73,8 @@ def _variables(flow: DataFlow, inner: Mapping[Storage, _Workspace]) -> list[Regi
                 register = replace(register, enable_mem_sharing=False)
             if register.view_of is None and is_handed_out(storage, flow.tasks):
                 register = replace(register, attrs={**(register.attrs or {}), "state": True})
-            if register.may_overwrite or register.may_overlap:
-                register = replace(register, may_overwrite=(), may_overlap=())
+            if register.may_overwrite or register.may_overlap or register.copy_of:
+                register = replace(register, may_overwrite=(), may_overlap=(), copy_of=())
             kept.append(register)
     return kept
 
@@ -170,6 +170,7 @@ def _inner_graph(flow: DataFlow, blocks: Blocks, memories: Mapping[Storage, str]
             memory=memories[aliases[register.id].storage] if register.view_of is None else DEFAULT_MEMORY,
             may_overwrite=tuple(name for name in register.may_overwrite if name in inside),
             may_overlap=tuple(overlap for overlap in register.may_overlap if overlap.register in inside),
+            copy_of=(),  # the plan keeps only the workspace's size, and could not say that it relies on them
             hint=None,
         )
         for register in flow.graph.registers

@@ -136,7 +136,8 @@ class _Distribution:
                 if base != storage.register.id or self._own_stage(register.view_of) != stage:
                     copy = replace(copy, view_of=base, view_offset=start)
                 if stage != self._own_stage(name):
-                    copy = replace(copy, id=self.names.fresh(f"{name}@{stage}"), may_overwrite=(), may_overlap=())
+                    fresh = self.names.fresh(f"{name}@{stage}")
+                    copy = replace(copy, id=fresh, may_overwrite=(), may_overlap=(), copy_of=())
             self.registers[copy.id], self.copies[name, stage] = copy, copy.id
         return self.copies[name, stage]
 
