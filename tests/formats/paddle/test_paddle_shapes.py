@@ -198,3 +198,9 @@ def test_each_kind_of_attribute_can_give_a_shape(tmp_path, value):
     ]
     graph = memplan.load(save_legacy(tmp_path, ({"x": [2], "n": [1], "y": [-1]}, ops)))
     assert register(graph, "y").shape == (12,) and graph.tasks[-1].reads == ("x", "n")
+
+
+def test_elements_that_are_no_numbers_are_unknown(tmp_path):
+    p = Pir()
+    values = p.op("assign_value", [], tensor(1), shape=[1], values=[[1]])
+    assert register(memplan.load(p.save(tmp_path, values)), values).bytes == 4

@@ -33,7 +33,7 @@ def result_numbers(call: PaddleCall, shape: Shape, dtype: str) -> Numbers | None
 
 
 def to_float32(number: float) -> float:
-    return float(struct.unpack("f", struct.pack("f", number))[0])
+    return float(struct.unpack("f", struct.pack("f", float(number)))[0])  # struct.error is no rule failure
 
 
 def _convert(number: float, dtype: str) -> float:
