@@ -41,7 +41,7 @@ def test_diff_names_a_register_that_is_no_longer_a_part():
 
 def test_mixed_plans_add_up_and_survive_export_and_a_baseline(tmp_path):
     with_parts = 0
-    for seed in range(200, 300):
+    for seed in (*range(200, 300), 378, 1920):  # in the last two, a slice may also overlap its source
         _, plan = mixed_plan(seed, copies=True)
         if plan.graph.exclusive_chains or len(plan.memories) > 1:
             continue

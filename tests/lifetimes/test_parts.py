@@ -1,5 +1,6 @@
 """Parts of a register: what is planned, what the verifier and a run accept, and the floor."""
 
+import json
 import random
 from collections import Counter
 from dataclasses import replace
@@ -177,3 +178,16 @@ def test_the_verifier_and_a_run_find_every_wrong_value():
             assert is_wrong <= is_corrupt <= is_refused, seed
             tally[is_refused] += 1
     assert min(tally.values()) > 30, tally
+
+
+def test_the_floor_holds_a_register_that_repeats_its_operand():
+    twice = computed("twice", 128, "a", copy_of=[{"register": "a"}, {"register": "a", "offset": 64}])
+    summary = planned(chain_of(computed("a", 64, "x"), twice, inputs={"x": 8})).summary
+    assert (summary.arena_bytes, summary.optimal) == (128, True)
+
+
+@pytest.mark.parametrize("grain", ["coarse", "fine"])
+def test_a_runtime_graph_keeps_only_claims_that_still_hold(cli, tmp_path, grain):
+    (path := tmp_path / "strips.json").write_text(json.dumps(strips()))
+    assert cli("graph", path, "--grain", grain, "--stages", "2", "-o", tmp_path / "staged.json").exit_code == 0
+    assert memplan.verify(memplan.plan(memplan.load(tmp_path / "staged.json"))) == []

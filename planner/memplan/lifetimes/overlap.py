@@ -88,8 +88,9 @@ def _coverings(plan: Plan, storage_map: StorageMap) -> Iterator[CoveredOperand]:
             lower, upper = (plan.placements.get(storage.register.id) for storage in (result, source))
             dies_here = source.users[-1:] == [result.writer] and source.writer != result.writer
             if lower and upper and dies_here and source not in taken:
-                if Copy(overlap.register, upper.offset + start - lower.offset) in result.register.copy_of:
-                    continue  # a copy onto itself takes nothing from its source
+                onto_itself = Copy(overlap.register, upper.offset + start - lower.offset)
+                if source.lasting and onto_itself in result.register.copy_of:
+                    continue  # it leaves the source as it is, which can then be kept
                 reach = min(lower.offset + result.size - upper.offset, source.size)
                 if reach > max(lower.offset - upper.offset, 0) and source.register.memory == result.register.memory:
                     yield CoveredOperand(result, source, reach)

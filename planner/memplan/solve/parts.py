@@ -50,7 +50,9 @@ def floor_with_any_parts(problem: MemoryProblem, parts: Parts, rows: Rows, momen
     repeats = [(rows[storage], a * moments, b * moments, size) for storage, a, b, size in _repeats(parts, rows, unit)]
     table = np.concatenate([np.column_stack([owner, lower, upper, end - begin]), ints(repeats).reshape(-1, 4)])
     groups = indices_by_label(problem.group[table[:, 0]])
-    peaks = [_peak(*table[own, 1:].T) for group, own in groups.items() if group != PRIVATE]
+    shared = (own for group, own in groups.items() if group != PRIVATE)
+    # The peak counts a byte once even where one register holds it twice, but no buffer can lie on itself.
+    peaks = [max(_peak(*table[own, 1:].T), int(problem.intervals.size[table[own, 0]].max())) for own in shared]
     private = int(problem.intervals.size[problem.group == PRIVATE].sum())
     return private + (sum(peaks) if problem.groups_add_up else max(peaks, default=0))
 
