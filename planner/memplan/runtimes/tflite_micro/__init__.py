@@ -56,12 +56,12 @@ _CMSIS, _ESP = f"{_TFLM}, CMSIS-NN 4ab83cc3", "esp-tflite-micro 99f49e14, ESP-NN
 
 HEAD_ONLY = MicroRuntime()
 HOST = MicroRuntime("host", builds.HOST, "tflite-micro 0.dev20261023182759, reference kernels", "run in that package")
-REFERENCE = MicroRuntime("reference", builds.REFERENCE, f"{_TFLM}, reference kernels, 32-bit", "against source")
+REFERENCE = MicroRuntime("reference", builds.REFERENCE, f"{_TFLM}, reference kernels, 32-bit", "run in QEMU")
 CORTEX_M0 = MicroRuntime(
     "cortex-m0",
     builds.CMSIS_C,
     f"{_CMSIS}, plain C",
-    "against source",
+    "run in QEMU",
     ("cortex-m0plus", "cortex-m0+", "cortex-m3", "cortex-m23"),
 )
 CORTEX_M4 = MicroRuntime(
@@ -76,7 +76,7 @@ ESP32 = MicroRuntime(
     "esp32",
     builds.ESP_GENERIC,
     f"{_ESP}, generic C",
-    "against source",
+    "compiled for Arm and run in QEMU",
     ("esp32-s2", "esp32-c2", "esp32-c3", "esp32-c5", "esp32-c6", "esp32-h2"),
 )
-ESP32_S3 = MicroRuntime("esp32-s3", builds.ESP_S3, f"{_ESP}, S3 assembly", "against source")
+ESP32_S3 = MicroRuntime("esp32-s3", builds.ESP_S3, f"{_ESP}, S3 assembly", "against source only")
