@@ -223,3 +223,10 @@ def test_a_pipeline_plan_shows_its_schedule_over_each_stages_memory(opened, cli,
     heights = [area.bounding_box()["height"] for area in page.locator("#schedule .memory .activations").all()]
     assert heights[0] > heights[stages // 2] > heights[-1]
     assert page.evaluate("() => document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_a_tiled_model_draws_its_scratch_and_its_curve(opened):
+    page = opened(SAMPLES / "tflite" / "small_cnn.tflite", "--target", "cortex-m4", "--tile")
+    expect(page.locator("#legend")).to_contain_text("scratch")
+    assert page.locator("#tiling circle").count() == page.locator("#tiling tbody tr").count() > 1
+    expect(page.locator("#tiling code").last).to_contain_text("--tile")

@@ -6,7 +6,7 @@ import numpy as np
 
 from memplan.formats.tflite.model import parse_model
 from memplan.model.options import Options
-from memplan.passes.tile.costs import ModelCosts
+from memplan.passes.tile.costs import NOWHERE, ModelCosts
 from memplan.passes.tile.groups import group_choices
 from memplan.passes.tile.layers import ROWS, find_layers
 from memplan.passes.tile.rewriting import Run, write_tiled
@@ -136,7 +136,7 @@ def randomly_tiled(rng, graph):
     """Any legal cuts, where the search would take only those that pay. Also returns the runs."""
     model = parse_model(graph.origin.data)
     layers = find_layers(model)
-    costs, runs, start = ModelCosts(model, layers, graph, Options(), HOST), [], 0
+    costs, runs, start = ModelCosts(model, layers, graph, Options(), HOST, NOWHERE), [], 0
     heights = [model.tensors[layer.result].shape[ROWS] if layer.cut else 0 for layer in layers]
     reach = [left for is_cut, own in groupby(heights, lambda h: h > 1) for left in range(len(list(own)), 0, -1)]
     while start < len(layers):

@@ -1,19 +1,21 @@
 """What each layer holds and costs on a target, as far as the search needs to know before it writes a model."""
 
-from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation
 from memplan.model.graph import Graph, Register
 from memplan.model.options import Options
-from memplan.passes.tile.layers import ROWS, Layer, is_folded
+from memplan.passes.tile.layers import CHANNELS, ROWS, Layer, is_folded
 from memplan.passes.tile.rewriting import Run
 from memplan.runtimes.tflite_micro.kernels import Kernels
 from memplan.runtimes.tflite_micro.scratch import scratch_requests
 from memplan.runtimes.tflite_micro.tail import OperatorTails
 from memplan.util.units import round_up
+
+# Where an estimate counts on results overlapping their operands. A layout cannot always take every overlap.
+NOWHERE, IN_WHOLE_LAYERS, EVERYWHERE = range(3)
 
 
 class LayerCosts(NamedTuple):
@@ -33,7 +35,9 @@ class Choice(NamedTuple):
 
 
 class ModelCosts:
-    def __init__(self, model: Model, layers: Sequence[Layer], graph: Graph, options: Options, kernels: Kernels) -> None:
+    def __init__(
+        self, model: Model, layers: Sequence[Layer], graph: Graph, options: Options, kernels: Kernels, overlap: int
+    ) -> None:
         """`graph` is the model's, with the target's rules."""
         self.model, self.layers, self.options, self.kernels = model, layers, options, kernels
         self.tails, self._registers = (
@@ -41,6 +45,8 @@ class ModelCosts:
             {register.id: register for register in graph.registers},
         )
         self.live = _live_between(model, layers, options.keep_inputs)
+        self.overlap = overlap
+        self._group_scratch: dict[tuple[Layer, int], int] = {}
         self.of_layer = [self._costs(position, layer) for position, layer in enumerate(layers)]
 
     def bytes_of(self, key: Key) -> int:
@@ -53,12 +59,21 @@ class ModelCosts:
         """Before the layer at this position."""
         return sum(map(self.bytes_of, self.live[position]))
 
+    def scratch_for_channels(self, layer: Layer, count: int) -> int:
+        """If the layer makes only so many channels of its result."""
+        if (layer, count) not in self._group_scratch:
+            reads, is_dense = layer.operation.reads, layer.operation.op == "CONV_2D"
+            cut = [(reads[1], 0)] if is_dense else [(key, CHANNELS) for key in reads[:2]]
+            model = self._with_extents(dict.fromkeys([*cut, (layer.result, CHANNELS)], count))
+            self._group_scratch[layer, count] = self._scratch(model, layer.operation)
+        return self._group_scratch[layer, count]
+
     def _costs(self, position: int, layer: Layer) -> LayerCosts:
         operation, result = layer.operation, self._result_of(layer.operation)
         scratch = (self._scratch(self._with_one_row(layer), operation), self._scratch(self.model, operation))
         tail, for_channels = self.tails.of_operator(operation)
         in_place = bool(self.options.inplace and result and result.may_overwrite)
-        overlaps = bool(self.options.overlap and result and result.may_overlap)
+        overlaps = bool(self.overlap != NOWHERE and result and result.may_overlap)
         return LayerCosts(
             self._whole_peak(position, layer, scratch[1]), scratch, tail, for_channels, in_place, overlaps
         )
@@ -79,7 +94,7 @@ class ModelCosts:
             return 0
         if result.view_of or (self.options.inplace and result.may_overwrite and freed >= made):
             return made
-        distances = [claim.min_distance for claim in result.may_overlap if self.options.overlap]
+        distances = [claim.min_distance for claim in result.may_overlap if self.overlap != NOWHERE]
         return max(min(made - max(distances, default=made), freed), 0)
 
     def _result_of(self, operation: Operation) -> Register | None:
@@ -89,10 +104,18 @@ class ModelCosts:
         return sum(round_up(size, ALIGNMENT) for size in scratch_requests(model, operation, self.kernels) or ())
 
     def _with_one_row(self, layer: Layer) -> Model:
-        heights = {layer.operation.reads[0]: layer.down.axis.reach, layer.result: 1} if layer.cut else {}
-        tensors = {key: self.model.tensors[key] for key in heights if len(self.model.tensors[key].shape) == 4}
-        cut = {key: replace(own, shape=(1, heights[key], *own.shape[2:])) for key, own in tensors.items()}
-        return replace(self.model, tensors=dict(ChainMap(cut, self.model.tensors)))
+        heights = (
+            {(layer.operation.reads[0], ROWS): layer.down.axis.reach, (layer.result, ROWS): 1} if layer.cut else {}
+        )
+        return self._with_extents(heights)
+
+    def _with_extents(self, extents: Mapping[tuple[Key, int], int]) -> Model:
+        """By tensor and axis."""
+        tensors = dict(self.model.tensors)
+        for (key, axis), extent in extents.items():
+            if len(shape := tensors[key].shape) == 4:
+                tensors[key] = replace(tensors[key], shape=(*shape[:axis], extent, *shape[axis + 1 :]))
+        return replace(self.model, tensors=tensors)
 
 
 def _live_between(model: Model, layers: Sequence[Layer], keeps_inputs: bool) -> list[frozenset[Key]]:

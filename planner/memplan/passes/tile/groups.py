@@ -4,13 +4,13 @@ No rows are kept and no channel's record is repeated. But the groups are not run
 """
 
 from collections.abc import Iterator
-from itertools import pairwise, takewhile
+from itertools import chain, pairwise, takewhile
 
 from memplan.passes.tile.costs import Choice, ModelCosts
 from memplan.passes.tile.layers import CHANNELS, Layer, is_folded
 from memplan.passes.tile.rewriting import MOST_CONCATENATED, Run
 
-_CHANNEL_UNIT = 4  # the optimised kernels take so many at once
+_CHANNEL_UNITS = (16, 4)
 
 
 def group_choices(costs: ModelCosts, start: int, floor: int) -> Iterator[Choice]:
@@ -21,7 +21,9 @@ def group_choices(costs: ModelCosts, start: int, floor: int) -> Iterator[Choice]
     is_grouped = tensors[layer.operation.reads[1]].shape[CHANNELS] != tensors[layer.sources[0]].shape[CHANNELS]
     if is_grouped or (layer.pad and not is_folded(costs.model, layer)):
         return
-    for stop in takewhile(lambda stop: _keeps_channels_apart(costs, stop - 1), range(start + 2, len(costs.layers) + 1)):
+    longer = takewhile(lambda stop: _keeps_channels_apart(costs, stop - 1), range(start + 2, len(costs.layers) + 1))
+    # By itself a convolution gains only where its kernel copies its weights to scratch.
+    for stop in chain([start + 1] if costs.of_layer[start].scratch[1] else [], longer):
         if max(own.whole_peak for own in costs.of_layer[start:stop]) > floor:
             yield from _choices_of_run(costs, start, stop, floor)
 
@@ -42,14 +44,27 @@ def _keeps_channels_apart(costs: ModelCosts, position: int) -> bool:
 def _choices_of_run(costs: ModelCosts, start: int, stop: int, floor: int) -> Iterator[Choice]:
     layers, own = costs.layers[start:stop], costs.of_layer[start:stop]
     depth, made = costs.model.tensors[layers[0].result].shape[CHANNELS], costs.bytes_of(layers[-1].result)
-    beside = costs.live_bytes(stop) - made
-    working = max(costs.bytes_of(layers[0].result), *(one.whole_peak - beside - one.scratch[1] for one in own[1:]))
+    beside, before = costs.live_bytes(stop) - made, costs.live_bytes(start)
+    working = [costs.bytes_of(layers[0].result), *(one.whole_peak - beside - one.scratch[1] for one in own[1:])]
     pads = sum(layer.pad is not None and not is_folded(costs.model, layer) for layer in layers)
     tail = sum(one.tail - one.tail_for_channels + 2 * costs.tails.of_tensor for one in own)
-    unit = _CHANNEL_UNIT if depth % _CHANNEL_UNIT == 0 else 1
-    for groups in range(2, min(depth // unit, MOST_CONCATENATED) + 1):
-        cuts = tuple(-(-depth // unit * group // groups) * unit for group in range(groups + 1))
-        held = max((made * first + working * (end - first)) // depth for first, end in pairwise(cuts))
-        peak = max(costs.live_bytes(start) + held + max(one.scratch[1] for one in own), beside + 2 * made, floor)
-        added = (groups - 1) * (tail + pads * costs.tails.of_copy("PAD")) + costs.tails.of_copy("CONCATENATION")
-        yield Choice(Run(start, stop, CHANNELS, cuts), peak, added, (groups - 1) * (len(layers) + pads) + 1)
+    for cuts in _even_cuts(depth):
+        held = max(
+            (made * first + size * (end - first)) // depth + costs.scratch_for_channels(layer, end - first)
+            for first, end in pairwise(cuts)
+            for layer, size in zip(layers, working, strict=True)
+        )
+        peak, more = max(before + held, beside + 2 * made, floor), len(cuts) - 2
+        added = more * (tail + pads * costs.tails.of_copy("PAD")) + costs.tails.of_copy("CONCATENATION")
+        yield Choice(Run(start, stop, CHANNELS, cuts), peak, added, more * (len(layers) + pads) + 1)
+
+
+def _even_cuts(depth: int) -> list[tuple[int, ...]]:
+    """Only the last group may have a number of channels that the optimised kernels are slow or wasteful for."""
+    found = (
+        tuple(min(-(-units * group // groups) * unit, depth) for group in range(groups + 1))
+        for unit in _CHANNEL_UNITS
+        for units in [-(-depth // unit)]
+        for groups in range(2, min(units, MOST_CONCATENATED) + 1)
+    )
+    return list(dict.fromkeys(found))

@@ -1,5 +1,6 @@
 """The tiling to take. Estimates rank the candidates, and the runtime's assessment of each written model decides."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,10 +22,11 @@ from memplan.util.errors import OutputError
 from memplan.util.units import format_size
 from memplan.verifier import require_safe
 
-_MOST_TRIED = 8  # written models, at an effort of 1
+_MOST_WORK = 1200  # at an effort of 1, in operators written and packed
+_WORK_OF_A_TRIAL = 80  # beside its operators
 _SLACK = 0.01  # of its bytes, by which an estimate may be too high
-_LARGE_MISS = 0.04  # of the live bytes; the directions of the runs may have been guessed wrongly
-_LEAST_GAIN = 0.002  # that is worth another trial
+_LARGE_MISS = 0.04  # of the live bytes; the directions of the runs, or what overlap saves, may have been misjudged
+_LEAST_GAIN = 0.004  # that is worth another trial
 _COPIES = ("SLICE", "CONCATENATION", "PAD", "PADV2")
 
 
@@ -85,9 +87,10 @@ def _smallest(trials: Trials) -> Trial | None:
     """With no target the head alone is the answer, but operators are still not worth more than they would save."""
     queue, least, best = _Queue(trials), sum(trials.whole.needed_bytes.values()), None
     while queue.is_open(1):
-        tiling = min(queue.left, key=lambda tiling: tiling.bytes + queue.corrections.get(tiling.outline, 0))
-        if queue.expected_bytes(tiling) >= least * (1 - _LEAST_GAIN) or (best and not trials.runtime.kernels):
+        hopeful = [tiling for tiling in queue.left if queue.expected_bytes(tiling) < least * (1 - _LEAST_GAIN)]
+        if not hopeful or (best and not trials.runtime.kernels):
             break
+        tiling = min(hopeful, key=queue.likely_bytes)
         if (trial := queue.take(tiling)).bytes < least:
             least, best = trial.bytes, trial
     return best
@@ -97,21 +100,33 @@ class _Queue:
     """A layout may need more than the live bytes. What it needed for one tiling corrects the estimates of its like."""
 
     def __init__(self, trials: Trials) -> None:
-        self.trials, self.left, self.taken = trials, list(trials.tilings), 0
+        self.trials, self.left, self.work = trials, list(trials.tilings), 0
+        self.seen = set(self.left)
         self.corrections: dict[object, int] = {}  # by outline
+        self.misses: dict[int, list[int]] = defaultdict(list)  # by where they counted on overlap
 
     def is_open(self, rounds: int) -> bool:
-        most = rounds * max(round(_MOST_TRIED * self.trials.whole.options.effort**0.5), 1)
-        return bool(self.left) and self.taken < most and not self.trials.context.budget.clock.must_stop()
+        most = rounds * _MOST_WORK * self.trials.whole.options.effort**0.5
+        return bool(self.left) and self.work <= most and not self.trials.context.budget.clock.must_stop()
 
     def expected_bytes(self, tiling: Tiling) -> int:
         return self.trials.estimate(tiling) + self.corrections.get(tiling.outline, 0)
 
+    def likely_bytes(self, tiling: Tiling) -> int:
+        """Of the head and the added tail. A new outline is taken to miss too, if all of its kind have by much."""
+        least_miss = min(self.misses[tiling.overlap], default=0)
+        return tiling.bytes + self.corrections.get(tiling.outline, max(least_miss - int(_LARGE_MISS * tiling.peak), 0))
+
     def take(self, tiling: Tiling) -> Trial:
-        trial, place, plain = self.trials.trial_of(tiling), self.left.index(tiling), all_going_down(tiling)
+        trial = self.trials.trial_of(tiling)
         self.corrections[tiling.outline] = miss = trial.bytes - self.trials.estimate(tiling)
-        self.left[place : place + 1] = [plain] if miss > _LARGE_MISS * tiling.peak and plain != tiling else []
-        self.taken += 1
+        self.misses[tiling.overlap].append(miss)
+        self.left.remove(tiling)
+        if miss > _LARGE_MISS * tiling.peak:
+            self.corrections.setdefault(all_going_down(tiling).outline, 0)
+            more = {all_going_down(tiling), *self.trials.cautious_tilings} - self.seen
+            self.left, self.seen = sorted([*self.left, *more]), self.seen | more
+        self.work += len(trial.graph.tasks) + _WORK_OF_A_TRIAL
         return trial
 
 

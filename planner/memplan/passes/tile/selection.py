@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.passes.tile.costs import Choice, ModelCosts
+from memplan.passes.tile.costs import NOWHERE, Choice, ModelCosts
 from memplan.passes.tile.groups import group_choices
 from memplan.passes.tile.layers import ROWS
 from memplan.passes.tile.rewriting import Run
@@ -21,6 +21,7 @@ class Tiling(NamedTuple):
     peak: int  # an estimate, as is the next
     tail: int  # added
     runs: tuple[Run, ...]
+    overlap: int = NOWHERE  # where the estimate counts on it
 
     @property
     def bytes(self) -> int:
@@ -29,7 +30,7 @@ class Tiling(NamedTuple):
     @property
     def outline(self) -> object:
         """All but the cuts."""
-        return tuple((run.start, run.stop, run.axis, run.goes_up) for run in self.runs)
+        return self.overlap, tuple((run.start, run.stop, run.axis, run.goes_up) for run in self.runs)
 
 
 def find_tilings(costs: ModelCosts) -> list[Tiling]:
@@ -100,4 +101,4 @@ def _with_directions(costs: ModelCosts, tiling: Tiling) -> Tiling:
                 is_low = not is_low
         runs.append(run._replace(goes_up=bool(is_low) and run.axis == ROWS))
         is_low, done = not is_low, run.stop
-    return tiling._replace(runs=tuple(runs))
+    return tiling._replace(runs=tuple(runs), overlap=costs.overlap)

@@ -7,7 +7,7 @@ from itertools import takewhile
 import numpy as np
 
 from memplan.formats.tflite.model import ALIGNMENT, Key
-from memplan.passes.tile.costs import Choice, ModelCosts
+from memplan.passes.tile.costs import EVERYWHERE, Choice, ModelCosts
 from memplan.passes.tile.layers import COLUMNS, ROWS, Layer, is_folded
 from memplan.passes.tile.rewriting import Run
 from memplan.passes.tile.schedule import RowDemand
@@ -111,14 +111,20 @@ class _StripEstimate:
         new, axis = np.maximum(rows - rows[:, None], 0), layer.down.axis
         made, (freed, copied) = new * result_row, self._freed_and_copied(position)
         scratch = own.scratch[0] + (own.scratch[1] - own.scratch[0]) * np.maximum(new - 1, 0) // (result[ROWS] - 1)
+        overlaps = self.costs.overlap == EVERYWHERE
         apart = _PIXELS_AHEAD * result_row // result[COLUMNS]
         if _needs_pad(self.costs, layer):
             width = len(layer.across.span(range(result[COLUMNS])))
             padded = ((new - 1) * axis.stride + axis.reach) * row * width // source[COLUMNS]
-            padding = copied + padded - made - np.maximum(freed + copied - row, 0) * self.costs.options.overlap
-            running = padded + scratch - freed - np.maximum(np.minimum(made, padded) - apart, 0) * own.may_overlap
+            padding = copied + padded - made - np.maximum(freed + copied - row, 0) * overlaps
+            running = (
+                padded
+                + scratch
+                - freed
+                - np.maximum(np.minimum(made, padded) - apart, 0) * (overlaps and own.may_overlap)
+            )
             return np.where(new > 0, np.maximum(padding, running), 0)
-        overlapped = np.maximum(np.minimum(made, freed + copied) - apart, 0) * own.may_overlap
+        overlapped = np.maximum(np.minimum(made, freed + copied) - apart, 0) * (overlaps and own.may_overlap)
         return np.where(new > 0, copied + scratch - (made if own.runs_in_place else overlapped), 0)
 
     def _freed_and_copied(self, position: int) -> tuple[Ints, Ints]:

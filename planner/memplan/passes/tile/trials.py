@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from memplan.formats import original_of
@@ -12,9 +13,9 @@ from memplan.model.graph import Graph, Register
 from memplan.model.plans import Plan
 from memplan.model.source import Bindings
 from memplan.passes.context import PassContext
-from memplan.passes.tile.costs import ModelCosts
+from memplan.passes.tile.costs import EVERYWHERE, IN_WHOLE_LAYERS, NOWHERE, ModelCosts
 from memplan.passes.tile.layers import find_layers, is_folded
-from memplan.passes.tile.rewriting import TiledModel, write_tiled
+from memplan.passes.tile.rewriting import Run, TiledModel, write_tiled
 from memplan.passes.tile.selection import Tiling, find_tilings
 from memplan.runtimes.registry import runtime_for
 from memplan.runtimes.tflite_micro import HEAD_ONLY, MicroRuntime
@@ -33,22 +34,34 @@ class Trials:
         self.model, self.whole, self.context, self.layers = model, whole, context, find_layers(model)
         runtime = runtime_for(whole.graph.origin, whole.options.target)
         self.runtime = runtime if isinstance(runtime, MicroRuntime) else HEAD_ONLY
-        # Without a chip's name, operators are priced as the reference kernels would have it.
-        costs = ModelCosts(model, self.layers, whole.graph, whole.options, self.runtime.kernels or REFERENCE)
-        has_fold = any(is_folded(model, layer) for layer in self.layers)
-        self.tilings = [tiling for tiling in find_tilings(costs) if tiling.runs or has_fold]
-        self.made: dict[Tiling, Trial] = {}
+        self.tilings = self._find_tilings(EVERYWHERE if whole.options.overlap else NOWHERE)
+        self.made: dict[tuple[Run, ...], Trial] = {}
+
+    @cached_property
+    def cautious_tilings(self) -> list[Tiling]:
+        """Those that count on less overlap. Packing may still take any."""
+        return self._find_tilings(IN_WHOLE_LAYERS) + self._find_tilings(NOWHERE) if self.whole.options.overlap else []
+
+    def _find_tilings(self, overlap: int) -> list[Tiling]:
+        """Without a chip's name, operators are priced as the reference kernels would have it."""
+        costs = ModelCosts(
+            self.model, self.layers, self.whole.graph, self.whole.options, self.runtime.kernels or REFERENCE, overlap
+        )
+        has_fold = any(is_folded(self.model, layer) for layer in self.layers)
+        return [tiling for tiling in find_tilings(costs) if tiling.runs or has_fold]
 
     def estimate(self, tiling: Tiling) -> int:
         return tiling.bytes + (self.whole.runtime.tail_bytes or 0) if self.runtime.kernels else tiling.peak
 
     def trial_of(self, tiling: Tiling) -> Trial:
-        if tiling not in self.made:
+        if tiling.runs not in self.made:
             plan = self.context.place(self._graph_of(write_tiled(self.model, self.layers, tiling.runs)))
             build = self.build_of(plan.graph)
             head = build.head_of(build.model, {})
-            self.made[tiling] = Trial(plan.graph, tiling, build.needs(head.lay_out(offsets_of(plan, head)).head).total)
-        return self.made[tiling]
+            self.made[tiling.runs] = Trial(
+                plan.graph, tiling, build.needs(head.lay_out(offsets_of(plan, head)).head).total
+            )
+        return self.made[tiling.runs]
 
     def build_of(self, graph: Graph) -> Build:
         return build_for(graph, self.runtime.name, self.runtime.kernels)
