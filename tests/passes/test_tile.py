@@ -155,6 +155,23 @@ def test_fit_offers_tiling_and_takes_it_when_allowed(wide):
     assert (taken.status, taken.ladder[-1].step, taken.runtime.total_bytes) == ("fits", "tile", step.arena_bytes)
 
 
+def test_a_miss_shows_what_overlap_would_give_with_a_new_tiling(wide):
+    [step] = [
+        step
+        for step in memplan.fit(wide, target="cortex-m4", capacity=1, effort=0.1, tile=True).ladder
+        if not step.allowed
+    ]
+    assert (step.step, step.arena_bytes) == ("overlap", tiled(wide, overlap=True, reorder=True).runtime.total_bytes)
+
+
+def test_a_kernel_that_copies_its_weights_gets_fewer_at_a_time(tmp_path):
+    net = ImageNet(random.Random(0), "int8")
+    path = saved(tmp_path, net.returning(net.window("CONV_2D", net.input((1, 1, 1, 256), "int8"), channels=200)))
+    runtime = tiled(path, "esp32-s3").runtime
+    assert runtime.total_bytes < runtime.original_total_bytes / 3
+    assert not tiled(path, "cortex-m4").passes[0]["changed"]
+
+
 def test_each_command_of_the_curve_gives_its_point(cli, wide, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     curve = json.loads(

@@ -16,6 +16,7 @@ from places import CORPUS, SAMPLES, needs_corpus
 from tflite_kernels import random_cnn
 from tflite_layers import Layer, layer_net
 from tflite_models import Net, serialised
+from tiling_models import ImageNet
 
 SMALL_CNN = SAMPLES / "tflite" / "small_cnn.tflite"
 TARGETS = ("host", "reference", "cortex-m0", "cortex-m4", "cortex-m55", "esp32", "esp32-s3")
@@ -255,3 +256,21 @@ def test_without_a_target_the_summary_says_what_is_missing(cli):
     assert "corrupts results with CMSIS-NN" in overlapped
     assert "corrupts" not in cli("plan", SMALL_CNN, "--overlap", "--target", "cortex-m4").stdout
     assert "runtime" not in json.loads(cli("plan", SMALL_CNN, "--json").stdout)
+
+
+def test_the_tail_is_that_of_the_written_order(saved, tmp_path):
+    """A pooling's record is padded in another way than a convolution's, so it matters which comes first."""
+    changed = 0
+    for seed in range(30):
+        net = ImageNet(rng := random.Random(seed), "int8")
+        x = net.input((1, 12, 4, 4), "int8")
+        ends = [
+            net.window("CONV_2D", net.random_window(x), (1, 1), (3, 3), channels=2) for _ in range(rng.randint(2, 3))
+        ]
+        net.operators.sort(key=lambda operator: operator[2][0] in ends)
+        plan = planned(saved(net.returning(*ends)), "cortex-m4", reorder=True, effort=0)
+        plan.save(out := tmp_path / "out.tflite")
+        written = memplan.explain(out, target="cortex-m4", as_is=True).plan.runtime
+        assert (written.tail_bytes, written.total_bytes) == (plan.runtime.tail_bytes, plan.runtime.total_bytes)
+        changed += written.tail_bytes != plan.runtime.original_tail_bytes
+    assert changed

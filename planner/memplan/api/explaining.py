@@ -145,6 +145,7 @@ def register_entry(explanation: Explanation, register: Register) -> dict[str, An
         "memory": register.memory,
         "view_of": register.view_of,
         **(placements.get(register.id) or placements[span.register.id])._asdict(),
+        **({"part_of": span.part_of} if span.part_of else {}),
         "writer": lifetime.writer,
         "readers": lifetime.readers,
         "bytes_before": [other.register.id for other in before],

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from memplan.model.graph import Graph
 from memplan.model.options import Options
 from memplan.model.plans import LadderStep, Plan
-from memplan.model.registry import ALWAYS, COPIES, LAYOUT, MODEL, Pass, all_passes
+from memplan.model.registry import ALWAYS, COPIES, LAYOUT, MODEL, ORDER, Pass, all_passes
 from memplan.passes.driver.placer import Assessor, Placer, TimeShares, Unplaceable
 from memplan.passes.driver.prices import describe_price
 from memplan.passes.driver.steps import SearchState, apply_pass, skip_pass, without_needless_waits
@@ -34,17 +35,21 @@ def fit_to_capacity(
     steps = [all_passes()[name] for name in options.passes]
     spends_the_rest = any(step.changes == COPIES for step in steps)
     state = _start(graph, options, steps, budget, reserved, assess, True)
-    ladder = [_ladder_step("packing", None, state)]
+    ladder, unrewritten = [_ladder_step("packing", None, state)], state
     for step in steps:
         # Copies spend what is left, and a pass that is always on leaves more for nothing.
         if not state.fits or (spends_the_rest and (step.default == ALWAYS or step.changes == COPIES)):
             before, state = state, _advance(state, step)
             ladder.append(_ladder_step(step.name, before, state))
+        unrewritten = state if state.plan.graph.origin is graph.origin else unrewritten
     if (last := without_needless_waits(state)) is not state:
         ladder.append(_ladder_step(last.records[-1]["pass"], state, last))
     if not last.fits:
         others = [p for p in all_passes().values() if p not in steps and p.changes != COPIES]
-        ladder += _preview(last, [p for p in others if p.changes != MODEL or p.applies_to(graph)])
+        if last.plan.graph.origin is graph.origin:
+            ladder += _preview(last, [p for p in others if p.changes != MODEL or p.applies_to(graph)])
+        else:
+            ladder += _preview_rewritten(unrewritten, others, steps)
     return _finish(last, steps, tuple(ladder))
 
 
@@ -91,6 +96,15 @@ def _preview(state: SearchState, steps: Sequence[Pass]) -> list[LadderStep]:
         row = _ladder_step(name, start, end)._replace(allowed=False)
         is_rough = share < 1 and not end.fits and _has_moved(start, end)
         previews.append(row._replace(price=f"{row.price}; from a quick search") if is_rough else row)
+    return previews
+
+
+def _preview_rewritten(start: SearchState, others: Sequence[Pass], allowed: Sequence[Pass]) -> list[LadderStep]:
+    """With another order or other rules, the model would be rewritten in another way. Its file can hold no more."""
+    rewrites, previews = [step for step in allowed if step.changes == MODEL], []
+    for step in (step for step in others if step.changes in (ORDER, LAYOUT) and not start.placer.time.is_up()):
+        end = reduce(apply_pass, [step, *rewrites], start)
+        previews.append(_ladder_step(step.name, start, end)._replace(allowed=False))
     return previews
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from memplan.model.plans import Plan
-from memplan.model.registry import MODEL, ORDER, TASKS, all_passes
+from memplan.model.registry import ORDER, TASKS, all_passes
 from memplan.passes.costs import task_costs
 
 
@@ -12,9 +12,9 @@ def describe_price(before: Plan, after: Plan, records: Sequence[Mapping[str, Any
     taken = [record for record in records if record["changed"]]
     if not taken:
         return _why_no_gain(after, records[0])
-    if all_passes()[taken[0]["pass"]].changes == MODEL:
-        return str(taken[0]["price"])
-    parts = [*dict.fromkeys(filter(None, (all_passes()[record["pass"]].price for record in taken)))]
+    parts = [
+        *dict.fromkeys(filter(None, (record.get("costs") or all_passes()[record["pass"]].price for record in taken)))
+    ]
     if after.summary.arena_bytes == before.summary.arena_bytes:
         parts.insert(0, "no bytes saved")
     if extra := sum(record.get("extra_cost", 0) for record in taken):

@@ -144,7 +144,7 @@ def _try_models(state: SearchState, step: Pass) -> SearchState:
     if sum(new.needed_bytes.values()) >= sum(old.needed_bytes.values()):
         return _record(state, step, old, changed=False)
     reserved = runtime_for(new.graph.origin, new.options.target).reserved_bytes(new.graph)
-    return _record(replace(state, placer=replace(placer, reserved=reserved)), step, new, **result.record)
+    return _record(replace(state, placer=replace(placer, reserved=reserved, time=time)), step, new, **result.record)
 
 
 def _try_rule(state: SearchState, step: Pass) -> SearchState:

@@ -138,6 +138,8 @@ def _windowed(model: Model, whole: Layer, pad: Operation | None) -> Layer:
     ]
     if not is_image(source) or pads[0] is None or pads[1] is None:
         return whole
+    if constants and axes[0].taps == 1 < min(axes[1].taps, axes[1].stride):
+        return whole  # a strip of one row would get CMSIS-NN's 1 x n kernel, which can misread with a stride
     layer = replace(whole, cut=(0,), down=Window(axes[0], pads[0]), across=Window(axes[1], pads[1]))
     if not _stays_within(model, layer, 0, 0):
         return whole if operation.op == "AVERAGE_POOL_2D" else layer  # no padding has the effect of a smaller divisor

@@ -143,7 +143,7 @@ def _record(model: Model, tiled: Model, runs: Sequence[Mapping[str, Any]], targe
         "added_file_bytes": growth,
         "new_operators": new,
         "runs": runs,
-        "price": f"{price}; register {', '.join(new)}" if new else price,
+        "costs": f"{price}; register {', '.join(new)}" if new else price,
     }
 
 

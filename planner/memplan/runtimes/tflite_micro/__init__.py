@@ -7,7 +7,7 @@ from memplan.formats import tflite
 from memplan.model.graph import Graph
 from memplan.model.plans import Plan
 from memplan.runtimes import PlaceAgain, Runtime
-from memplan.runtimes.tflite_micro import kernels as builds
+from memplan.runtimes.tflite_micro import kernels
 from memplan.runtimes.tflite_micro.kernels import Kernels
 
 
@@ -55,28 +55,30 @@ _TFLM = "TFLite Micro 90b983c2"
 _CMSIS, _ESP = f"{_TFLM}, CMSIS-NN 4ab83cc3", "esp-tflite-micro 99f49e14, ESP-NN d45b843c"
 
 HEAD_ONLY = MicroRuntime()
-HOST = MicroRuntime("host", builds.HOST, "tflite-micro 0.dev20261023182759, reference kernels", "run in that package")
-REFERENCE = MicroRuntime("reference", builds.REFERENCE, f"{_TFLM}, reference kernels, 32-bit", "run in QEMU")
+HOST = MicroRuntime("host", kernels.HOST, "tflite-micro 0.dev20261023182759, reference kernels", "run in that package")
+REFERENCE = MicroRuntime("reference", kernels.REFERENCE, f"{_TFLM}, reference kernels, 32-bit", "run in QEMU")
 CORTEX_M0 = MicroRuntime(
     "cortex-m0",
-    builds.CMSIS_C,
+    kernels.CMSIS_C,
     f"{_CMSIS}, plain C",
     "run in QEMU",
     ("cortex-m0plus", "cortex-m0+", "cortex-m3", "cortex-m23"),
 )
 CORTEX_M4 = MicroRuntime(
     "cortex-m4",
-    builds.CMSIS_DSP,
+    kernels.CMSIS_DSP,
     f"{_CMSIS}, DSP",
     "run in QEMU",
     ("cortex-m4f", "cortex-m7", "cortex-m33", "cortex-m35p"),
 )
-CORTEX_M55 = MicroRuntime("cortex-m55", builds.CMSIS_MVE, f"{_CMSIS}, MVE", "run in QEMU", ("cortex-m52", "cortex-m85"))
+CORTEX_M55 = MicroRuntime(
+    "cortex-m55", kernels.CMSIS_MVE, f"{_CMSIS}, MVE", "run in QEMU", ("cortex-m52", "cortex-m85")
+)
 ESP32 = MicroRuntime(
     "esp32",
-    builds.ESP_GENERIC,
+    kernels.ESP_GENERIC,
     f"{_ESP}, generic C",
     "compiled for Arm and run in QEMU",
     ("esp32-s2", "esp32-c2", "esp32-c3", "esp32-c5", "esp32-c6", "esp32-h2"),
 )
-ESP32_S3 = MicroRuntime("esp32-s3", builds.ESP_S3, f"{_ESP}, S3 assembly", "against source only")
+ESP32_S3 = MicroRuntime("esp32-s3", kernels.ESP_S3, f"{_ESP}, S3 assembly", "against source only")

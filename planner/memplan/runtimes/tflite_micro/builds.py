@@ -47,6 +47,10 @@ class Build:
                 self._ids[key] = f"scratch {f'{number} ' * (len(sizes) > 1)}of {operation.id}"
                 self._scratch.setdefault(operation.table.position, []).append((key, self._ids[key], size))
 
+    def in_order(self, ordered: Model) -> "Build":
+        """Kernels allocate in the order of their operators, so the tail's padding depends on that."""
+        return self if ordered is self.model else Build(ordered, self.target, self.kernels, self.original)
+
     def head_of(self, ordered: Model, fixed: Mapping[Key, int]) -> HeadTensors:
         """The runtime plans scratch after all tensors, in the order of the operators that asked for it."""
         head = head_of(ordered, fixed)

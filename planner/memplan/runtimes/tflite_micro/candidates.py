@@ -150,7 +150,9 @@ class _Candidates:
             tensors = self.build.head_of(ordered, {})
             layout = tensors.lay_out(offsets_of(plan, tensors))
             head, overruns = layout.head if placed_by == "memplan" else head, self.build.overruns(tensors, layout)
-        assessed = with_overruns(assess_head(plan, self.build, head, self.file_head, placed_by), overruns)
+        assessed = with_overruns(
+            assess_head(plan, self.build.in_order(ordered), head, self.file_head, placed_by), overruns
+        )
         return with_reason(
             assessed, self.build, self.build.original.own_layout.head, reason, is_reordered=ordered is not self.model
         )
