@@ -2,6 +2,7 @@ import json
 import math
 import random
 import shlex
+import struct
 
 import pytest
 
@@ -10,12 +11,13 @@ from memplan.formats.tflite.editing import ModelEditor
 from memplan.formats.tflite.equivalence import tiling_faults
 from memplan.formats.tflite.model import parse_model
 from memplan.formats.tflite.tiles import tile_of
-from memplan.passes.tile import rewriting
+from memplan.passes.tile import rewriting, selection
+from memplan.solve.budget import Clock
 from memplan.util.errors import InternalError
 from places import CORPUS, SAMPLES
 from tflite_kernels import VALID
 from tflite_models import serialised
-from tiling_models import ImageNet, bottleneck_net, random_chain, randomly_tiled
+from tiling_models import ImageNet, bottleneck_net, expansion_net, random_chain, randomly_tiled
 
 TARGETS = ["host", "reference", "cortex-m0", "cortex-m4", "cortex-m55", "esp32", "esp32-s3"]
 GAINING = [
@@ -46,6 +48,10 @@ def public(name):
     if not (path := CORPUS / f"{name}.tflite").exists():
         pytest.skip("the corpus is not beside the checkout")
     return path
+
+
+def axes_cut(plan):
+    return [run["by"] for run in plan.passes[0]["runs"]]
 
 
 def operators_of(data):
@@ -203,10 +209,74 @@ def test_a_pad_is_folded_only_where_that_is_exact(tmp_path, side, is_folded):
 
 
 def test_channels_are_cut_where_that_is_cheaper(tmp_path):
+    assert axes_cut(tiled(saved(tmp_path, expansion_net()))) == ["channels"]
+
+
+def test_a_bias_that_is_no_vector_is_not_cut(tmp_path):
+    net = expansion_net()
+    net.tensors[2][0][:0] = [1, 1, 1]
+    assert axes_cut(tiled(saved(tmp_path, net))) == ["rows"]
+
+
+@pytest.mark.parametrize("position", [0, 1])
+def test_a_layer_with_a_surplus_operand_stays_whole(tmp_path, position):
+    net = expansion_net()
+    op, operands, *rest = net.operators[position]
+    net.operators[position] = (op, (*operands, operands[2]), *rest)
+    tiled(saved(tmp_path, net)).save(out := tmp_path / "out.tflite")
+    assert operators_of(out.read_bytes()).count(op) == 1
+
+
+def test_a_layer_whose_result_has_the_wrong_shape_stays_whole(tmp_path):
+    net = bottleneck_net(random.Random(0))
+    net.tensors[6][0][3] = 47  # the first wide layer has weights for 48 channels
+    tiled(saved(tmp_path, net)).save(out := tmp_path / "out.tflite")
+    assert parse_model(out.read_bytes()).tensors[0, 6].shape == (1, 32, 32, 47)
+
+
+def test_a_scale_that_is_no_number_equals_itself(tmp_path):
+    net = expansion_net()
+    *head, _, variable = net.tensors[3]
+    net.tensors[3] = (*head, (math.nan, 0), variable)
+    assert axes_cut(tiled(saved(tmp_path, net))) == ["channels"]
+
+
+def test_too_few_scales_are_given_as_the_reason(tmp_path):
+    data = bytearray(serialised(expansion_net()))
+    weights = parse_model(bytes(data)).root.children(2)[0].children(0)[1]
+    struct.pack_into("<I", data, weights.child(4).vector(2, 4).start - 4, 2)
+    assert "the quantisation of t1 leaves out" in tiled(saved(tmp_path, bytes(data))).passes[0]["price"]
+
+
+def test_a_slice_never_drops_images_of_a_resized_batch(wide, tmp_path):
+    tiled(wide).save(out := tmp_path / "out.tflite")
+    model = parse_model(out.read_bytes())
+    assert {model.tensors[op.reads[2]].values[0] for op in model.operations if op.op == "SLICE"} == {-1}
+
+
+def test_a_model_of_one_row_is_told_so(tmp_path):
     net = ImageNet(random.Random(0), "int8")
-    x = net.window("CONV_2D", net.input((1, 8, 8, 8), "int8"), channels=512)
-    plan = tiled(saved(tmp_path, net.returning(net.window("DEPTHWISE_CONV_2D", x, (3, 3), (4, 4)))))
-    assert [run["by"] for run in plan.passes[0]["runs"]] == ["channels"]
+    x = net.window("CONV_2D", net.input((1, 1, 200, 1), "int8"), (1, 9), channels=16)
+    plan = tiled(saved(tmp_path, net.returning(net.window("CONV_2D", x, (1, 5), channels=2))))
+    assert "no layer that can be computed a few rows at a time" in plan.passes[0]["price"]
+
+
+def test_the_search_for_runs_heeds_the_clock(wide, monkeypatch):
+    seen, strip_choices = [], selection.strip_choices
+
+    def watched(*arguments):
+        for choice in strip_choices(*arguments):
+            seen.append(choice)
+            yield choice
+
+    def must_stop(clock):
+        clock.cut_short |= bool(seen)
+        return clock.cut_short
+
+    monkeypatch.setattr(selection, "strip_choices", watched)
+    monkeypatch.setattr(Clock, "must_stop", must_stop)
+    assert tiled(wide, time_limit=1000).passes[0]["price"] == "no gain: the search was cut short"
+    assert len(seen) == 1
 
 
 @pytest.mark.parametrize(

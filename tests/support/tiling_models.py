@@ -1,5 +1,6 @@
 """Random image models for tiling, and random ways to cut them."""
 
+import random
 from itertools import groupby
 
 import numpy as np
@@ -130,6 +131,13 @@ def bottleneck_net(rng, dtype="int8", side=32):
     x = net.op("ADD", x, net.window("CONV_2D", y, channels=8))
     x = net.window("DEPTHWISE_CONV_2D", net.window("CONV_2D", x, channels=48), (3, 3), (2, 2))
     return net.returning(net.window("CONV_2D", x, channels=4))
+
+
+def expansion_net():
+    """Few rows and many channels. The first layer's weights, bias and result are tensors 1 to 3."""
+    net = ImageNet(random.Random(0), "int8")
+    x = net.window("CONV_2D", net.input((1, 8, 8, 8), "int8"), channels=512)
+    return net.returning(net.window("DEPTHWISE_CONV_2D", x, (3, 3), (4, 4)))
 
 
 def randomly_tiled(rng, graph):

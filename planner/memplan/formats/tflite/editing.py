@@ -11,6 +11,7 @@ from memplan.formats.tflite.kernels import builtin_names
 from memplan.formats.tflite.model import Key, Model, Operation, Root
 from memplan.formats.tflite.shapes import Shape
 from memplan.formats.tflite.windows import OPTION_WIDTHS
+from memplan.util.errors import OutputError
 
 OMITTED = -1  # in place of an operand
 
@@ -76,6 +77,8 @@ class ModelEditor:
         fields = {}
         if quantisation := table.child(4):
             columns = {2: quantisation.array(2, "<f4"), 3: quantisation.array(3, "<i8")}
+            if any(1 < len(own) < tensor.shape[axis] for own in columns.values()):
+                raise OutputError(f"the quantisation of {constant.id} leaves out some of its channels")
             cut = {slot: own[channels] if len(own) > 1 else own for slot, own in columns.items() if len(own)}
             vectors = {slot: self.extension.builder.CreateNumpyVector(own) for slot, own in cut.items()}
             fields[4] = self.extension.table(vectors, {6: ("i", axis)})

@@ -50,10 +50,11 @@ class _Tables:
     def table_of(self, key: Key) -> int | None:
         return _from_the_end(self._tables[key.tensor]) if key in self.tensors else None
 
-    def quantisation(self, key: Key) -> tuple[str, list[float], list[float]]:
-        table = self._tables[key.tensor].child(4)
-        scales, zeros = (table.array(2, "<f4"), table.array(3, "<i8")) if table else (np.empty(0), np.empty(0))
-        return self.tensors[key].type, scales.tolist(), zeros.tolist()
+    def quantisation(self, key: Key) -> tuple[str, list[int], list[int]]:
+        """The scales as their bits, so that a NaN equals itself."""
+        if (table := self._tables[key.tensor].child(4)) is None:
+            return self.tensors[key].type, [], []
+        return self.tensors[key].type, table.array(2, "<u4").tolist(), table.array(3, "<i8").tolist()
 
     def content(self, key: Key) -> np.ndarray:
         """With the bytes of each element as one more axis."""

@@ -40,20 +40,19 @@ class ModelCosts:
     ) -> None:
         """`graph` is the model's, with the target's rules."""
         self.model, self.layers, self.options, self.kernels = model, layers, options, kernels
-        self.tails, self._registers = (
-            OperatorTails(model, kernels),
-            {register.id: register for register in graph.registers},
-        )
+        self.tails = OperatorTails(model, kernels)
+        self._registers = {register.id: register for register in graph.registers}
+        self._bytes = {key: tensor.bytes or 0 for key, tensor in model.tensors.items()}
         self.live = _live_between(model, layers, options.keep_inputs)
         self.overlap = overlap
         self._group_scratch: dict[tuple[Layer, int], int] = {}
         self.of_layer = [self._costs(position, layer) for position, layer in enumerate(layers)]
 
     def bytes_of(self, key: Key) -> int:
-        return round_up(self.model.tensors[key].bytes or 0, ALIGNMENT)
+        return round_up(self._bytes[key], ALIGNMENT)
 
     def row_bytes(self, key: Key) -> int:
-        return (self.model.tensors[key].bytes or 0) // self.model.tensors[key].shape[ROWS]
+        return self._bytes[key] // self.model.tensors[key].shape[ROWS]
 
     def live_bytes(self, position: int) -> int:
         """Before the layer at this position."""

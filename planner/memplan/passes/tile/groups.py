@@ -30,7 +30,9 @@ def group_choices(costs: ModelCosts, start: int, floor: int) -> Iterator[Choice]
 
 def _has_plain_weights(costs: ModelCosts, layer: Layer) -> bool:
     constants = [costs.model.tensors[key] for key in layer.operation.reads[1:]]
-    return bool(layer.cut) and all(own.constant_bytes == own.bytes and own.type != "int4" for own in constants)
+    if not layer.cut or any(bias.shape != costs.model.tensors[layer.result].shape[CHANNELS:] for bias in constants[1:]):
+        return False
+    return all(own.constant_bytes == own.bytes and own.type != "int4" for own in constants)
 
 
 def _keeps_channels_apart(costs: ModelCosts, position: int) -> bool:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from memplan.formats.operators import UNKNOWN, operator_table
 from memplan.formats.tflite.flat import FlatFile
 from memplan.formats.tflite.kernels import PACKAGE, kernel_types
-from memplan.formats.tflite.model import Key, Model, Operation, Root, Tensor
+from memplan.formats.tflite.model import Key, Model, Operation, Root, Tensor, call_of
+from memplan.formats.tflite.shapes import ShapeMismatch, has_rule, result_shape
 from memplan.formats.tflite.windows import OPTION_WIDTHS, SAME, UNION_MEMBERS, WindowAxis, pad_before, window_axes
 
 ROWS, COLUMNS, CHANNELS = 1, 2, 3  # axes
@@ -101,7 +102,17 @@ def _may_be_cut(model: Model, operation: Operation, writers: Counter[Key]) -> bo
         return False
     tensors = [key for key in operation.reads + operation.results if not model.tensors[key].constant_bytes]
     is_written_once = all(writers[key] == 1 and not model.tensors[key].is_variable for key in tensors)
-    return is_written_once and operation.operands[0] is not None and is_image(model.tensors[operation.results[0]])
+    makes_image = operation.operands[0] is not None and is_image(model.tensors[operation.results[0]])
+    return is_written_once and makes_image and _has_its_shape(model, operation)
+
+
+def _has_its_shape(model: Model, operation: Operation) -> bool:
+    """Most kernels trust the file's shape of their result. If that is wrong, tiles would not make the same bytes."""
+    call = call_of(model.tensors, operation)
+    try:
+        return has_rule(call) and result_shape(call) == model.tensors[operation.results[0]].shape
+    except ShapeMismatch:
+        return False
 
 
 def _paddings(model: Model, operation: Operation) -> tuple[int, ...]:
@@ -131,6 +142,8 @@ def _windowed(model: Model, whole: Layer, pad: Operation | None) -> Layer:
     if options is None or operation.table.number(3, "B") != UNION_MEMBERS[operation.op] or len(weights) != 4:
         return whole
     if any(options.fields[len(OPTION_WIDTHS[operation.op]) :]) or not all(c.constant_bytes for c in constants):
+        return whole
+    if len(operation.operands) > (1 if operation.op.endswith("POOL_2D") else 3):
         return whole
     axes = window_axes(operation.op, options, weights)
     pads = [

@@ -109,7 +109,8 @@ class _Writer:
     def slice_rows(self, key: Key, whole: _Tile, rows: range, role: str) -> _Tile:
         tensor, part = self.model.tensors[key], self.new_tile(key, ROWS, rows, role)
         starts = self.editor.add_integers((0, rows.start - whole.span.start, 0, 0), (4,))
-        sizes = self.editor.add_integers((1, len(rows), -1, -1), (4,))  # so that tensors of any width share it
+        # Tensors of any width share these sizes. If the batch is resized, LiteRT fails and does not drop images.
+        sizes = self.editor.add_integers((-1, len(rows), -1, -1), (4,))
         self.editor.add_copy("SLICE", tensor.type, [whole.tensor, starts, sizes], part.tensor)
         return part
 

@@ -26,10 +26,8 @@ class RowDemand:
             self.wanted[layer.result][-1] = height
         rows, (axis, before) = self.wanted[layer.result], layer.down
         for key in layer.sources:
-            read = np.minimum((rows - 1) * axis.stride + axis.reach - before, self.tensors[key].shape[ROWS]) * (
-                rows > 0
-            )
-            self.wanted[key] = np.maximum(self.wanted.get(key, 0), read)
+            read = np.minimum((rows - 1) * axis.stride + axis.reach - before, self.tensors[key].shape[ROWS])
+            self.wanted[key] = np.maximum(self.wanted.get(key, 0), read * (rows > 0))
         return rows
 
 
@@ -37,10 +35,8 @@ def rows_to_compute(
     tensors: Mapping[Key, Tensor], layers: Sequence[Layer], used_later: Collection[Key], steps: int, goes_up: bool
 ) -> dict[Key, Ints]:
     """Counted from the bottom if the run goes up."""
-    demand, layers = (
-        RowDemand(tensors, used_later, steps),
-        [_upside_down(tensors, one) for one in layers] if goes_up else layers,
-    )
+    demand = RowDemand(tensors, used_later, steps)
+    layers = [_upside_down(tensors, layer) for layer in layers] if goes_up else layers
     return {layer.result: demand.add_layer(layer) for layer in reversed(layers)}
 
 

@@ -36,7 +36,7 @@ def why_not_tiled(plan: Plan) -> str:
     model = parse_model(original_of(plan).data)
     if reason := _obstacle(model):
         return reason
-    if not any(layer.cut for layer in find_layers(model)):
+    if not any(layer.cut and model.tensors[layer.result].shape[ROWS] > 1 for layer in find_layers(model)):
         return "it has no layer that can be computed a few rows at a time"
     if plan.options.capacity and plan.status == "fits":
         return "it fits without added operators"
@@ -63,7 +63,7 @@ def tile_model(graph: Graph, context: PassContext) -> PassResult | None:
     except OutputError as error:
         return PassResult(graph, {"obstacle": str(error)})
     if best is None:
-        return None
+        return PassResult(graph, {"obstacle": "the search was cut short"}) if context.budget.clock.cut_short else None
     fitting = (trial for trial in trials.made.values() if trial.bytes <= capacity)
     best = min(fitting, key=lambda trial: trial.tiling.operators, default=best)
     tiled, runs = trials.build_of(best.graph).model, [_run_entry(trials.layers, run) for run in best.tiling.runs]

@@ -1,6 +1,7 @@
 """Which runs to cut: for each bound on the live bytes, the cheapest choices that keep every layer within it."""
 
 from collections.abc import Sequence
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from memplan.passes.tile.groups import group_choices
 from memplan.passes.tile.layers import ROWS
 from memplan.passes.tile.rewriting import Run
 from memplan.passes.tile.strips import strip_choices
+from memplan.solve.budget import Clock
 from memplan.util.bulk import Ints, ints
 
 _MOST_BOUNDS = 256
@@ -33,13 +35,14 @@ class Tiling(NamedTuple):
         return self.overlap, tuple((run.start, run.stop, run.axis, run.goes_up) for run in self.runs)
 
 
-def find_tilings(costs: ModelCosts) -> list[Tiling]:
+def find_tilings(costs: ModelCosts, clock: Clock) -> list[Tiling]:
     """By rising operators. The first cuts nothing."""
     if not costs.layers:
         return []
     floor, peaks = _least_peak(costs), [own.whole_peak for own in costs.of_layer]
     in_groups = (choice for start in range(len(peaks)) for choice in group_choices(costs, start, floor))
-    choices = [choice for choice in (*strip_choices(costs, floor), *in_groups) if choice.peak < max(peaks)]
+    in_time = takewhile(lambda _: not clock.must_stop(), chain(strip_choices(costs, floor), in_groups))
+    choices = [choice for choice in in_time if choice.peak < max(peaks)]
     bounds = np.unique([peak for peak in (*peaks, *(choice.peak for choice in choices)) if peak >= floor] or [floor])
     wanted = np.geomspace(max(bounds[0], 1), max(bounds[-1], 1), _MOST_BOUNDS)
     bounds = np.unique(bounds[[0, *np.searchsorted(bounds[:-1], wanted)]])

@@ -48,7 +48,7 @@ class Trials:
             self.model, self.layers, self.whole.graph, self.whole.options, self.runtime.kernels or REFERENCE, overlap
         )
         has_fold = any(is_folded(self.model, layer) for layer in self.layers)
-        return [tiling for tiling in find_tilings(costs) if tiling.runs or has_fold]
+        return [tiling for tiling in find_tilings(costs, self.context.budget.clock) if tiling.runs or has_fold]
 
     def estimate(self, tiling: Tiling) -> int:
         return tiling.bytes + (self.whole.runtime.tail_bytes or 0) if self.runtime.kernels else tiling.peak
