@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -93,7 +94,7 @@ def test_a_plan_that_is_never_written_does_not_count(cli, tmp_path):
 
 def test_a_runtime_of_ones_own_gets_our_plan():
     plan = memplan.plan(memplan.load(ONE_SUBGRAPH), capacity=1100, target="custom")
-    assert (plan.status, plan.runtime.total_bytes, plan.runtime.target) == ("fits", 1024, "custom")
+    assert (plan.status, plan.runtime.total_bytes, plan.runtime.target) == ("fits", 768, "custom")
 
 
 @pytest.mark.parametrize("options", [{"fuse": True}, {"align": 8}, {"recompute": True}], ids=str)
@@ -104,7 +105,9 @@ def test_a_plan_that_the_runtime_cannot_follow_counts_only_if_it_saves_a_byte(pa
     if not path.exists():
         pytest.skip("the corpus is not beside the checkout")
     graph = memplan.load(path)
-    plain, plan = memplan.plan(graph, target="custom"), memplan.plan(graph, capacity=capacity, **options)
+    # Without a target, a model's copies are never made onto themselves.
+    apart = replace(graph, registers=tuple(replace(register, copy_of=()) for register in graph.registers))
+    plain, plan = memplan.plan(apart, target="custom"), memplan.plan(graph, capacity=capacity, **options)
     saves = plan.runtime.obstacle is not None and plan.summary.arena_bytes < plain.summary.arena_bytes
     assert (plan.status == "fits") == saves
     assert not saves or "only for a runtime of your own" in " ".join(plan.runtime.caveats)

@@ -26,12 +26,7 @@ class MicroRuntime(Runtime):
     def adjust(self, graph: Graph) -> Graph:
         from memplan.runtimes.tflite_micro.builds import build_for
 
-        if self.kernels:
-            return build_for(graph, self.name, self.kernels).adjust(graph)
-        if graph.origin and graph.origin.rewritten:
-            return graph
-        # Unknown kernels may not bear a copy onto itself.
-        return replace(graph, registers=tuple(replace(r, copy_of=()) if r.copy_of else r for r in graph.registers))
+        return build_for(graph, self.name, self.kernels).adjust(graph)
 
     def reserved_bytes(self, graph: Graph) -> Mapping[str, int]:
         from memplan.runtimes.tflite_micro.builds import build_for

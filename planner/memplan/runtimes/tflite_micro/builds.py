@@ -87,6 +87,8 @@ class Build:
         return found
 
     def adjust(self, graph: Graph) -> Graph:
+        if self.kernels is None and self.original is self:  # unknown kernels may not bear a copy onto itself
+            return replace(graph, registers=tuple(replace(r, copy_of=()) if r.copy_of else r for r in graph.registers))
         if self.kernels is None or vela.is_compiled(self.model):
             return graph
         operations = {operation.id: operation for operation in self.model.operations}

@@ -81,7 +81,8 @@ def _compare_tensors(planned: Model, original: Model, head: int) -> TensorCompar
     """The original runs with no bytes shared, and twice, to tell which values depend on what memory held before."""
     writers, signatures = intermediate_tensors(planned), _tensor_signatures(original)
     others = {key: tile_of(own[0]) for key, own in _tensor_signatures(planned).items() if own != signatures.get(key)}
-    if None in others.values():
+    lost = {operation.op for key, operation in intermediate_tensors(original).items() if key not in writers}
+    if None in others.values() or (not others and lost - {"PAD"}):  # tiling may fold a PAD and cut nothing
         return TensorComparison(why_not="the two files do not have the same tensors")
     tiles = {
         key: (t.key.tensor, t.axis, t.span.start, t.span.stop)
