@@ -130,6 +130,19 @@ def test_the_written_file_needs_what_was_planned(wide, tmp_path, target):
     )
 
 
+@pytest.mark.parametrize("overlap", [False, True])
+def test_planning_a_tiled_file_again_costs_nothing(wide, tmp_path, overlap):
+    first = tiled(wide, overlap=overlap)
+    first.save(out := tmp_path / "out.tflite")
+    again = memplan.plan(memplan.load(out), target="cortex-m4", overlap=overlap, effort=0)
+    again.save(same := tmp_path / "same.tflite")
+    assert (again.runtime.placed_by, again.runtime.total_bytes) == ("the file", first.runtime.total_bytes)
+    assert same.read_bytes() == out.read_bytes()
+    assert tiled(out, overlap=overlap).runtime.total_bytes <= first.runtime.total_bytes
+    without = memplan.plan(memplan.load(out), target="cortex-m4", effort=0)
+    assert (without.runtime.placed_by == "the file") != overlap
+
+
 def test_the_price_is_that_of_the_written_file(wide, tmp_path):
     plan = tiled(wide)
     plan.save(out := tmp_path / "out.tflite")

@@ -1,6 +1,6 @@
 """The plans that TFLite Micro could run for a model: ours, its own planner's, and the one that the file holds."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,6 +10,8 @@ from memplan.formats.tflite.model import ALIGNMENT, Model, stored_offsets
 from memplan.formats.tflite.order import follow_plan, offsets_of
 from memplan.formats.tflite.reading import read_graph
 from memplan.formats.tflite.stored import plan_of_layout, read_stored
+from memplan.lifetimes.overlap import covered_operands
+from memplan.lifetimes.storages import map_storages
 from memplan.model.graph import DEFAULT_MEMORY, Graph, Origin
 from memplan.model.plans import Memory, Placement, Plan, Region
 from memplan.model.registry import LAYOUT, ORDER, all_passes
@@ -86,9 +88,7 @@ class _Candidates:
         better, reason = self._leave_room(plan, ordered)
         found = [self._assess(own, "the runtime", _NO_BETTER if better else reason)]
         found += [self._assess(better, "memplan", reason)] if better else []
-        if not any(judge(one).fits for one in found) and plan.options.inplace:
-            found += self._kept_if_it_fits(plan)
-        return found
+        return [*found, *self._kept_if_better(plan, found)] if plan.options.inplace else found
 
     def _as_demanded(self, plan: Plan, ordered: Model) -> Plan:
         if not (plan.options.keep_inputs and self.build.requests):
@@ -135,13 +135,26 @@ class _Candidates:
         dropped = "the new order" if is_reordered else "overlap"
         return better, f"{reason}; {dropped} left no room for scratch" if better else reason
 
-    def _kept_if_it_fits(self, plan: Plan) -> Iterator[Plan]:
-        if self.file_head is not None and stored_offsets(self.model):
-            stored = read_stored(self.model, plan.graph.origin)
-            stored = replace(stored, plan=assess_file(stored.plan, self.build))
-            if judge(stored.plan, plan.options.capacity).fits and not check_stored(stored).faults:
-                reason = "they are the file's own, which fit where a new plan would not"
-                yield self._assess(_in_place_of(plan, stored.plan), "the file", reason)
+    def _kept_if_better(self, plan: Plan, others: Sequence[Plan]) -> Iterator[Plan]:
+        """The file's own offsets: if only they fit, or on a target if they need less under the same options."""
+        if self.file_head is None or not stored_offsets(self.model):
+            return
+        is_needed = not any(judge(one).fits for one in others)
+        is_smaller = self.build.needs(self.file_head).total < min(one.runtime.total_bytes for one in others)
+        if not (is_needed or (self.build.kernels and is_smaller)):
+            return
+        stored = read_stored(self.model, plan.graph.origin)
+        stored = replace(stored, plan=assess_file(stored.plan, self.build))
+        if is_needed and judge(stored.plan, plan.options.capacity).fits:
+            reason = "they are the file's own, which fit where a new plan would not"
+        elif self.build.kernels and (
+            plan.options.overlap or not covered_operands(stored.plan, map_storages(stored.plan.graph))
+        ):
+            reason = "they are the file's own, which need less than a new plan would"
+        else:
+            return
+        if not check_stored(stored).faults:
+            yield self._assess(_in_place_of(plan, stored.plan), "the file", reason)
 
     def _assess(self, plan: Plan, placed_by: str, reason: str) -> Plan:
         ordered = follow_plan(plan, self.model) if placed_by == "memplan" else self.model
