@@ -95,7 +95,8 @@ def save_verified(plan: Saved, path: str | os.PathLike[str]) -> Saved:
         if isinstance(plan, Plan):
             wanted = check_output(path, plan.graph.origin, _passes_shown(plan))
             data = wanted.write(plan, output) if wanted.write else None
-            notes = wanted.review_output(plan.graph.origin, data) if plan.graph.origin and data else ()
+            if plan.graph.origin and isinstance(data, bytes):
+                notes = wanted.review_output(plan.graph.origin, data)
         else:
             write_table = check_output(path, plan.table.origin).write_table
             data = write_table(plan) if write_table else None

@@ -59,7 +59,8 @@ def verify_file(path: str, against: str | None, capacity: Capacity, target: str 
         faults += [Fault("outputs", measured.difference)] if measured.difference else []
         if measured.planned and measured.planned.smallest_arena and not runtime.target:
             needed = dict.fromkeys(needed, measured.planned.smallest_arena)
-    return VerifiedFile(source.name, faults, assumptions, arena, judge_bytes(needed, limits), runtime, measured)
+    verdict = judge_bytes(needed, limits, is_total=runtime.bounds_total)
+    return VerifiedFile(source.name, faults, assumptions, arena, verdict, runtime, measured)
 
 
 class Trial(NamedTuple):

@@ -9,6 +9,7 @@ from memplan.model.plans import Plan
 from memplan.model.registry import ALL_CHANGES
 from memplan.model.source import Bindings, Source
 from memplan.model.table import TablePlan
+from memplan.util.large_files import Spliced
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,7 @@ class Format:
     is_guessed: bool = False  # it has no signature, so files that only look like it are refused first
     is_model: Callable[[bytes], bool] = lambda data: True  # false for a file that `init` should pass over
     read: Callable[[Origin, Bindings], Source] | None = None
-    write: Callable[[Plan, Path], bytes] | None = None
+    write: Callable[[Plan, Path], bytes | Spliced] | None = None
     write_table: Callable[[TablePlan], bytes] | None = None
     expresses: frozenset[str] = ALL_CHANGES  # what a pass may change, if its result is to be written
     holds_whole_plan: bool = False

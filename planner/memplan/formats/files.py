@@ -11,14 +11,17 @@ import zlib
 from pathlib import Path
 from typing import IO
 
+from memplan.formats import executorch
 from memplan.formats.look_alikes import refuse_look_alike
 from memplan.model.graph import Origin
 from memplan.util.errors import InputError, OutputError, display_name
+from memplan.util.large_files import LargeFile, Spliced, whole
 from memplan.util.limits import MAX_FILE_BYTES
 from memplan.util.units import format_size
 
 _CHUNK = 1 << 18
 _UNPACKED_AT_ONCE = 1 << 26  # more than this is first measured, so that a gzip bomb never fills the memory
+_LEFT_ON_DISK = 1 << 24  # from this size, for a format that can be read in parts
 _GZIP_MAGIC = b"\x1f\x8b"
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -29,15 +32,19 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def read_origin(path: str | os.PathLike[str]) -> Origin:
+def read_origin(path: str | os.PathLike[str], *, is_temporary: bool = False) -> Origin:
     """The content of a file, or of standard input for "-", unpacked if it is gzipped."""
     try:
         if path == "-":
             data = _read_limited(sys.stdin.buffer)
         else:
             with Path(path).open("rb") as stream:
-                if os.fstat(stream.fileno()).st_size > MAX_FILE_BYTES:
-                    if not (start := stream.read(1024)).startswith(_GZIP_MAGIC):
+                status, start = os.fstat(stream.fileno()), stream.peek(1024)[:1024]
+                if status.st_size >= _LEFT_ON_DISK and executorch.FORMAT.recognises(start) and not is_temporary:
+                    large = LargeFile(Path(path).absolute(), status.st_size, status.st_mtime_ns)
+                    return Origin(display_name(path), large.path, start, on_disk=large)
+                if status.st_size > MAX_FILE_BYTES:
+                    if not start.startswith(_GZIP_MAGIC):
                         refuse_look_alike(start)
                     raise _too_large("it holds")
                 data = _read_limited(stream)
@@ -115,18 +122,20 @@ def make_folder(folder: Path) -> None:
         raise OutputError(f"{folder}: the folder cannot be made: {error.strerror}") from None
 
 
-def write_whole(target: Path, data: bytes) -> None:
+def write_whole(target: Path, data: bytes | Spliced) -> None:
     """Whatever happens, `target` holds either what it held before or all of `data`."""
     if target.suffix.lower() == ".gz":
-        data = gzip.compress(data, compresslevel=6, mtime=0)
+        data = _gzip(data)
+    content = data if isinstance(data, Spliced) else Spliced([whole(data)])
     final = Path(os.path.realpath(target))
     temporary = final.with_name(f".memplan-{secrets.token_hex(8)}.tmp")
     try:
         if target.is_char_device() or target.is_fifo():  # such as /dev/null, which must not be replaced
-            target.write_bytes(data)
+            with target.open("wb") as stream:
+                stream.writelines(content.chunks())
             return
         with temporary.open("xb") as stream:
-            stream.write(data)
+            content.write_to(stream)
             stream.flush()
             os.fsync(stream.fileno())
         if final.is_file():
@@ -137,6 +146,14 @@ def write_whole(target: Path, data: bytes) -> None:
     finally:
         if os.path.lexists(temporary):
             temporary.unlink()
+
+
+def _gzip(data: bytes | Spliced) -> bytes:
+    if isinstance(data, bytes):
+        return gzip.compress(data, compresslevel=6, mtime=0)
+    with gzip.GzipFile(fileobj=(packed := io.BytesIO()), mode="wb", compresslevel=6, mtime=0) as stream:
+        stream.writelines(data.chunks())
+    return packed.getvalue()
 
 
 def is_same_file(one: str | Path, other: str | Path) -> bool:

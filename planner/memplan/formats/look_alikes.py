@@ -19,7 +19,7 @@ _BY_BYTES = {
     rb"\x89HDF\r\n": f"this is an HDF5 file, such as a Keras model, {_CONVERT}",
     rb"\n.{1,2}\n.[\w./-]{1,200}\x12.(?:Placeholder|Const|NoOp)": f"this is a TensorFlow graph, {_CONVERT}",
     rb".{3}\0ORTM": "this is onnxruntime's own format; give the .onnx file that it was made from",
-    rb".{3}\0ET\d\d": "this is an ExecuTorch program; give the .pt2 file that it was made from",
+    rb".{3}\0FT\d\d": "these are ExecuTorch's weights, with no graph; give the .pte file beside them",
     rb"\xd0\xcf\x11\xe0": _AS_CSV,
     rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": f"this file is compressed; {_UNPACK}",
     rb".{257}ustar(?:\0|  \0)": f"this is a tar archive; {_UNPACK}",

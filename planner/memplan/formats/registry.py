@@ -19,6 +19,7 @@ from memplan.util.errors import InputError, OutputError, display_name, located
 # In the order in which they are tried. Each imports its heavy parts only to read or write a file.
 _FORMATS = (
     "memplan.formats.tflite:FORMAT",
+    "memplan.formats.executorch:FORMAT",
     "memplan.formats.torch:FORMAT",
     "memplan.formats.paddle:FORMAT",
     "memplan.formats.onnx:FORMAT",
@@ -47,7 +48,8 @@ def detect(data: bytes) -> Format:
     hint = ", and it may be weights with no graph" if re.search(r"[\x00-\x08\x0e-\x19]", start[:4096]) else ""
     raise InputError(
         f"its format is not known{hint}. memplan reads its own JSON graphs and plans, OneFlow Plans, TFLite, ONNX, "
-        "Paddle and torch.export models, C arrays of TFLite models, and CSV with a header such as id,lower,upper,size"
+        "Paddle, ExecuTorch and torch.export models, C arrays of TFLite models, and CSV with a header such as "
+        "id,lower,upper,size"
     )
 
 

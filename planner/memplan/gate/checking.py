@@ -1,6 +1,5 @@
 """From an entry to its result: plan the model, find what to compare it with, and judge or update."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -78,7 +77,7 @@ def _add_note(result: ModelResult, note: str) -> ModelResult:
 
 
 def _input_sha256(new: Plan) -> str | None:
-    return hashlib.sha256(new.graph.origin.data).hexdigest() if new.graph.origin else None
+    return new.graph.origin.sha256() if new.graph.origin else None
 
 
 def _against_revision(entry: ModelEntry, result: ModelResult, new: Plan, revision: str, allow_new: bool) -> ModelResult:
@@ -91,7 +90,7 @@ def _against_revision(entry: ModelEntry, result: ModelResult, new: Plan, revisio
         raise InputError(f"{quoted(revision)} has no such file to compare with; --allow-new lets a new model pass")
     with located(origin.name):
         origin = unwrap(origin)
-    if new.graph.origin and origin.data == new.graph.origin.data:
+    if origin.sha256() == _input_sha256(new):
         return _compare(entry, result, new, new, same_file=True)
     with located(origin.name):
         source = parse_source(origin, entry.bindings)

@@ -1,6 +1,5 @@
 """The files that no command may write over: its inputs, and a project's configuration, models and baselines."""
 
-import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
@@ -48,7 +47,7 @@ def _stays_a_baseline(path: Path, model: str | Path) -> bool:
     if path.suffix.lower() != ".json" or not Path(model).is_file():
         return False
     try:
-        return load_baseline(path).input_sha256 == hashlib.sha256(unwrap(read_origin(model)).data).hexdigest()
+        return load_baseline(path).input_sha256 == unwrap(read_origin(model)).sha256()
     except InputError:
         return False
 

@@ -76,7 +76,7 @@ def file_at(revision: str, path: Path) -> Origin | None:
         data = tree.read("cat-file", "--filters", f"{tree.commit}:{tree.name(place)}")  # filters fetch from git-LFS
         with tempfile.TemporaryDirectory() as folder:
             (copy := Path(folder, place.name)).write_bytes(data)
-            return replace(read_origin(copy), name=label, path=place)
+            return replace(read_origin(copy, is_temporary=True), name=label, path=place)
 
 
 def _in_repository(path: Path) -> Path:

@@ -1,11 +1,13 @@
 """Registers, tasks and the graph that they form. docs/formats.md gives each field's meaning."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from memplan.util.bulk import quick_constructor
+from memplan.util.large_files import LargeFile, whole
 
 REGISTER_TYPES = ("dense", "selected_rows", "other")
 DEFAULT_MEMORY = "default"
@@ -105,6 +107,17 @@ class Origin:
     format_id: str | None = None  # known once it has been read
     wrapper: "Origin | None" = None  # the file as it was read, where `data` is a model that lay inside it
     rewritten: bytes | None = field(default=None, repr=False)  # the model that a pass has made from `data`
+    on_disk: LargeFile | None = None  # the whole file, where `data` is only its start
+
+    @property
+    def content(self) -> bytes | LargeFile:
+        return self.on_disk or self.data
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for chunk in whole(self.content).chunks():
+            digest.update(chunk)
+        return digest.hexdigest()
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True, kw_only=True)

@@ -50,6 +50,7 @@ class Assessment:
     original_tail_bytes: int | None = None
     planned_total_bytes: int | None = None  # for the input once memplan has planned and written it
     extra_bytes: Mapping[str, int] = field(default_factory=dict)  # by memory: what it needs beyond the plan's arena
+    bounds_total: bool = False  # one capacity for every memory bounds their sum, and not each of them
     placed_by: str = "memplan"  # or "the runtime", or "the file"
     obstacle: str | None = None  # why the runtime cannot follow the plan
     cannot_run: str | None = None  # why it cannot run the model under any plan

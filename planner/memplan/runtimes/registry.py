@@ -17,6 +17,8 @@ _RUNTIMES = (
     "memplan.runtimes.tflite_micro:CORTEX_M55",
     "memplan.runtimes.tflite_micro:ESP32",
     "memplan.runtimes.tflite_micro:ESP32_S3",
+    "memplan.runtimes.executorch:DEFAULT",
+    "memplan.runtimes.executorch:EXECUTORCH",
     "memplan.runtimes:CUSTOM",
 )
 

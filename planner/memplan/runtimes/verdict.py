@@ -14,13 +14,25 @@ AnyPlan = TypeVar("AnyPlan", Plan, TablePlan)
 def judge(plan: Plan | TablePlan, capacity: Capacity = None) -> Verdict:
     """What the plan's runtime needs, against `capacity`, or else against the one that the plan was made for."""
     limits = plan.options.capacity if capacity is None else capacity_by_memory(capacity, plan.memories)
-    return judge_bytes(plan.needed_bytes, limits)
+    return judge_bytes(plan.needed_bytes, limits, is_total=isinstance(plan, Plan) and plan.runtime.bounds_total)
 
 
-def judge_bytes(needed: Mapping[str, int], capacity: Mapping[str, int]) -> Verdict:
+def judge_bytes(needed: Mapping[str, int], capacity: Mapping[str, int], *, is_total: bool = False) -> Verdict:
     """For bytes that were measured. Fusion can leave a capacity with no memory at all."""
+    if is_total and capacity.keys() == needed.keys() and len(sizes := set(capacity.values())) == 1:
+        capacity = _divide(sizes.pop(), needed)
     excess = {name: needed[name] - limit for name, limit in capacity.items() if needed.get(name, 0) > limit}
     return Verdict(needed, capacity, excess)
+
+
+def _divide(total: int, needed: Mapping[str, int]) -> dict[str, int]:
+    """The smaller memories get what they need, and the largest gets the rest."""
+    *smaller, largest = sorted(needed, key=needed.__getitem__)
+    shares = {}
+    for name in smaller:
+        shares[name] = min(needed[name], total)
+        total -= shares[name]
+    return shares | {largest: total}
 
 
 def with_status(plan: AnyPlan, *, is_ruled_out: bool = False) -> AnyPlan:

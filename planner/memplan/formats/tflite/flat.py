@@ -6,18 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from memplan.util.errors import InputError
+from memplan.util.large_files import Content
 
 
 class FlatFile:
-    def __init__(self, data: bytes) -> None:
-        self.data = data
+    def __init__(self, data: Content) -> None:
+        self.content, self.size = data, len(data)
         self._bytes_left = 8 * len(data) + (1 << 20)  # offsets may share a target, so a small file can read as huge
 
+    @property
+    def data(self) -> bytes:
+        return self.content[:]
+
     def require(self, position: int, size: int) -> None:
-        if position < 0 or position + size > len(self.data):
+        if position < 0 or position + size > self.size:
             raise InputError(
                 f"the model is cut off or damaged: it refers to bytes {position:,} to {position + size:,}, "
-                f"and has {len(self.data):,}"
+                f"and has {self.size:,}"
             )
 
     def numbers(self, position: int, code: str, count: int = 1) -> tuple[int, ...]:
@@ -28,7 +33,7 @@ class FlatFile:
             raise InputError(
                 f"the model is damaged: its tables refer to the same bytes over and over, as at {position:,}"
             )
-        return struct.unpack_from(f"<{count}{code}", self.data, position)
+        return struct.unpack(f"<{count}{code}", self.content[position : position + size])
 
     def follow(self, position: int) -> int:
         return position + self.numbers(position, "I")[0]

@@ -1,0 +1,84 @@
+"""The plans that could go into a .pte file: the one that it holds, and ours if no buffer grows by it."""
+
+from dataclasses import replace
+
+from memplan.formats import original_of
+from memplan.formats.executorch.buffers import lost_sharing
+from memplan.formats.executorch.reading import ProgramFile, program_file, stored_plan
+from memplan.formats.executorch.stored import THE_FILE
+from memplan.formats.executorch.writing import offsets_of, runs_the_instructions
+from memplan.model.graph import Graph
+from memplan.model.plans import Plan
+from memplan.model.registry import COPIES, ORDER, TASKS, all_passes
+from memplan.runtimes import PlaceAgain
+from memplan.runtimes.executorch.assessment import assess
+from memplan.runtimes.executorch.state import with_state_updated_in_place
+from memplan.util.units import size_text
+from memplan.verifier import check_plan
+
+
+def find_candidates(plan: Plan, place_again: PlaceAgain) -> list[Plan]:
+    file = program_file(original_of(plan))
+    if not _can_be_written(plan, file):
+        plan = _without(plan, file, place_again, TASKS, COPIES)
+    ours, own = assess(plan), _plan_of_file(plan, file)
+    if own and _is_worse_somewhere(ours, own, file) and plan.options.reorder:
+        ours = assess(_without(plan, file, place_again, TASKS, COPIES, ORDER))
+    if own is None:
+        return [_with_outcome(ours, file)]
+    return [_with_outcome(one, file) for one in ([own] if _is_worse_somewhere(ours, own, file) else [own, ours])]
+
+
+def _can_be_written(plan: Plan, file: ProgramFile) -> bool:
+    """The target puts results on state before it knows the options, so that may have to be taken back too."""
+    views = [sum(register.view_of is not None for register in g.registers) for g in (plan.graph, file.lowered.graph)]
+    return runs_the_instructions(plan.graph, file) and (plan.options.inplace or views[0] == views[1])
+
+
+def _without(plan: Plan, file: ProgramFile, place_again: PlaceAgain, *changes: str) -> Plan:
+    graph = _with_settings_of(plan, file.lowered.graph)
+    passes = {name for name in plan.options.passes if all_passes()[name].changes not in changes}
+    return place_again(with_state_updated_in_place(graph) if plan.options.inplace else graph, passes)
+
+
+def _with_settings_of(plan: Plan, graph: Graph) -> Graph:
+    return replace(graph, origin=plan.graph.origin, alignment=plan.graph.alignment, execution=plan.graph.execution)
+
+
+def _plan_of_file(ours: Plan, file: ProgramFile) -> Plan | None:
+    """None unless it is safe, and meets the user's options too."""
+    stored = stored_plan(original_of(ours)).plan
+    graph = _with_settings_of(ours, stored.graph)
+    if not ours.options.inplace:
+        graph = replace(graph, registers=tuple(replace(r, may_overwrite=(), copy_of=()) for r in graph.registers))
+    floor = min(ours.summary.lower_bound_bytes, stored.summary.arena_bytes)
+    optimal = ours.summary.optimal and ours.summary.arena_bytes == stored.summary.arena_bytes
+    summary = replace(stored.summary, lower_bound_bytes=floor, optimal=optimal)
+    options = ours.options.with_passes({"inplace"}.intersection(ours.options.passes))
+    plan = replace(stored, graph=graph, summary=summary, options=options, made_by=ours.made_by)
+    return None if file.faults or check_plan(plan).faults else assess(plan)
+
+
+def _is_worse_somewhere(ours: Plan, own: Plan, file: ProgramFile) -> bool:
+    """A program may give each buffer a memory of its own, so a smaller total does not make up for a larger buffer."""
+    has_grown = any(size > own.needed_bytes[name] for name, size in ours.needed_bytes.items())
+    return has_grown or any(lost_sharing(file.lowered.buffers, offsets_of(ours)))
+
+
+def _with_outcome(plan: Plan, file: ProgramFile) -> Plan:
+    runtime = plan.runtime
+    before, now = file.stored.plan.runtime.total_bytes, runtime.total_bytes
+    notes = [f"The file's own plan takes {size_text(before)}."]
+    if runtime.placed_by == THE_FILE:
+        notes = ["The file keeps its own plan, since memplan found none that is smaller and lets no buffer grow."]
+    elif now < before:
+        notes = [f"That is {(before - now) / before:.1%} less than the {size_text(before)} of the file's own plan."]
+    if len(plan.memories) > 1 and len(plan.options.capacity) > 1 and len(set(plan.options.capacity.values())) == 1:
+        notes.append("The capacity bounds their total: the largest buffer gets what the others leave of it.")
+    warnings = [
+        f"Warning: the file's own plan is unsafe, so its views may be misread and it cannot be rewritten: {fault}."
+        for fault in file.faults[:1]
+    ]
+    return replace(
+        plan, runtime=replace(runtime, planned_total_bytes=now, notes=tuple(notes), warnings=tuple(warnings))
+    )
