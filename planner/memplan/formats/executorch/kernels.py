@@ -120,16 +120,10 @@ def _mark_parts(builder: GraphBuilder, op: str, arguments: Sequence[Argument], r
         case "split_copy.Tensor_out" | "split_with_sizes_copy.out", _:
             builder.mark_split(whole.register, outputs)
         case "slice_copy.Tensor_out", [int(axis), int() | None as start, _, 1]:
-            builder.mark_slice(whole.register, outputs[0], _starts(whole.shape, axis, start or 0))
+            builder.mark_slice_of_axes(whole.register, outputs[0], [axis], [start or 0])
         case "select_copy.int_out", [int(axis), int(index)] if whole.dtype == results[0].dtype:
             axis, size = axis % len(whole.shape), builder.registers[outputs[0]].bytes
             extent = whole.shape[axis]
             is_one_run = math.prod(whole.shape[:axis]) == 1 and size * extent == builder.registers[whole.register].bytes
             if size and is_one_run and -extent <= index < extent:
                 builder.change(outputs[0], copy_of=(Copy(whole.register, -(index % extent) * size),))
-
-
-def _starts(shape: Sequence[int], axis: int, start: int) -> list[int]:
-    starts, axis = [0] * len(shape), axis % len(shape)
-    starts[axis] = max(start + shape[axis], 0) if start < 0 else start
-    return starts

@@ -35,12 +35,12 @@ def assess(plan: Plan) -> Plan:
         bounds_total=True,
         placed_by=plan.runtime.placed_by,
         not_counted=tuple(_not_counted(file.program)),
-        headline=_headline(file, sizes, sum(extra.values())),
+        notes=(_describe_total(file, sizes, sum(extra.values())),),
     )
     return replace(plan, runtime=assessment)
 
 
-def _headline(file: ProgramFile, sizes: Mapping[str, int], padding: int) -> str:
+def _describe_total(file: ProgramFile, sizes: Mapping[str, int], padding: int) -> str:
     total, largest = sum(sizes.values()), defaultdict[int, int](int)
     for name, buffer in file.lowered.buffers.items():
         largest[buffer.memory_id] = max(largest[buffer.memory_id], sizes[name])

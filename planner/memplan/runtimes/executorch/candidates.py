@@ -8,7 +8,7 @@ from memplan.formats.executorch.reading import ProgramFile, program_file, stored
 from memplan.formats.executorch.stored import THE_FILE
 from memplan.formats.executorch.writing import offsets_of, runs_the_instructions
 from memplan.model.graph import Graph
-from memplan.model.plans import Plan
+from memplan.model.plans import Assessment, Plan
 from memplan.model.registry import COPIES, ORDER, TASKS, all_passes
 from memplan.runtimes import PlaceAgain
 from memplan.runtimes.executorch.assessment import assess
@@ -21,12 +21,17 @@ def find_candidates(plan: Plan, place_again: PlaceAgain) -> list[Plan]:
     file = program_file(original_of(plan))
     if not _can_be_written(plan, file):
         plan = _without(plan, file, place_again, TASKS, COPIES)
-    ours, own = assess(plan), _plan_of_file(plan, file)
+    ours, own = _as_ours(plan), _plan_of_file(plan, file)
     if own and _is_worse_somewhere(ours, own, file) and plan.options.reorder:
-        ours = assess(_without(plan, file, place_again, TASKS, COPIES, ORDER))
+        ours = _as_ours(_without(plan, file, place_again, TASKS, COPIES, ORDER))
     if own is None:
         return [_with_outcome(ours, file)]
     return [_with_outcome(one, file) for one in ([own] if _is_worse_somewhere(ours, own, file) else [own, ours])]
+
+
+def _as_ours(plan: Plan) -> Plan:
+    """Between passes, the driver lets our plan carry the assessment of whichever candidate won."""
+    return assess(replace(plan, runtime=Assessment()))
 
 
 def _can_be_written(plan: Plan, file: ProgramFile) -> bool:
@@ -80,5 +85,5 @@ def _with_outcome(plan: Plan, file: ProgramFile) -> Plan:
         for fault in file.faults[:1]
     ]
     return replace(
-        plan, runtime=replace(runtime, planned_total_bytes=now, notes=tuple(notes), warnings=tuple(warnings))
+        plan, runtime=replace(runtime, planned_total_bytes=now, notes=(*runtime.notes, *notes), warnings=tuple(warnings))
     )
