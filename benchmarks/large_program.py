@@ -1,6 +1,6 @@
 """The time and memory that rewriting a large .pte file takes, beside copying it.
 
-    python benchmarks/large_program.py model.pte
+python benchmarks/large_program.py model.pte
 """
 
 import os

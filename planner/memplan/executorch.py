@@ -21,7 +21,7 @@ class MemoryPlanningPass(passes.MemoryPlanningPass):  # type: ignore[misc]
     def __init__(self, *, effort: float | None = None, inplace: bool = True, **keywords: Any) -> None:
         suite = memory_planning.MemoryPlanningAlgorithmSuite([self._place])
         # ExecuTorch's own check would take a result in place for a mistake. Ours knows which kernels allow it.
-        super().__init__(suite, **{"allow_lifetime_and_storage_overlap": inplace} | keywords)
+        super().__init__(suite, **{"allow_lifetime_and_storage_overlap": True} | keywords)
         self._effort, self._inplace = effort, inplace
         self._method: Any = None
 

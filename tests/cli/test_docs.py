@@ -14,7 +14,12 @@ from places import ROOT, SAMPLES
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # An example with this text needs that package. The scripts in .ci/slow run these tests again with it.
-NEEDS = {"--against": "tflite_micro", "import torch": "torch", "StepAllocator": "a GPU and the reader's own code"}
+NEEDS = {
+    "--against": "tflite_micro",
+    "import torch": "torch",
+    "from executorch": "executorch",
+    "StepAllocator": "a GPU and the reader's own code",
+}
 
 
 def blocks(page, languages):

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -14,6 +15,7 @@ from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_
 from executorch.exir._serialize._program import deserialize_pte_binary
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401 (it registers the kernels)
 from executorch.extension.pybindings import portable_lib
 from executorch.runtime import Runtime
 from torch import nn
@@ -70,8 +72,6 @@ class FusedDecoder(Decoder):
     """With ExecuTorch's kernels for language models, which change the cache without returning it."""
 
     def __init__(self):
-        import executorch.extension.llm.custom_ops.custom_ops  # noqa: F401 (it registers them)
-
         super().__init__()
         for name in ("key_heads", "value_heads"):
             self.register_buffer(name, torch.zeros(1, POSITIONS, 1, WIDTH))
@@ -84,7 +84,7 @@ class FusedDecoder(Decoder):
         attended = torch.ops.llama.sdpa_with_kv_cache(
             query, key, value, self.key_heads, self.value_heads, position, 1, None, 0.0, True
         )
-        return x + self.out(attended.flatten(2).tanh()).sin()
+        return x + self.out(attended.flatten(2).tanh()).repeat(1, 64, 1).sin().cos().sum(1)
 
 
 class Table(nn.Module):
@@ -93,7 +93,7 @@ class Table(nn.Module):
         self.register_buffer("table", torch.zeros(POSITIONS, WIDTH))
 
     def forward(self, x, positions):
-        self.table[positions] = x.sin().cos()
+        self.table.index_put_((positions,), x.sin().cos())
         return self.table.tanh().sin().cos().sum(0)
 
 
@@ -155,14 +155,16 @@ def every_kernel(x, y):
     steps += [lambda a: functional.layer_norm(a, a.shape[1:], y[0], y[1]), lambda a: functional.group_norm(a, 7)]
     steps += [lambda a: a.masked_fill(y > 0.5, 0.25), lambda a: torch.where(y > 0.5, a, y)]
     steps += [lambda a: a.slice_scatter(y[:2], 0, 1, 3), lambda a: a.select_scatter(y[0], 0, 2)]
-    steps += [lambda a: a.index_put((torch.arange(2),), y[:2]), lambda a: a[None].expand(1, -1, -1).permute(1, 0, 2)[:, 0]]
+    steps += [
+        lambda a: a.index_put((torch.arange(2),), y[:2]),
+        lambda a: a[None].expand(1, -1, -1).permute(1, 0, 2)[:, 0],
+    ]
     steps += [lambda a: (((a * 99).int() & 29 | 2) ^ (y * 9).int()).bitwise_not().float()]
     steps += [lambda a: (a > 0.4).logical_not().logical_or(y > 0.7).logical_xor(y < 0.2).logical_and(y > 0.1).float()]
     for name in "add sub mul div atan2 fmod remainder maximum minimum pow floor_divide".split():  # noqa: SIM905
         steps += [lambda a, name=name: getattr(torch, name)(a, y), lambda a, name=name: getattr(torch, name)(y, a)]
-    for name in ("add", "sub", "mul", "div"):
-        for part in (y[0], y[:, :1], y[0, 0]):
-            steps += [lambda a, f=getattr(torch, name), b=part: f(a, b), lambda a, f=getattr(torch, name), b=part: f(b, a)]
+    for f, part in product((torch.add, torch.sub, torch.mul, torch.div), (y[0], y[:, :1], y[0, 0])):
+        steps += [lambda a, f=f, b=part: f(a, b), lambda a, f=f, b=part: f(b, a)]
     return [step(x * (0.9 - number / 1000)) for number, step in enumerate(steps)]
 
 
@@ -269,7 +271,9 @@ CASES = {
     "in_place_kernels": Case(Table, filling, config={"run_reinplace_pass": True}),
     "custom_kernels": Case(FusedDecoder, decoding),
     "channels_last": Case(
-        lambda: Function(lambda x: ((x.sin() * x).tanh().contiguous() + x.contiguous()[:, :1]).cos().relu()),
+        lambda: Function(
+            lambda x: ((x.sin() * x).tanh().contiguous() + x.contiguous()[:, :1]).repeat(4, 1, 1, 1).cos()
+        ),
         lambda: forward(lambda: (torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last),)),
     ),
     "methods": Case(
@@ -291,11 +295,11 @@ CASES = {
     "branches": Case(lambda: Function(branches), both_ways),
     "map": Case(lambda: Function(mapped), lambda: forward(rows)),
     "scan": Case(lambda: Function(scanned), lambda: forward(rows)),
-    "xnnpack": Case(Layers, lambda: forward(rows), xnnpack=True),
     "xnnpack_decoder": Case(Decoder, decoding, xnnpack=True, config={"extract_delegate_segments": False}),
+    "xnnpack_unet": Case(UNet, lambda: forward(lambda: (torch.randn(1, 2, 8, 8),)), xnnpack=True),
     "external_weights": Case(Layers, lambda: forward(rows), config={"external_constants": True}),
 }
-SAMPLES = ("unet", "shared_state", "branches", "scan", "xnnpack", "dynamic", "methods")
+SAMPLES = ("unet", "shared_state", "methods", "branches", "scan", "xnnpack_decoder", "dynamic")
 
 
 def run(path, calls, weights=None):

@@ -119,7 +119,9 @@ class Method:
         tensors = [value for value in self.values if isinstance(value, Tensor) and not value.base]
         for tensor in sorted((one for one in tensors if one.offset is None), key=lambda one: -one.bytes):
             first, last, offset = min(tensor.life), max(tensor.life), 0
-            live = (one for one in tensors if one.offset is not None and min(one.life) <= last and first <= max(one.life))
+            live = (
+                one for one in tensors if one.offset is not None and min(one.life) <= last and first <= max(one.life)
+            )
             for other in sorted(live, key=lambda one: one.offset):
                 offset = max(offset, other.offset + other.bytes) if other.offset < offset + tensor.bytes else offset
             tensor.offset = offset

@@ -15,7 +15,7 @@ from memplan_cli.options import PATH, capacity_option, dim_list_option, json_opt
     "--output",
     type=PATH,
     metavar="OUT",
-    help="Write the plan: .json, .csv, .h, .tflite, .cc, .onnx, or OneFlow's .txt or .pb.",
+    help="Write the plan: .json, .csv, .h, .tflite, .cc, .pte, .onnx, or OneFlow's .txt or .pb.",
 )
 @capacity_option
 @dim_list_option

@@ -18,7 +18,7 @@ from memplan_cli.options import PATH, capacity_option, declared_option, json_opt
 @declared_option("target")
 @json_option
 def verify(path: str, against: str | None, capacity: dict[str, str], target: str | None, as_json: bool) -> None:
-    """Check the placement in PLAN: a plan file, a TFLite model, a OneFlow Plan, or a CSV.
+    """Check the placement in PLAN: a plan file, a TFLite or ExecuTorch model, a OneFlow Plan, or a CSV.
 
     The exit status is 1 if any read can find the wrong bytes, the plan can deadlock, a capacity is passed,
     or the outputs differ from ORIGINAL's. With --against, a capacity bounds the smallest working arena.

@@ -60,6 +60,7 @@ class SharedState(NamedTuple):
     offset: int  # to which it moves in all of them
     owners: list[str]  # the memories with state there
     sparing: list[str]  # those that reach over it, and leave it alone
+    below: list[str]  # those that end before it, and spare it as long as they do not grow
 
 
 def shared_state(buffers: Mapping[str, Buffer], alignment: int) -> Iterator[SharedState]:
@@ -74,9 +75,10 @@ def shared_state(buffers: Mapping[str, Buffer], alignment: int) -> Iterator[Shar
             if len(owners) + len(others) < 2:
                 continue
             sparing = [name for name in others if place.end <= alike[name].bytes]
-            lowest = max([free, *(alike[name].bytes for name in others if name not in sparing)])
+            below = [name for name in others if name not in sparing]
+            lowest = max([free, *(alike[name].bytes for name in below)])
             offset = min(round_up(lowest, alignment), place.offset) if may_move else place.offset
-            yield SharedState(place, offset, owners, sparing)
+            yield SharedState(place, offset, owners, sparing, below)
             free = offset + place.bytes
 
 

@@ -27,7 +27,8 @@ def lower_program(program: Program, *, as_stored: bool = False) -> Lowered:
     """With `as_stored`, the graph is made to check the file's offsets and not to find new ones."""
     methods = {number: one for number, one in enumerate(program.methods) if one.instructions or _memory_ids(one)}
     builder, memories = GraphBuilder(kernel_table(), Bindings()), _memory_names(methods)
-    lowerings, buffers = {}, {}
+    lowerings: dict[int, MethodLowering] = {}
+    buffers: dict[str, Buffer] = {}
     for chain, (number, method) in enumerate(methods.items()):
         prefix = f"{method.name}/" if len(methods) > 1 else ""
         lowering = MethodLowering(builder, Roles(method), chain, prefix, memories[number], alignment_of(method))
@@ -37,7 +38,8 @@ def lower_program(program: Program, *, as_stored: bool = False) -> Lowered:
         buffers |= {name: _buffer(lowering, number, memory_id) for memory_id, name in memories[number].items()}
     alignments = [lowering.alignment for lowering in lowerings.values()] or [1]
     for name in (name for name, buffer in buffers.items() if not buffer.places):
-        _reserve(builder, name, 0, buffers[name].bytes // min(alignments) * min(alignments), "unused")
+        register = _reserved(name, 0, buffers[name].bytes // min(alignments) * min(alignments), "unused")
+        builder.registers[register.id] = register
     if not as_stored:
         _pin(builder, buffers, [name for lowering in lowerings.values() for name in lowering.fixed], max(alignments))
     for name, register in builder.registers.items():
@@ -88,17 +90,29 @@ def _pin(builder: GraphBuilder, buffers: Mapping[str, Buffer], fixed: Sequence[s
     for buffer in buffers.values():
         for name in buffer.state if buffer.holds_only_state else buffer.places.keys() & fixed:
             builder.change(name, pinned_offset=buffer.places[name].offset)
-    for place, offset, owners, sparing in shared_state(buffers, alignment):
+    for place, offset, owners, sparing, _ in shared_state(buffers, alignment):
         for buffer in map(buffers.__getitem__, owners):
             for name in (name for name in buffer.state if buffer.places[name].overlaps(place)):
                 builder.change(name, pinned_offset=offset + buffer.places[name].offset - place.offset)
         for memory in (memory for memory in sparing if not buffers[memory].holds_only_state):
-            _reserve(builder, memory, offset, place.bytes, f"state of {owners[0]}")
+            register = _reserved(memory, offset, place.bytes, f"state of {owners[0]}")
+            builder.registers[register.id] = register
 
 
-def _reserve(builder: GraphBuilder, memory: str, offset: int, size: int, why: str) -> None:
+def with_room_to_grow(graph: Graph, buffers: Mapping[str, Buffer]) -> Graph:
+    """The graph with every method kept off the state of others, also where its buffer now ends below that."""
+    alignment = max([graph.alignment, *(register.alignment for register in graph.registers)])
+    more = (
+        _reserved(memory, state.offset, state.place.bytes, f"state of {state.owners[0]}")
+        for state in shared_state(buffers, alignment)
+        for memory in state.below
+    )
+    return replace(graph, registers=(*graph.registers, *more))
+
+
+def _reserved(memory: str, offset: int, size: int, why: str) -> Register:
     name = f"{memory}/reserved@{offset}"
-    builder.registers[name] = Register(
+    return Register(
         id=name, name=f"kept free: {why}", bytes=size, memory=memory, persistable=True, pinned_offset=offset
     )
 

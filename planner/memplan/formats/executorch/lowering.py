@@ -122,12 +122,12 @@ class MethodLowering:
             self._sources[new[0]] += tuple(reads)  # with no `out` argument, it may return any of its operands
 
     def _keys_of_result(self, index: int) -> dict[str, Any]:
+        """It is named by its value, which keeps its number when the instructions are reordered."""
         instruction = self.method.instructions[self._at]
-        label = f"{self.prefix}{instruction.op.rpartition('::')[2].partition('.')[0]}#{self._at}"
-        if index in instruction.scratch:
-            return {"name": f"{label} scratch", "attrs": {SCRATCH: True}}
-        position = self.roles.results[self._at].index(index)
-        return {"name": f"{label}:{position}" if position else label}
+        label = f"{self.prefix}{instruction.op.rpartition('::')[2].partition('.')[0]} v{index}"
+        return (
+            {"name": f"{label} scratch", "attrs": {SCRATCH: True}} if index in instruction.scratch else {"name": label}
+        )
 
     def _is_written_by_opaque_call(self, index: int) -> bool:
         """If it might as well be a view or state, it is taken for that, and the call is said to update it."""
@@ -183,7 +183,7 @@ class MethodLowering:
             if (place := self.places.get(self.root(name))) and self._born[self.root(name)] > start
         }
         cuts = sorted({(place.memory_id, cut) for place in spans.values() for cut in (place.offset, place.end)})
-        pieces = {}
+        pieces: dict[str, Place] = {}
         for (memory_id, begin), (_, end) in pairwise(cuts):
             if any(map((piece := Place(memory_id, begin, end - begin)).overlaps, spans.values())):
                 pieces[f"{self.prefix}join#{self._at}:{len(pieces)}"] = piece
@@ -208,7 +208,7 @@ class MethodLowering:
             elif base := self._base_of(index):
                 self._declare(index, view_of=base)
             else:
-                self._declare(index, persistable=True, name=tensor.name or f"{self.prefix}state {index}")
+                self._declare(index, persistable=True, name=tensor.name or f"{self.prefix}state v{index}")
         return self._sources[index]
 
     def _declare_unplanned(self, index: int, tensor: Tensor) -> None:

@@ -80,7 +80,8 @@ class Roles:
     @cached_property
     def made_before_loops(self) -> dict[int, list[int]]:
         """By instruction: what `map` and `scan` fill step by step, and so needs its bytes from before their loop."""
-        instructions, made = self.method.instructions, defaultdict(list)
+        instructions = self.method.instructions
+        made: dict[int, list[int]] = defaultdict(list)
         for last, start in self.loops.items():
             first = start
             while first and instructions[first - 1].op == COPY_INTO:  # these give the carried values their start

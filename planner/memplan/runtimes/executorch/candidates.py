@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from memplan.formats import original_of
 from memplan.formats.executorch.buffers import lost_sharing
+from memplan.formats.executorch.graph import with_room_to_grow
 from memplan.formats.executorch.reading import ProgramFile, program_file, stored_plan
 from memplan.formats.executorch.stored import THE_FILE
 from memplan.formats.executorch.writing import offsets_of, runs_the_instructions
@@ -20,11 +21,14 @@ from memplan.verifier import check_plan
 def find_candidates(plan: Plan, place_again: PlaceAgain) -> list[Plan]:
     file = program_file(original_of(plan))
     if not _can_be_written(plan, file):
-        plan = _without(plan, file, place_again, TASKS, COPIES)
+        plan = _without(plan, file.lowered.graph, place_again, TASKS, COPIES)
     ours, own = _as_ours(plan), _plan_of_file(plan, file)
     if own and _is_worse_somewhere(ours, own, file) and plan.options.reorder:
-        ours = _as_ours(_without(plan, file, place_again, TASKS, COPIES, ORDER))
+        ours = _as_ours(_without(plan, file.lowered.graph, place_again, TASKS, COPIES, ORDER))
     if own is None:
+        if any(lost_sharing(file.lowered.buffers, offsets_of(ours))):
+            roomy = with_room_to_grow(file.lowered.graph, file.lowered.buffers)
+            ours = _as_ours(_without(plan, roomy, place_again, TASKS, COPIES))
         return [_with_outcome(ours, file)]
     return [_with_outcome(one, file) for one in ([own] if _is_worse_somewhere(ours, own, file) else [own, ours])]
 
@@ -40,8 +44,9 @@ def _can_be_written(plan: Plan, file: ProgramFile) -> bool:
     return runs_the_instructions(plan.graph, file) and (plan.options.inplace or views[0] == views[1])
 
 
-def _without(plan: Plan, file: ProgramFile, place_again: PlaceAgain, *changes: str) -> Plan:
-    graph = _with_settings_of(plan, file.lowered.graph)
+def _without(plan: Plan, graph: Graph, place_again: PlaceAgain, *changes: str) -> Plan:
+    """A plan of a graph that is fresh from the file, without the passes that make these changes."""
+    graph = _with_settings_of(plan, graph)
     passes = {name for name in plan.options.passes if all_passes()[name].changes not in changes}
     return place_again(with_state_updated_in_place(graph) if plan.options.inplace else graph, passes)
 
@@ -85,5 +90,6 @@ def _with_outcome(plan: Plan, file: ProgramFile) -> Plan:
         for fault in file.faults[:1]
     ]
     return replace(
-        plan, runtime=replace(runtime, planned_total_bytes=now, notes=(*runtime.notes, *notes), warnings=tuple(warnings))
+        plan,
+        runtime=replace(runtime, planned_total_bytes=now, notes=(*runtime.notes, *notes), warnings=tuple(warnings)),
     )

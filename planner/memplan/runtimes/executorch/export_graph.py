@@ -21,7 +21,9 @@ def memory_id_of(spec: Any) -> int:
     return 1 if spec.mem_id is None else int(spec.mem_id)
 
 
-def graph_of_export(module: Any, signature: Any, planned: Iterable[Any], alignment: int) -> tuple[Graph, dict[Any, str]]:
+def graph_of_export(
+    module: Any, signature: Any, planned: Iterable[Any], alignment: int
+) -> tuple[Graph, dict[Any, str]]:
     """The graph, and the register of each spec. A memory's name is its memory id."""
     lowering = _Lowering(module, planned)
     lasting = {*signature.inputs_to_buffers, *signature.inputs_to_parameters} if signature else set()

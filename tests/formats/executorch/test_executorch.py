@@ -1,0 +1,379 @@
+"""ExecuTorch programs, without ExecuTorch. tests/frameworks/test_executorch_runs.py runs what is written."""
+
+import csv
+import gzip
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+import memplan
+from memplan.formats.executorch.editing import Editor
+from memplan.formats.executorch.parsing import parse_program
+from places import CORPUS, SAMPLES, needs_corpus
+from pte_files import Method, program, random_method
+
+PROGRAMS = SAMPLES / "executorch"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(*methods, **keys):
+        (tmp_path / "in.pte").write_bytes(program(*methods, **keys))
+        return tmp_path / "in.pte"
+
+    return save
+
+
+@pytest.fixture
+def rewritten(tmp_path):
+    """The methods of the file that is written."""
+
+    def rewrite(path, **options):
+        memplan.plan(memplan.load(path), **options).save(tmp_path / "out.pte")
+        assert memplan.verify(tmp_path / "out.pte") == []
+        return parse_program((tmp_path / "out.pte").read_bytes()).methods
+
+    return rewrite
+
+
+def offset(method, tensor):
+    return method.values[tensor.index].place.offset
+
+
+def chain(*ops, name="forward", size=16):
+    method = Method(name)
+    x = method.input(size)
+    for op in ops:
+        x = method.call(op, x)
+    method.output(x)
+    return method
+
+
+@pytest.mark.parametrize("path", sorted(PROGRAMS.iterdir()), ids=lambda path: path.stem)
+def test_each_sample_is_safe_and_shrinks(path, rewritten):
+    before = parse_program(path.read_bytes()).methods
+    assert memplan.verify(path) == []
+    pairs = list(zip(rewritten(path, reorder=True), before, strict=True))
+    assert all(a <= b for new, old in pairs for a, b in zip(new.buffer_sizes, old.buffer_sizes, strict=True))
+    assert sum(sum(new.buffer_sizes) - sum(old.buffer_sizes) for new, old in pairs) < 0
+    assert all(sorted(map(repr, new.instructions)) == sorted(map(repr, old.instructions)) for new, old in pairs)
+
+
+@needs_corpus
+def test_the_corpus_needs_no_more_than_its_index_says(rewritten):
+    for row in csv.DictReader((CORPUS / "executorch/index.csv").read_text().splitlines()):
+        path = CORPUS / f"executorch/{row['name']}.pte.gz"
+        assert memplan.load_plan(path).runtime.total_bytes == int(row["executorch_bytes"])
+        assert sum(rewritten(path, reorder=True)[0].buffer_sizes) <= int(row["trial_without_copies"])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["verify"], ["explain"], ["run", "--device", "cpu"], ["graph"], ["fit", "--capacity", "1MiB"], ["plan"]],
+    ids=lambda command: command[0],
+)
+@pytest.mark.parametrize("name", ["branches", "shared_state"])
+def test_commands(cli, command, name):
+    result = cli(*command, PROGRAMS / f"{name}.pte")
+    assert result.exit_code == 0, result.output
+
+
+def test_the_gate_judges_the_plan_that_the_file_holds(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert cli("plan", PROGRAMS / "unet.pte", "-o", "model.pte").exit_code == 0
+    assert cli("init").exit_code == 0
+    assert cli("check", "--update").exit_code == cli("check").exit_code == 0
+    (tmp_path / "model.pte").write_bytes((PROGRAMS / "unet.pte").read_bytes())
+    assert cli("check").exit_code == 1
+
+
+@pytest.mark.parametrize("target", [[], ["--target", "executorch"]])
+def test_the_target_counts_the_buffers_and_names_the_workspace(cli, tmp_path, target):
+    path, out = PROGRAMS / "xnnpack_decoder.pte", tmp_path / "out.pte"
+    runtime = json.loads(cli("plan", path, "--json", "-o", out, *target).stdout)["runtime"]
+    (old,), (new,) = (parse_program(one.read_bytes()).methods for one in (path, out))
+    assert (runtime["total_bytes"], runtime["original_total_bytes"]) == (new.buffer_sizes[1], old.buffer_sizes[1])
+    assert new.buffer_sizes[1] - max(tensor.place.end for tensor in new.tensors().values() if tensor.place) >= 64
+    assert runtime["target"] == "executorch"
+    assert "XNNPACK delegate's workspace" in runtime["not_counted"][0]
+
+
+def test_one_capacity_bounds_all_the_buffers_together(cli):
+    path = PROGRAMS / "methods.pte"
+    runtime = memplan.plan(memplan.load(path)).runtime
+    for command, total in [("plan", runtime.total_bytes), ("verify", runtime.original_total_bytes)]:
+        assert cli(command, path, "--capacity", total).exit_code == 0
+        assert cli(command, path, "--capacity", total - 1).exit_code == 1
+    assert cli("plan", path, "--capacity", "small.1=128").exit_code == 0
+
+
+def test_a_file_that_cannot_gain_is_written_as_it_is(cli, tmp_path):
+    once, twice = tmp_path / "once.pte", tmp_path / "twice.pte"
+    assert cli("plan", PROGRAMS / "unet.pte", "--reorder", "-o", once).exit_code == 0
+    assert "keeps its own plan" in cli("plan", once, "-o", twice).stdout
+    assert once.read_bytes() == twice.read_bytes()
+
+
+@pytest.mark.parametrize("options", [{"inplace": False}, {"keep_inputs": True}, {"align": 256}])
+def test_an_option_that_restricts_the_plan_outweighs_the_files_own(saved, rewritten, tmp_path, options):
+    assert rewritten(saved(chain("sin.out", "cos.out")))[0].buffer_sizes == (0, 64)
+    (tmp_path / "out.pte").rename(tmp_path / "small.pte")
+    assert rewritten(tmp_path / "small.pte", **options)[0].buffer_sizes[1] >= 128
+
+
+def test_fusion_and_recomputation_save_nothing_in_a_file(cli, tmp_path):
+    graph = memplan.load(PROGRAMS / "unet.pte")
+    assert memplan.plan(graph, fuse=True).runtime.total_bytes == memplan.plan(graph).runtime.total_bytes
+    assert "cannot express --fuse" in cli("plan", PROGRAMS / "unet.pte", "--fuse", "-o", tmp_path / "o.pte").stderr
+
+
+@pytest.mark.parametrize(("op", "size"), [("_softmax.out", 64), ("_log_softmax.out", 128), ("mine::relu.out", 128)])
+def test_only_kernels_that_allow_it_run_in_place(saved, rewritten, op, size):
+    assert rewritten(saved(chain(op)))[0].buffer_sizes == (0, size)
+
+
+@pytest.mark.parametrize(("is_dynamic", "size"), [(False, 128), (True, 192)])
+def test_a_dynamic_operand_might_be_broadcast(saved, rewritten, is_dynamic, size):
+    method = Method()
+    x, y = (method.input(4, 4, is_dynamic=is_dynamic) for _ in range(2))
+    method.output(method.call("add.out", x, y, 1, is_dynamic=is_dynamic))
+    assert rewritten(saved(method))[0].buffer_sizes == (0, size)
+
+
+def test_the_parts_of_a_concatenation_are_written_into_it(saved, rewritten):
+    method = Method()
+    x, y = method.input(2, 4), method.input(4, 4)
+    method.output(whole := method.call("cat.out", [x, y], 0, shape=(6, 4)))
+    (new,) = rewritten(saved(method))
+    assert (new.buffer_sizes[1], offset(new, whole), offset(new, x), offset(new, y)) == (96, 0, 0, 32)
+
+
+@pytest.mark.parametrize(("is_input", "size"), [(False, 64), (True, 96)])
+def test_a_slice_lies_in_its_operand_only_if_its_start_is_fixed(saved, rewritten, is_input, size):
+    method = Method()
+    method.output(method.call("slice_copy.Tensor_out", method.input(4, 4), 0, 1, 3, 1, shape=(2, 4)))
+    start = SimpleNamespace(index=3)  # after the two tensors and the axis
+    method.inputs += [start] * is_input
+    assert rewritten(saved(method))[0].buffer_sizes == (0, size)
+
+
+def cache_update(*, reads_the_old_value):
+    method = Method()
+    cache, x = method.state(16), method.input(4)
+    new = method.call("sin.out", cache)
+    y = method.call("mm.out", method.view(cache if reads_the_old_value else new, 4, 4), x, shape=(4,))
+    method.kernel("copy_", cache, new, False, cache)
+    method.output(y)
+    return method, cache, new
+
+
+@pytest.mark.parametrize(
+    ("reads_the_old_value", "inplace", "is_shared"), [(False, True, True), (True, True, False), (False, False, False)]
+)
+def test_state_is_updated_where_it_lies(saved, rewritten, reads_the_old_value, inplace, is_shared):
+    method, cache, result = cache_update(reads_the_old_value=reads_the_old_value)
+    (new,) = rewritten(saved(method), inplace=inplace)
+    assert (offset(new, cache) == offset(new, result)) == is_shared
+
+
+def counter(name, size):
+    method = Method(name)
+    total, x = method.state(4, offset=1024), method.input(size)
+    y = method.call("sum.IntList_out", method.call("sin.out", x), shape=(4,))
+    method.kernel("copy_", total, y, False, total)
+    method.output(y)
+    return method, total
+
+
+def test_state_that_methods_share_moves_in_all_of_them_and_others_still_spare_it(saved, rewritten):
+    (one, first), (other, second), below = (
+        counter("one", 64),
+        counter("other", 32),
+        chain("flip.out", name="below", size=4),
+    )
+    around = Method("around")
+    around.output(around.call("flip.out", around.input(64, offset=0), offset=2048))
+    new = rewritten(saved(one, other, below, around))
+    place = new[0].values[first.index].place
+    assert place == new[1].values[second.index].place
+    assert place.offset < 1024
+    assert not any(tensor.place.overlaps(place) for method in new[2:] for tensor in method.tensors().values())
+
+
+def test_a_method_that_has_to_grow_still_spares_the_state_above_it(rewritten, tmp_path):
+    rewritten(PROGRAMS / "methods.pte")
+    count, _, small, _ = rewritten((tmp_path / "out.pte").rename(tmp_path / "once.pte"), inplace=False)
+    assert not any(tensor.place.overlaps(count.values[0].place) for tensor in small.tensors().values())
+
+
+def test_a_buffer_of_shared_state_stays_as_it_is(rewritten):
+    path = PROGRAMS / "shared_state.pte"
+    for new, old in zip(rewritten(path), parse_program(path.read_bytes()).methods, strict=True):
+        assert new.buffer_sizes[2:] == old.buffer_sizes[2:]
+        state = {index: t.place for index, t in old.tensors().items() if t.place and t.place.memory_id == 2}
+        assert state == {index: new.values[index].place for index in state}
+
+
+def test_the_arguments_of_an_unknown_delegate_stay_where_they_are(cli, saved, rewritten):
+    method = Method()
+    x = method.call("sum.IntList_out", method.call("sin.out", method.input(256)), shape=(16,), offset=1024)
+    method.values[0].offset, method.values[1].offset, method.padding = 0, 2048, 48
+    method.delegate("Npu", x, y := method.tensor(32, offset=128))
+    method.output(method.call("flip.out", y, offset=512))
+    (new,) = rewritten(path := saved(method))
+    assert (offset(new, x), offset(new, y), new.buffer_sizes[1]) == (1024, 128, 1024 + 64 + 48)
+    said = cli("plan", path).stdout
+    assert "cannot tell which arguments the delegate 'Npu' writes" in said
+    assert "workspace of the delegate 'Npu'" in said
+
+
+@pytest.mark.parametrize(("at", "kinds"), [(32, []), (16, ["clobber"])])
+def test_the_scratch_of_a_delegate_is_part_of_the_plan(saved, rewritten, at, kinds):
+    method = Method()
+    method.delegate("Npu", method.input(4, offset=0), y := method.tensor(4, offset=16), scratch=[(at, 100)])
+    method.output(method.call("flip.out", y, offset=4096))
+    path = saved(method)
+    assert [fault.kind for fault in memplan.verify(path)] == kinds
+    assert kinds or rewritten(path)[0].buffer_sizes == (0, 144)
+
+
+def test_an_unknown_kernel_may_store_into_state_and_use_scratch(saved, rewritten):
+    method = Method()
+    cache, x = method.state(16, offset=0), method.input(16, offset=64)
+    scratch = method.tensor(8, offset=192)
+    y = method.call("mine::update.out", cache, x, scratch, offset=0)
+    method.output(method.call("sin.out", method.call("sin.out", y, offset=192), offset=320))
+    (new,) = rewritten(path := saved(method))
+    assert offset(new, y) == offset(new, cache)
+    assert new.buffer_sizes == (0, 64 + 64 + 32)
+    assert "does not know 'mine::update.out'" in memplan.load(path).notes[0]
+
+
+def test_verify_finds_a_clobbered_view_and_nothing_is_written(cli, saved, tmp_path):
+    method = Method()
+    x = method.input(16, offset=0)
+    view = method.view(method.call("sin.out", x, offset=64), 4, 4)
+    other = method.call("cos.out", x, offset=64)
+    method.output(method.call("mm.out", view, other, offset=128))
+    path = saved(method)
+    assert [fault.kind for fault in memplan.verify(path)] == ["clobber"]
+    assert cli("verify", path).exit_code == 1
+    assert "own plan is unsafe" in cli("plan", path).stdout
+    assert "own plan is unsafe" in cli("plan", path, "-o", tmp_path / "out.pte").stderr
+    assert not (tmp_path / "out.pte").exists()
+
+
+@pytest.mark.parametrize(
+    ("op", "at", "kinds"), [("sin.out", 0, []), ("sin.out", 16, ["clobber"]), ("flip.out", 0, ["clobber"])]
+)
+def test_verify_knows_which_kernels_run_in_place(saved, op, at, kinds):
+    method = Method()
+    method.output(method.call(op, method.input(16, offset=0), offset=at))
+    assert [fault.kind for fault in memplan.verify(saved(method))] == kinds
+
+
+@pytest.mark.parametrize("name", ["branches", "scan"])
+def test_verify_follows_values_out_of_branches_and_around_loops(tmp_path, name):
+    """A later tensor is put on the result of the first branch, or on what the next iteration reads."""
+    data = (PROGRAMS / f"{name}.pte").read_bytes()
+    (method,) = parse_program(data).methods
+    calls = list(method.instructions)
+    if name == "branches":
+        culprit = next(call for call in reversed(calls) if call.op == "mul.out").arguments[-1]
+        victim = [call for call in calls if call.kind == "move"][1].arguments[0]
+    else:
+        loop = calls[next(call for call in calls if call.kind == "jump").destination :]
+        victim, culprit = loop[0].arguments[0], next(call for call in loop if call.op == "exp.out").arguments[-1]
+    editor = Editor(data, parse_program(data))
+    editor.move_tensor(method.values[culprit].allocation, method.values[victim].place)
+    (tmp_path / "bad.pte").write_bytes(editor.finish()[:])
+    assert {fault.kind for fault in memplan.verify(tmp_path / "bad.pte")} == {"clobber"}
+
+
+def test_a_larger_alignment_is_kept(saved, rewritten):
+    method = Method()
+    x, y = method.input(3, offset=0), method.input(3, offset=128)
+    method.output(method.call("add.out", x, y, 1, offset=256))
+    method.padding = 112
+    (new,) = rewritten(saved(method))
+    assert ({offset(new, x), offset(new, y)}, new.buffer_sizes[1]) == ({0, 128}, 256)
+
+
+def test_random_programs_are_safe_when_rewritten_twice(saved, rewritten, tmp_path):
+    for seed in range(25):
+        (once,) = rewritten(saved(random_method(seed)), reorder=True)
+        (twice,) = rewritten((tmp_path / "out.pte").rename(tmp_path / "again.pte"), inplace=bool(seed % 2))
+        assert len(once.instructions) == len(twice.instructions)
+
+
+def with_many_offsets_of_zero():
+    """Its result needs a table for each tensor that leaves offset 0, which is more than fits before the segments."""
+    method = Method()
+    kept = x = method.input(64, offset=4096)
+    for number in range(40):
+        x = method.call("flip.out", x, shape=(4,), offset=number % 2 * 16)
+    method.output(x, kept)
+    return method
+
+
+@pytest.mark.parametrize("size", [1000, 17 << 20])
+@pytest.mark.parametrize("where", ["segment", "inline"])
+def test_data_is_copied_through_and_stays_aligned(saved, rewritten, tmp_path, size, where):
+    weights = bytes(range(251)) * (size // 251)
+    path = saved(with_many_offsets_of_zero(), **{where: weights})
+    assert rewritten(path)[0].buffer_sizes == (0, 288)
+    old, new = path.read_bytes(), (tmp_path / "out.pte").read_bytes()
+    assert len(new) > len(old)
+    assert new.index(weights) % 128 == old.index(weights) % 128
+    assert where == "inline" or new[parse_program(new).segments_start :] == weights
+    memplan.plan(memplan.load(path)).save(tmp_path / "out.pte.gz")
+    assert gzip.decompress((tmp_path / "out.pte.gz").read_bytes()) == new
+
+
+def test_the_weights_of_a_large_file_stay_on_disk(saved, tmp_path):
+    path = saved(chain("sin.out"), segment=b"x")
+    with path.open("r+b") as stream:
+        stream.truncate(3 << 30)
+    graph = memplan.load(path)
+    assert len(graph.origin.data) <= 1024
+    assert memplan.plan(graph).runtime.total_bytes == 64
+
+
+def test_a_large_file_that_changes_meanwhile_is_not_written(saved, tmp_path):
+    plan = memplan.plan(memplan.load(path := saved(chain("sin.out"), segment=bytes(17 << 20))))
+    saved(chain("sin.out"), segment=bytes(18 << 20))
+    with pytest.raises(memplan.MemplanError, match="has changed since it was opened"):
+        plan.save(tmp_path / "out.pte")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_newer_program_is_refused(cli, saved):
+    plain, method = program(chain("sin.out"), segment=b"x"), chain("sin.out")
+    method.values[0].more_slots = {10: ("I", 1)}
+    newer = {
+        "the identifier 'ET13'": plain.replace(b"ET12", b"ET13"),
+        "the header 'eh01'": plain.replace(b"eh00", b"eh01"),
+        "the schema version 1": program(chain("sin.out"), more_slots={0: ("I", 1)}),
+        "a new field in the program": program(chain("sin.out"), more_slots={8: "new"}),
+        "a new field in a tensor": program(method),
+    }
+    for cause, data in newer.items():
+        (path := saved(method)).write_bytes(data)
+        result = cli("plan", path)
+        assert (result.exit_code, cause in result.stderr, "newer ExecuTorch" in result.stderr) == (2, True, True)
+
+
+def test_weights_and_bindings_are_refused(cli, tmp_path):
+    (tmp_path / "model.ptd").write_bytes(b"\x44\0\0\0FT01FH01" + bytes(64))
+    assert "give the .pte file" in cli("plan", tmp_path / "model.ptd").stderr
+    assert "'rows' cannot be bound" in cli("plan", PROGRAMS / "dynamic.pte", "--dim", "rows=3").stderr
+
+
+def test_no_framework_is_imported(tmp_path):
+    code = "import memplan, sys; memplan.plan(memplan.load(sys.argv[1])).save(sys.argv[2]); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code, PROGRAMS / "unet.pte", tmp_path / "o.pte"], capture_output=True)
+    assert b"memplan.formats.executorch" in (modules := done.stdout.split())
+    assert not {b"torch", b"executorch"}.intersection(modules)
