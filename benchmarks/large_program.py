@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROUNDS = 5
+ROUNDS = 9
 
 
 def measure(command: list[str], output: Path) -> tuple[float, int]:
@@ -30,7 +30,6 @@ def main(model: Path) -> None:
         output = Path(folder, "out.pte")
         commands = {
             "cp": ["cp", str(model), str(output)],
-            "cp, then sync": ["sh", "-c", 'cp "$0" "$1" && sync "$1"', str(model), str(output)],
             "memplan": [sys.executable, "-m", "memplan_cli", "plan", str(model), "--reorder", "-o", str(output)],
         }
         rounds = [{name: measure(command, output) for name, command in commands.items()} for _ in range(ROUNDS)]

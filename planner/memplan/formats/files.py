@@ -137,7 +137,10 @@ def write_whole(target: Path, data: bytes | Spliced) -> None:
         with temporary.open("xb") as stream:
             content.write_to(stream)
             stream.flush()
-            os.fsync(stream.fileno())
+            # Waiting for the disk would double the time of a large copy. A new one has nothing to lose in a power
+            # cut, and its header shows whether it is whole.
+            if final.exists() or isinstance(data, bytes) or len(data) < _LEFT_ON_DISK:
+                os.fsync(stream.fileno())
         if final.is_file():
             shutil.copymode(final, temporary)
         temporary.replace(final)
