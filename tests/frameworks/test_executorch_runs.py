@@ -10,7 +10,7 @@ import torch
 from executorch.runtime import Runtime
 
 import memplan
-from executorch_programs import CASES, buffer_sizes, run
+from executorch_programs import CASES, Case, Function, both_ways, buffer_sizes, run, two_conditions
 from memplan.executorch import MemoryPlanningPass
 from memplan.formats.executorch import xnnpack
 from places import CORPUS, needs_corpus
@@ -96,6 +96,22 @@ def test_a_delegate_whose_writes_are_unknown(exported, tmp_path, monkeypatch):
     (copy := tmp_path / "copy.pte").write_bytes(path.read_bytes())
     assert "cannot tell which arguments" in rewrite(copy, tmp_path / "out.pte", reorder=True).graph.notes[0]
     assert is_same(tmp_path / "out.pte")
+
+
+def test_a_branch_that_overwrites_the_result_of_another_is_found_and_mended(tmp_path):
+    case = Case(lambda: Function(two_conditions), both_ways)
+    calls = case.calls()
+
+    def agrees_with_torch(path):
+        results = (torch.frombuffer(bytearray(data), dtype=torch.float32) for ((_, data),) in run(path, calls))
+        expected = (two_conditions(*inputs).flatten() for _, inputs in calls)
+        return all(torch.allclose(a, b, atol=1e-5) for a, b in zip(results, expected, strict=True))
+
+    path = case.export(tmp_path / "original.pte")
+    assert memplan.verify(path)
+    assert not agrees_with_torch(path)
+    assert "mends" in rewrite(path, tmp_path / "out.pte").runtime.warnings[-1]
+    assert agrees_with_torch(tmp_path / "out.pte")
 
 
 def test_random_programs(tmp_path):

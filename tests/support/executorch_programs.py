@@ -132,6 +132,18 @@ def branches(x):
     return (one.tanh() * other).sin() + kept, one
 
 
+def two_conditions(x):
+    one = torch.cond(x.sum() > 0, lambda y: y.sin().cos(), lambda y: y.cos().exp().sin(), (x,))
+    other = torch.cond(x[0, 0] > 0, lambda y: y.flip(0).exp().flip(1), lambda y: y.tanh().flip(0), (x,))
+    return (one + other).sin()
+
+
+def chained_conditions(x):
+    """ExecuTorch puts the second result on the first, which is safe only because the kernels can run in place."""
+    one = torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,))
+    return torch.cond(x[0, 0] > 0, lambda y: y.exp(), lambda y: y.tanh(), (one,)).sin().cos().tanh()
+
+
 def mapped(x):
     return map_rows(lambda row, bias: (row.sin() + bias).cos().tanh(), x.cos().sin(), x[0].exp()).sin().cos() + x
 
@@ -293,6 +305,7 @@ CASES = {
         dynamic=({0: torch.export.Dim("rows", min=1, max=9)},),
     ),
     "branches": Case(lambda: Function(branches), both_ways),
+    "chained_branches": Case(lambda: Function(chained_conditions), both_ways),
     "map": Case(lambda: Function(mapped), lambda: forward(rows)),
     "scan": Case(lambda: Function(scanned), lambda: forward(rows)),
     "xnnpack_decoder": Case(Decoder, decoding, xnnpack=True, config={"extract_delegate_segments": False}),

@@ -20,6 +20,7 @@ from memplan.util.errors import InputError, located
 from memplan.util.units import round_up
 
 INSTRUCTION = "instruction"  # in a task's attrs: its index in the file. A task that only marks a place has none
+JOINED = "joined"  # in the attrs of a register that stands for the results of two branches
 _BEFORE_THE_RUN = -1
 
 
@@ -78,7 +79,8 @@ class MethodLowering:
 
     def _lower_instruction(self, instruction: Instruction) -> None:
         results, pointer = self.roles.results[self._at], self.roles.pointer_of(instruction)
-        skipped = {*results, pointer} - self._sources.keys() if instruction.kind != MOVE else {pointer}
+        skipped = {index for index in (*results, pointer) if index not in self._sources}
+        skipped |= {pointer} if instruction.kind == MOVE else set()
         operands = [index for index in self.method.tensors(instruction.arguments) if index not in skipped]
         if instruction.kind in (KERNEL, DELEGATE):
             self._call(instruction, operands, results)
@@ -177,18 +179,23 @@ class MethodLowering:
         """The results of two branches may share bytes. From here on, registers that cover them all stand for them."""
         moved = {one.arguments[1] for one in self.method.instructions[start : self._at] if one.kind == MOVE}
         spans = {
-            name: place._replace(bytes=round_up(place.bytes, self.alignment))
+            name: place
             for index in sorted(moved & self._sources.keys())
             for name in self._sources[index]
             if (place := self.places.get(self.root(name))) and self._born[self.root(name)] > start
         }
-        cuts = sorted({(place.memory_id, cut) for place in spans.values() for cut in (place.offset, place.end)})
+        ends = ((place.memory_id, round_up(place.end, self.alignment)) for place in spans.values())
+        cuts = sorted({*ends, *(place[:2] for place in spans.values())})
         pieces: dict[str, Place] = {}
         for (memory_id, begin), (_, end) in pairwise(cuts):
-            if any(map((piece := Place(memory_id, begin, end - begin)).overlaps, spans.values())):
-                pieces[f"{self.prefix}join#{self._at}:{len(pieces)}"] = piece
+            if covered := [place.end for place in spans.values() if place.overlaps(Place(memory_id, begin, 1))]:
+                size = min(end, max(covered)) - begin
+                pieces[f"{self.prefix}join#{self._at}:{len(pieces)}"] = Place(memory_id, begin, size)
         for name, piece in pieces.items():
-            self.builder.registers[name] = Register(id=name, bytes=piece.bytes, memory=self.memories[piece.memory_id])
+            memory, label = self.memories[piece.memory_id], f"{self.prefix}result of the branches at {start}"
+            self.builder.registers[name] = Register(
+                id=name, name=label, bytes=piece.bytes, memory=memory, attrs={JOINED: True}
+            )
             self.places[name], self._born[name] = piece, self._at
         for index in moved & self._sources.keys():
             own = [spans[name] for name in self._sources[index] if name in spans]
@@ -276,7 +283,10 @@ class MethodLowering:
 
     def _operand(self, index: int) -> Operand:
         tensor, name = self.tensors[index], self._name(index)
-        register = name if self._sources.get(index) == (name,) else None
+        first, *others = self._sources.get(index, [None])
+        source = self.builder.registers[first] if first and not others else None
+        is_joined = source and source.attrs and JOINED in source.attrs and source.bytes == tensor.bytes
+        register = first if source and (first == name or is_joined) else None
         return Operand(register, tensor.shape, tensor.dtype, tensor.dim_order, tensor.is_static)
 
     def _add_task(self, instruction: Instruction, **keys: Any) -> None:

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 from memplan.formats.executorch import FORMAT
 from memplan.formats.executorch.graph import Lowered, lower_program
+from memplan.formats.executorch.lowering import JOINED
 from memplan.formats.executorch.parsing import parse_program
 from memplan.formats.executorch.stored import read_stored
 from memplan.model.faults import Fault
@@ -32,6 +33,16 @@ class ProgramFile:
     @cached_property
     def faults(self) -> list[Fault]:
         return check_stored(self.stored).faults
+
+    @cached_property
+    def misleading_faults(self) -> list[Fault]:
+        """Those that put the graph in doubt, since only the file's plan shows which tensors are views or state.
+
+        ExecuTorch 1.4.1 gives all bodies of branches and loops the same bytes, so one may overwrite the result of
+        another. Such a result is known from its move, and a new plan mends the fault.
+        """
+        joined = {register.id for register in self.stored.plan.graph.registers if JOINED in (register.attrs or ())}
+        return [fault for fault in self.faults if fault.kind != "clobber" or fault.registers[0] not in joined]
 
 
 _OPEN: WeakKeyDictionary[Origin, ProgramFile] = WeakKeyDictionary()

@@ -19,10 +19,10 @@ def write_back(plan: Plan, _: Path) -> Spliced:
     origin = original_of(plan)
     try:
         file = program_file(origin)
-        if file.faults:
+        if file.misleading_faults:
             raise OutputError(
                 "the input's own plan is unsafe, and only that plan shows which tensors are views or state, so "
-                f"nothing was written. Export the program again. The first fault: {file.faults[0]}"
+                f"nothing was written. Export the program again. The first fault: {file.misleading_faults[0]}"
             )
         editor = Editor(origin.content, file.program)
         _apply(plan, file, editor)

@@ -85,10 +85,11 @@ def _with_outcome(plan: Plan, file: ProgramFile) -> Plan:
         notes = [f"That is {(before - now) / before:.1%} less than the {size_text(before)} of the file's own plan."]
     if len(plan.memories) > 1 and len(plan.options.capacity) > 1 and len(set(plan.options.capacity.values())) == 1:
         notes.append("The capacity bounds their total: the largest buffer gets what the others leave of it.")
-    warnings = [
-        f"Warning: the file's own plan is unsafe, so its views may be misread and it cannot be rewritten: {fault}."
-        for fault in file.faults[:1]
-    ]
+    warnings = [f"Warning: the file's own plan is unsafe: {fault}." for fault in file.faults[:1]]
+    if file.misleading_faults:
+        warnings.append("Its views and its state may therefore have been misread, and it cannot be rewritten.")
+    elif file.faults:
+        warnings.append("The new plan mends that, so its outputs may differ from the file's.")
     return replace(
         plan,
         runtime=replace(runtime, planned_total_bytes=now, notes=(*runtime.notes, *notes), warnings=tuple(warnings)),
