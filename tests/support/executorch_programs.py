@@ -141,7 +141,7 @@ def two_conditions(x):
 def chained_conditions(x):
     """ExecuTorch puts the second result on the first, which is safe only because the kernels can run in place."""
     one = torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,))
-    return torch.cond(x[0, 0] > 0, lambda y: y.exp(), lambda y: y.tanh(), (one,)).sin().cos().tanh()
+    return torch.cond(x[0, 0] > 0, lambda y: y.exp(), lambda y: y.tanh(), (one,)).repeat(8, 1).cos().tanh()
 
 
 def mapped(x):

@@ -109,6 +109,12 @@ class Method:
         self.kernel(op, *arguments, result, result)
         return result
 
+    def jump_unless(self, condition, destination):
+        self.instructions.append({0: ("B", 4), 1: {0: ("i", self.index_of(condition)), 1: ("i", destination)}})
+
+    def move(self, source, target):
+        self.instructions.append({0: ("B", 3), 1: {0: ("i", self.index_of(source)), 1: ("i", self.index_of(target))}})
+
     def delegate(self, backend, *arguments, scratch=()):
         """`scratch` has the offset and the size of each."""
         self.delegates.append({0: backend, 1: {}, 2: []})

@@ -230,6 +230,20 @@ def test_the_arguments_of_an_unknown_delegate_stay_where_they_are(cli, saved, re
     assert "workspace of the delegate 'Npu'" in said
 
 
+@pytest.mark.parametrize("size", [16, 8])
+def test_unknown_delegates_in_both_branches(saved, rewritten, size):
+    method = Method()
+    x, result = method.input(16, offset=64), method.tensor(16, offset=128)
+    for condition, destination, elements in [(True, 4, 16), (False, 6, size)]:
+        method.jump_unless(condition, destination)
+        method.delegate("Npu", x, y := method.tensor(elements, offset=0))
+        method.move(y, result)
+    method.output(method.call("flip.out", method.call("flip.out", result, offset=1024), offset=2048))
+    (new,) = rewritten(saved(method))
+    assert offset(new, x) == 64
+    assert new.buffer_sizes[1] <= 256
+
+
 @pytest.mark.parametrize(("at", "kinds"), [(32, []), (16, ["clobber"])])
 def test_the_scratch_of_a_delegate_is_part_of_the_plan(saved, rewritten, at, kinds):
     method = Method()

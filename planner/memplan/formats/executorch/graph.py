@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from memplan.formats.builder import GraphBuilder
 from memplan.formats.executorch import xnnpack
+from memplan.formats.executorch.branches import StoredLowering
 from memplan.formats.executorch.buffers import Buffer, alignment_of, shared_state
 from memplan.formats.executorch.kernels import kernel_table
 from memplan.formats.executorch.lowering import MethodLowering
@@ -31,9 +32,10 @@ def lower_program(program: Program, *, as_stored: bool = False) -> Lowered:
     buffers: dict[str, Buffer] = {}
     for chain, (number, method) in enumerate(methods.items()):
         prefix = f"{method.name}/" if len(methods) > 1 else ""
-        lowering = MethodLowering(builder, Roles(method), chain, prefix, memories[number], alignment_of(method))
+        kind = StoredLowering if as_stored else MethodLowering
+        lowering = kind(builder, Roles(method), chain, prefix, memories[number], alignment_of(method))
         with located(f"method {quoted(method.name)}"):
-            lowering.lower(as_stored=as_stored)
+            lowering.lower()
         lowerings[number] = lowering
         buffers |= {name: _buffer(lowering, number, memory_id) for memory_id, name in memories[number].items()}
     alignments = [lowering.alignment for lowering in lowerings.values()] or [1]

@@ -6,7 +6,6 @@ that nothing has written is state. Branches and loops are laid out once, in the 
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 from memplan.formats.builder import GraphBuilder
@@ -17,10 +16,8 @@ from memplan.formats.executorch.roles import Roles, is_opaque
 from memplan.formats.operators import UNKNOWN
 from memplan.model.graph import SCRATCH, Register
 from memplan.util.errors import InputError, located
-from memplan.util.units import round_up
 
 INSTRUCTION = "instruction"  # in a task's attrs: its index in the file. A task that only marks a place has none
-JOINED = "joined"  # in the attrs of a register that stands for the results of two branches
 _BEFORE_THE_RUN = -1
 
 
@@ -39,6 +36,7 @@ class MethodLowering:
         self.fixed: set[str] = set()  # the arguments of delegates that we know nothing of
         self._sources: dict[int, tuple[str, ...]] = {}  # by value: the registers that it may stand for
         self._owners: dict[tuple[Place, str], list[int]] = defaultdict(list)  # values, in the order of their writing
+        self._moved: set[str] = set()  # the results of branches
         self._constants: dict[int | str, str] = {}
         self._born: dict[str, int] = {}  # by instruction
         self._at = _BEFORE_THE_RUN
@@ -48,8 +46,7 @@ class MethodLowering:
         self._barrier: list[str] = []  # the last one, if there has been any
         self._since_barrier: list[str] = []
 
-    def lower(self, *, as_stored: bool) -> None:
-        """With `as_stored`, the graph is made to check the file's offsets and not to find new ones."""
+    def lower(self) -> None:
         for index in self.roles.declared_state:
             self._resolve(index)
         for number, index in enumerate(self.method.tensors(self.method.inputs)):
@@ -57,19 +54,18 @@ class MethodLowering:
         for at, instruction in enumerate(self.method.instructions):
             self._at = at
             with located(f"instruction {at}"):
-                self._arrive(as_stored)
+                self._arrive()
                 self._lower_instruction(instruction)
         self._at = len(self.method.instructions)
-        self._arrive(as_stored)
+        self._arrive()
         self.outputs = self._registers_of(self.method.tensors(self.method.outputs))
+        self.fixed -= self._moved  # the file may give the results of two branches one offset, and we do not
 
     def root(self, name: str) -> str:
         return self.builder.registers[name].view_of or name
 
-    def _arrive(self, as_stored: bool) -> None:
+    def _arrive(self) -> None:
         """What comes before an instruction."""
-        if as_stored and self._at in self.roles.branches:
-            self._join_branches(self.roles.branches[self._at])
         made = [index for index in self.roles.made_before_loops.get(self._at, ()) if index not in self._sources]
         if made:
             self._add_barrier("loop results", writes=[self._declare(index) for index in dict.fromkeys(made)])
@@ -159,7 +155,9 @@ class MethodLowering:
         if not sources or (pointer in self._sources and pointer not in self._setter):
             raise InputError(f"value {pointer} is pointed at other bytes in a way that memplan cannot follow")
         tensor, base = self.tensors[pointer], self.root(sources[0])
-        if tensor.place and self.places.get(base) == tensor.place and instruction.kind != MOVE:
+        if instruction.kind == MOVE:
+            self._moved.update(map(self.root, sources))
+        elif tensor.place and self.places.get(base) == tensor.place:
             self.homes[pointer] = base
         is_one_view = instruction.kind != MOVE and len(sources) == 1 and pointer not in self._sources
         if is_one_view and tensor.bytes <= self.builder.registers[base].bytes:
@@ -174,34 +172,6 @@ class MethodLowering:
         body = self.builder.tasks[self._first_task[start] :]
         made = {name for task in body for name in task.writes}
         return [root for task in body for root in map(self.root, task.reads + task.updates) if root not in made]
-
-    def _join_branches(self, start: int) -> None:
-        """The results of two branches may share bytes. From here on, registers that cover them all stand for them."""
-        moved = {one.arguments[1] for one in self.method.instructions[start : self._at] if one.kind == MOVE}
-        spans = {
-            name: place
-            for index in sorted(moved & self._sources.keys())
-            for name in self._sources[index]
-            if (place := self.places.get(self.root(name))) and self._born[self.root(name)] > start
-        }
-        ends = ((place.memory_id, round_up(place.end, self.alignment)) for place in spans.values())
-        cuts = sorted({*ends, *(place[:2] for place in spans.values())})
-        pieces: dict[str, Place] = {}
-        for (memory_id, begin), (_, end) in pairwise(cuts):
-            if covered := [place.end for place in spans.values() if place.overlaps(Place(memory_id, begin, 1))]:
-                size = min(end, max(covered)) - begin
-                pieces[f"{self.prefix}join#{self._at}:{len(pieces)}"] = Place(memory_id, begin, size)
-        for name, piece in pieces.items():
-            memory, label = self.memories[piece.memory_id], f"{self.prefix}result of the branches at {start}"
-            self.builder.registers[name] = Register(
-                id=name, name=label, bytes=piece.bytes, memory=memory, attrs={JOINED: True}
-            )
-            self.places[name], self._born[name] = piece, self._at
-        for index in moved & self._sources.keys():
-            own = [spans[name] for name in self._sources[index] if name in spans]
-            covering = (name for name, piece in pieces.items() if any(map(piece.overlaps, own)))
-            self._sources[index] = (*(name for name in self._sources[index] if name not in spans), *covering)
-        self._add_barrier("join", writes=list(pieces))
 
     def _registers_of(self, indices: Iterable[int]) -> list[str]:
         return list(dict.fromkeys(name for index in indices for name in self._resolve(index)))
@@ -283,10 +253,7 @@ class MethodLowering:
 
     def _operand(self, index: int) -> Operand:
         tensor, name = self.tensors[index], self._name(index)
-        first, *others = self._sources.get(index, [None])
-        source = self.builder.registers[first] if first and not others else None
-        is_joined = source and source.attrs and JOINED in source.attrs and source.bytes == tensor.bytes
-        register = first if source and (first == name or is_joined) else None
+        register = name if self._sources.get(index) == (name,) else None
         return Operand(register, tensor.shape, tensor.dtype, tensor.dim_order, tensor.is_static)
 
     def _add_task(self, instruction: Instruction, **keys: Any) -> None:

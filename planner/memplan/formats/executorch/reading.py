@@ -5,8 +5,8 @@ from functools import cached_property, partial
 from weakref import WeakKeyDictionary
 
 from memplan.formats.executorch import FORMAT
+from memplan.formats.executorch.branches import is_joined
 from memplan.formats.executorch.graph import Lowered, lower_program
-from memplan.formats.executorch.lowering import JOINED
 from memplan.formats.executorch.parsing import parse_program
 from memplan.formats.executorch.stored import read_stored
 from memplan.model.faults import Fault
@@ -41,7 +41,7 @@ class ProgramFile:
         ExecuTorch 1.4.1 gives all bodies of branches and loops the same bytes, so one may overwrite the result of
         another. Such a result is known from its move, and a new plan mends the fault.
         """
-        joined = {register.id for register in self.stored.plan.graph.registers if JOINED in (register.attrs or ())}
+        joined = {register.id for register in self.stored.plan.graph.registers if is_joined(register)}
         return [fault for fault in self.faults if fault.kind != "clobber" or fault.registers[0] not in joined]
 
 
