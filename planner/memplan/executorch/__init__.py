@@ -1,12 +1,12 @@
-"""memplan as the memory planner of an ExecuTorch export. This module imports ExecuTorch; `memplan` does not."""
+"""memplan as the memory planner of an ExecuTorch export. This package imports ExecuTorch; `memplan` does not."""
 
 from typing import Any
 
 from executorch.exir import memory_planning, passes
 
 from memplan.api.planning import plan
+from memplan.executorch.export_graph import graph_of_export, memory_id_of
 from memplan.formats.executorch.writing import offsets_of
-from memplan.runtimes.executorch.export_graph import graph_of_export, memory_id_of
 from memplan.runtimes.executorch.state import with_state_updated_in_place
 
 __all__ = ["MemoryPlanningPass"]
