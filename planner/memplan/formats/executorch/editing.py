@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from memplan.formats.executorch.parsing import HEADER_SIZES, ChainSlot, MethodSlot
 from memplan.formats.executorch.program import Method, Place, Program
-from memplan.formats.tflite.flat import FlatFile
+from memplan.formats.flat import FlatFile
 from memplan.util.errors import OutputError
 from memplan.util.large_files import LargeFile, Span, Spliced, whole
 from memplan.util.units import round_up

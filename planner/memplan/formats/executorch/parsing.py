@@ -18,7 +18,7 @@ from memplan.formats.executorch.program import (
     Value,
     ValueList,
 )
-from memplan.formats.tflite.flat import FlatFile, FlatTable
+from memplan.formats.flat import FlatFile, FlatTable
 from memplan.model.dtypes import tensor_bytes
 from memplan.util.errors import InputError, located, quoted
 from memplan.util.large_files import Content

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from memplan.formats.tflite.flat import FlatTable
+from memplan.formats.flat import FlatTable
 
 
 class Place(NamedTuple):

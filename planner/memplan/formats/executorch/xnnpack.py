@@ -1,6 +1,6 @@
 """The one delegate whose data memplan looks into, to learn which of its arguments it writes."""
 
-from memplan.formats.tflite.flat import FlatFile
+from memplan.formats.flat import FlatFile
 
 BACKEND = "XnnpackBackend"
 PADDING = 64  # its kernels read past the end of a tensor, so ExecuTorch leaves this much after each buffer

@@ -8,7 +8,7 @@ which e exceeds the lowest element that it reads. Both are sums over the axes, s
 import math
 from collections.abc import Sequence
 
-from memplan.formats.tflite.flat import FlatTable
+from memplan.formats.flat import FlatTable
 from memplan.formats.tflite.model import Model, Operation
 from memplan.formats.tflite.windows import UNION_MEMBERS, pad_before, window_axes
 from memplan.model.dtypes import element_size

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.formats.tflite.flat import FlatTable
+from memplan.formats.flat import FlatTable
 from memplan.formats.tflite.model import Key, Model, Operation, Root, call_of, parse_model
 from memplan.formats.tflite.shapes import Shape, ShapeMismatch, result_shape
 from memplan.formats.tflite.tiles import tile_of

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import flatbuffers  # type: ignore[import-untyped, unused-ignore]
 
+from memplan.formats.flat import FlatFile, FlatTable
 from memplan.formats.tflite import IDENTIFIER
-from memplan.formats.tflite.flat import FlatFile, FlatTable
 from memplan.formats.tflite.model import ALIGNMENT, PLAN_ENTRY, TARGET_ENTRY, Model, Root
 from memplan.util.errors import OutputError
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
-from memplan.formats.tflite.flat import FlatFile, FlatTable
+from memplan.formats.flat import FlatFile, FlatTable
 from memplan.formats.tflite.kernels import builtin_names
 from memplan.formats.tflite.shapes import RESIZING, KernelCall, Shape, ShapeMismatch, result_shape
 from memplan.model.dtypes import tensor_bytes

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
+from memplan.formats.flat import FlatTable
 from memplan.formats.operators import UNKNOWN, operator_table
-from memplan.formats.tflite.flat import FlatTable
 from memplan.formats.tflite.kernels import PACKAGE
 
 Shape = tuple[int, ...]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memplan.formats.tflite.flat import FlatTable
+from memplan.formats.flat import FlatTable
 
 SAME, VALID = 0, 1
 UNION_MEMBERS = {"CONV_2D": 1, "DEPTHWISE_CONV_2D": 2, "AVERAGE_POOL_2D": 5, "MAX_POOL_2D": 5}  # of their options

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from memplan.formats.flat import FlatFile
 from memplan.formats.operators import UNKNOWN, operator_table
-from memplan.formats.tflite.flat import FlatFile
 from memplan.formats.tflite.kernels import PACKAGE, kernel_types
 from memplan.formats.tflite.model import Key, Model, Operation, Root, Tensor, call_of
 from memplan.formats.tflite.shapes import ShapeMismatch, has_rule, result_shape

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from flatbuffers import flexbuffers
 
+from memplan.formats.flat import FlatFile, FlatTable
 from memplan.formats.tflite.decoding import COMPRESSED
-from memplan.formats.tflite.flat import FlatFile, FlatTable
 from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation, Root, Tensor
 from memplan.formats.tflite.shapes import RESIZING
 from memplan.model.dtypes import tensor_bytes

@@ -5,8 +5,8 @@ The kernel asks for none if the firmware provides alternate decompression memory
 
 from functools import lru_cache
 
+from memplan.formats.flat import FlatFile
 from memplan.formats.tflite.decoding import COMPRESSED
-from memplan.formats.tflite.flat import FlatFile
 from memplan.formats.tflite.model import Key, Root
 from memplan.runtimes.tflite_micro.scratch.node import Node, Requests, UnknownScratch, nth_child
 from memplan.util.errors import located

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from flatbuffers import flexbuffers
 
-from memplan.formats.tflite.flat import FlatFile, FlatTable
+from memplan.formats.flat import FlatFile, FlatTable
 from memplan.formats.tflite.model import Key, Model, Operation, Root, Tensor
 from memplan.runtimes.tflite_micro.kernels import Kernels
 
