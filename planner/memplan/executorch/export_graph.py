@@ -113,14 +113,13 @@ class _Lowering:
             return self._operand(spec, self.views.get(value) or self.names.get(spec))
         return value if value is None or type(value) is int else Unknown()
 
-    @staticmethod
-    def _operand(spec: Any, register: str | None) -> Operand:
+    def _operand(self, spec: Any, register: str | None) -> Operand:
         layout = _layout(spec)
+        storage = frozenset([self.names[base]] if (base := getattr(spec, "_base", spec)) in self.names else ())
         is_sized = layout["shape"] is not None and layout["dtype"] is not None
         shape = layout["shape"] if is_sized else (-2, -2)  # like no other tensor, and of more than one element
-        return Operand(
-            register if is_sized else None, shape, str(spec.dtype), tuple(spec.dim_order), spec.is_static_shape_tensor
-        )
+        register = register if is_sized else None
+        return Operand(register, storage, shape, str(spec.dtype), tuple(spec.dim_order), spec.is_static_shape_tensor)
 
 
 def _layout(spec: Any) -> dict[str, Any]:

@@ -22,6 +22,7 @@ class Operand(NamedTuple):
     """A tensor as a kernel sees it."""
 
     register: str | None  # None if it is in one of several, depending on the branches that were taken
+    storage: frozenset[str]  # the registers, none of them a view, in which it may lie
     shape: tuple[int, ...]  # the upper bounds, unless it is static
     dtype: str
     dim_order: tuple[int, ...]
@@ -47,6 +48,7 @@ def overwritable(op: str, arguments: Sequence[Argument], results: Sequence[Opera
     """The registers that the kernel's first result may be written over. `arguments` are those before the results."""
     kernel, result = kernel_table()[op], results[0]
     operands = [argument for argument in arguments if isinstance(argument, Operand)]
+    listed = [one for items in arguments if isinstance(items, list) for one in items if isinstance(one, Operand)]
     if result.dtype.startswith("complex"):  # these take paths of their own through the kernels
         return []
     is_pointwise = kernel.kind in ("elementwise", "broadcast") and len(results) == 1
@@ -54,12 +56,15 @@ def overwritable(op: str, arguments: Sequence[Argument], results: Sequence[Opera
         is_pointwise and all(_are_alike(operand, result) for operand in operands)
     ):
         return []
+    # These are not read in step with the writing, as when a tensor is scattered into itself or is its own index.
+    read_freely = [one for one in (*operands, *listed) if not (is_pointwise and _are_alike(one, result))]
     allowed = (arguments[position] for position, _ in kernel.inplace if position < len(arguments))
     return [
         operand.register
         for operand in allowed
         if isinstance(operand, Operand) and operand.register and _are_alike(operand, result)
         if kernel.kind != "broadcast" or not _may_be_broadcast(operand, operands)
+        if all(other is operand or other.storage.isdisjoint(operand.storage) for other in read_freely)
     ]
 
 

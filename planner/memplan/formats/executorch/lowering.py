@@ -253,8 +253,9 @@ class MethodLowering:
 
     def _operand(self, index: int) -> Operand:
         tensor, name = self.tensors[index], self._name(index)
-        register = name if self._sources.get(index) == (name,) else None
-        return Operand(register, tensor.shape, tensor.dtype, tensor.dim_order, tensor.is_static)
+        sources = self._sources.get(index, ())
+        register, storage = name if sources == (name,) else None, frozenset(map(self.root, sources))
+        return Operand(register, storage, tensor.shape, tensor.dtype, tensor.dim_order, tensor.is_static)
 
     def _add_task(self, instruction: Instruction, **keys: Any) -> None:
         """Numbers and pointers are in no register, so their users are kept in order through `after`."""
