@@ -180,6 +180,25 @@ def every_kernel(x, y):
     return [step(x * (0.9 - number / 1000)) for number, step in enumerate(steps)]
 
 
+def self_scatters(x, order):
+    """In place, these would overwrite values and indices that they have yet to read."""
+    values, indices = x.sin().cos(), order + 0
+    return values.index_put((order,), values).repeat(2, 1).cos(), indices.index_put((indices,), order.flip(0))
+
+
+class Window(nn.Module):
+    """Its state is shifted, and its old value is returned through a view."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("rows", torch.zeros(4, WIDTH))
+
+    def forward(self, x):
+        joined = torch.cat([self.rows, x.sin()])
+        self.rows.copy_(joined[1:])
+        return joined.cos().tanh(), joined[0].view(4, -1), x, x
+
+
 class SecondArena:
     """Mixed into a planning pass, it puts the results of some kernels into another buffer."""
 
@@ -274,6 +293,12 @@ CASES = {
     "every_kernel": Case(
         lambda: Function(every_kernel), lambda: forward(lambda: tuple(torch.rand(2, 4, 301).clone().add(0.01) / 1.1))
     ),
+    "self_scatters": Case(
+        lambda: Function(self_scatters), lambda: forward(lambda: (*rows(), torch.tensor([1, 2, 3, 0])))
+    ),
+    "window": Case(
+        Window, lambda: forward(lambda: rows(1), 6), config={"passes": [InitializedMutableBufferPass(["rows"])]}
+    ),
     "decoder": Case(Decoder, decoding),
     "first_state": Case(
         lambda: Decoder(0.5),
@@ -293,6 +318,10 @@ CASES = {
         lambda: [(name, rows(size)) for name, size in [("count", 16), ("small", 2)] * 3 + [("layers", 4)]],
     ),
     "shared_state": Case(two_methods, prefill_and_decode, planning={"share_mutable_buffers": True}),
+    "state_at_one_offset": Case(
+        lambda: dict.fromkeys(("first", "second"), Table()),
+        lambda: [(("first", "second")[step % 2], inputs) for step, (_, inputs) in enumerate(filling())],
+    ),
     "arenas": Case(Layers, lambda: forward(rows), mixin=SecondArena),
     "unplanned_input": Case(Layers, lambda: forward(rows), planning={"alloc_graph_input": False}),
     "unplanned_ends": Case(

@@ -135,6 +135,34 @@ def test_only_kernels_that_allow_it_run_in_place(saved, rewritten, op, size):
     assert rewritten(saved(chain(op)))[0].buffer_sizes == (0, size)
 
 
+def scatter(*, role, is_state=False, offset=None):
+    """Its first operand is also its values or its index, or a view of it is."""
+    method = Method()
+    x, other = (method.state if is_state else method.input)(16, offset=0), method.input(16, offset=64)
+    index, values = {"index": (x, other), "values": (other, x), "view": (other, method.view(x, 16))}[role]
+    result = method.call("index_put.out", x, [index], values, False, offset=offset)
+    if is_state:
+        method.kernel("copy_", x, result, False, x)
+    method.output(method.call("sum.IntList_out", result, shape=(4,)))
+    return method, x, result
+
+
+@pytest.mark.parametrize("is_state", [False, True])
+@pytest.mark.parametrize("role", ["index", "values", "view"])
+def test_a_tensor_is_not_scattered_into_while_it_is_read(saved, rewritten, role, is_state):
+    method, x, result = scatter(role=role, is_state=is_state)
+    (new,) = rewritten(saved(method))
+    assert offset(new, x) != offset(new, result)
+    unsafe, _, _ = scatter(role=role, is_state=is_state, offset=0)
+    assert memplan.verify(saved(unsafe))
+
+
+def test_a_pointwise_kernel_may_overwrite_what_it_reads_twice(saved, rewritten):
+    method = Method()
+    method.output(method.call("mul.out", x := method.input(16), x))
+    assert rewritten(saved(method))[0].buffer_sizes == (0, 64)
+
+
 @pytest.mark.parametrize(("is_dynamic", "size"), [(False, 128), (True, 192)])
 def test_a_dynamic_operand_might_be_broadcast(saved, rewritten, is_dynamic, size):
     method = Method()
@@ -179,6 +207,15 @@ def test_state_is_updated_where_it_lies(saved, rewritten, reads_the_old_value, i
     assert (offset(new, cache) == offset(new, result)) == is_shared
 
 
+def test_no_inplace_warns_of_state_that_the_file_already_updates_in_place(saved, rewritten, tmp_path):
+    def warnings(path, inplace):
+        return memplan.plan(memplan.load(path), inplace=inplace).runtime.warnings
+
+    rewritten(path := saved(cache_update(reads_the_old_value=False)[0]))
+    assert warnings(path, False) == warnings(tmp_path / "out.pte", True) == ()
+    assert "runs 'sin.out' in place on state" in warnings(tmp_path / "out.pte", False)[0]
+
+
 def counter(name, size):
     method = Method(name)
     total, x = method.state(4, offset=1024), method.input(size)
@@ -201,6 +238,14 @@ def test_state_that_methods_share_moves_in_all_of_them_and_others_still_spare_it
     assert place == new[1].values[second.index].place
     assert place.offset < 1024
     assert not any(tensor.place.overlaps(place) for method in new[2:] for tensor in method.tensors().values())
+
+
+def test_state_that_methods_share_is_updated_where_it_lies(saved, rewritten):
+    one, cache, result = cache_update(reads_the_old_value=False)
+    other, _, _ = cache_update(reads_the_old_value=False)
+    other.name = "other"
+    methods = rewritten(saved(one, other))
+    assert len({offset(method, tensor) for method in methods for tensor in (cache, result)}) == 1
 
 
 def test_a_method_that_has_to_grow_still_spares_the_state_above_it(rewritten, tmp_path):

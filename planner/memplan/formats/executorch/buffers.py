@@ -107,6 +107,8 @@ def lost_sharing(buffers: Mapping[str, Buffer], offsets: Mapping[str, int]) -> I
                 old, new = buffer.places[name], buffer.places[name]._replace(offset=offsets[name])
                 before = _registers_on(other, old)
                 survived = all(one in other.state and other.places[one] == old for one in before)
-                after = {one: place for one, place in moved.items() if place.overlaps(new)}
+                # A verified plan puts nothing on a method's own state but that state's next value, or a copy of it.
+                rivals = other.state if before else moved
+                after = {one: moved[one] for one in rivals if moved[one].overlaps(new)}
                 if survived and after != dict.fromkeys(before, new):
                     yield name, memory

@@ -13,7 +13,8 @@ from memplan.model.plans import Assessment, Plan
 from memplan.model.registry import COPIES, ORDER, TASKS, all_passes
 from memplan.runtimes import PlaceAgain
 from memplan.runtimes.executorch.assessment import assess
-from memplan.runtimes.executorch.state import with_state_updated_in_place
+from memplan.runtimes.executorch.state import kernels_in_place_on_state, with_state_updated_in_place
+from memplan.util.errors import listed
 from memplan.util.units import size_text
 from memplan.verifier import check_plan
 
@@ -90,6 +91,11 @@ def _with_outcome(plan: Plan, file: ProgramFile) -> Plan:
         warnings.append("Its views and its state may therefore have been misread, and it cannot be rewritten.")
     elif file.faults:
         warnings.append("The new plan mends that, so its outputs may differ from the file's.")
+    if not plan.options.inplace and (ops := kernels_in_place_on_state(file.lowered.graph)):
+        warnings.append(
+            f"Warning: the file already runs {listed(ops)} in place on state, and --no-inplace does not undo that. "
+            "Start from a program that ExecuTorch has planned."
+        )
     return replace(
         plan,
         runtime=replace(runtime, planned_total_bytes=now, notes=(*runtime.notes, *notes), warnings=tuple(warnings)),

@@ -7,7 +7,7 @@ end. If the kernel can run in place and nothing needs the old value afterwards, 
 from collections import defaultdict
 from dataclasses import replace
 
-from memplan.formats.executorch.kernels import COPY_INTO
+from memplan.formats.executorch.kernels import COPY_INTO, kernel_table
 from memplan.formats.executorch.program import JUMP
 from memplan.model.graph import Graph
 from memplan.model.validation import validate_graph
@@ -46,3 +46,11 @@ def with_state_updated_in_place(graph: Graph) -> Graph:
         if roots[name] in moved:
             registers[name] = replace(register, view_of=moved[roots[name]], may_overwrite=(), copy_of=(), alignment=1)
     return validate_graph(replace(graph, registers=tuple(registers.values()), tasks=tuple(tasks)))
+
+
+def kernels_in_place_on_state(graph: Graph) -> list[str]:
+    """Those that have a result of their own, which the graph makes a view of state."""
+    state = {register.id for register in graph.registers if register.persistable}
+    views = {register.id for register in graph.registers if register.view_of in state}
+    ops = {task.op for task in graph.tasks if not views.isdisjoint(task.updates)}
+    return sorted(op for op, kernel in kernel_table().items() if kernel.inplace and op in ops)
