@@ -8,6 +8,7 @@ from typing import NamedTuple
 from memplan.formats.flat import FlatTable
 from memplan.formats.operators import UNKNOWN, operator_table
 from memplan.formats.tflite.kernels import PACKAGE
+from memplan.formats.tflite.windows import SAME
 
 Shape = tuple[int, ...]
 
@@ -17,7 +18,6 @@ RESIZING = frozenset(
     | {"BATCH_MATMUL"}
 )
 
-_SAME = 0
 _REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ALL", "REDUCE_ANY")
 _SHAPE_KEEPING = ("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "CUMSUM", "REVERSE_V2", "ZEROS_LIKE")
 _PADS = ("PAD", "PADV2", "MIRROR_PAD")
@@ -136,7 +136,7 @@ def _windowed_shape(call: KernelCall, window: Sequence[int], depth: int) -> Shap
     """`window` is a height and a width. The options give each pair the other way round."""
     source, strides = call.shape(0, 4), (call.option(2), call.option(1))
     _require(min(strides) > 0, "a stride is not positive")
-    window = (1, 1) if call.option(0, "b") == _SAME else window
+    window = (1, 1) if call.option(0, "b") == SAME else window
     counts = [(source[1 + axis] + strides[axis] - window[axis]) // strides[axis] for axis in (0, 1)]
     _require(min(counts) >= 0, "its window is larger than its operand")
     return source[0], counts[0], counts[1], depth

@@ -23,7 +23,7 @@ _CONSTANT_OPERANDS = {
     "SPLIT_V": (2,),
     "STRIDED_SLICE": (1, 2, 3),
 }
-_MOST_CONCATENATED = 10
+MOST_CONCATENATED = 10
 _INTERMEDIATES, _CUSTOM_OPTIONS_OFFSET = 8, 9  # slots of an operator
 
 
@@ -71,8 +71,8 @@ def _missing_kernel(model: Model, operation: Operation) -> str | None:
         return f"a hybrid {op}, with {second} weights on {given}"
     if op in ("GATHER", "GATHER_ND") and second not in (None, "int32"):
         return f"{op} with {second} indices"
-    if op == "CONCATENATION" and len(operands) > _MOST_CONCATENATED:
-        return f"{op} of more than {_MOST_CONCATENATED} operands"
+    if op == "CONCATENATION" and len(operands) > MOST_CONCATENATED:
+        return f"{op} of more than {MOST_CONCATENATED} operands"
     if any(not operands[at].constant_bytes for at in _CONSTANT_OPERANDS.get(op, ()) if at < len(operands)):
         return f"{op} with parameters that are not constant"
     return None

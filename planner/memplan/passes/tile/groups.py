@@ -6,9 +6,10 @@ No rows are kept and no channel's record is repeated. But the groups are not run
 from collections.abc import Iterator
 from itertools import chain, pairwise, takewhile
 
+from memplan.formats.tflite.support import MOST_CONCATENATED
 from memplan.passes.tile.costs import Choice, ModelCosts
 from memplan.passes.tile.layers import CHANNELS, Layer, is_folded
-from memplan.passes.tile.rewriting import MOST_CONCATENATED, Run
+from memplan.passes.tile.rewriting import Run
 
 _CHANNEL_UNITS = (16, 4)
 

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from memplan.formats.tflite.editing import OMITTED, ModelEditor
 from memplan.formats.tflite.model import Key, Model
+from memplan.formats.tflite.support import MOST_CONCATENATED
 from memplan.formats.tflite.tiles import tile_name
 from memplan.formats.tflite.windows import SAME, VALID
 from memplan.passes.tile.layers import CHANNELS, COLUMNS, ROWS, Layer, is_folded
 from memplan.passes.tile.schedule import rows_to_compute
-
-MOST_CONCATENATED = 10  # the kernel's limit
 
 
 class Run(NamedTuple):

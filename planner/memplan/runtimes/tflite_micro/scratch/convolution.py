@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
+from memplan.formats.tflite.windows import SAME, VALID
 from memplan.runtimes.tflite_micro.scratch.node import Node, require
-
-_SAME, _VALID = 0, 1
 
 
 class Dims(NamedTuple):
@@ -39,8 +38,8 @@ def convolution_of(node: Node) -> Convolution:
     stride = strides_of(node)
     dilation = Pair(node.option(slot + 1, default=1), node.option(slot, default=1))
     scheme = node.option(0, "b")
-    require(min(*dilation, *weights) > 0 and scheme in (_SAME, _VALID))
-    padding = Pair(*map(_same_padding, source[1:3], weights[1:3], stride, dilation)) if scheme == _SAME else Pair(0, 0)
+    require(min(*dilation, *weights) > 0 and scheme in (SAME, VALID))
+    padding = Pair(*map(_same_padding, source[1:3], weights[1:3], stride, dilation)) if scheme == SAME else Pair(0, 0)
     return Convolution(source, weights, result, stride, dilation, padding)
 
 
