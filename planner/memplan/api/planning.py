@@ -1,6 +1,8 @@
 """`plan` and `fit`, for one graph or for one model at many sizes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -8,6 +10,7 @@ from memplan.api.loading import Model, open_source, split_options
 from memplan.api.saving import check_output, refuse_outputs, save_verified
 from memplan.formats.registry import ModelFile
 from memplan.model.graph import Graph
+from memplan.model.growth import open_dimension, resized
 from memplan.model.options import Capacity, Size, check_path, passes_named
 from memplan.model.plans import Plan, Verdict
 from memplan.model.source import Source
@@ -67,10 +70,16 @@ def fit(model: Model, *, capacity: Capacity, largest: str | None = None, **optio
         result = plan_source(open_source(model, bindings), given, as_graph=True, with_ladder=True)
         assert isinstance(result, Plan)
         return result
+    if isinstance(model, Graph) and open_dimension(model.attrs):
+        return find_largest(partial(resized, open_source(model, bindings).graph()), bindings.dims, largest, given)
     if isinstance(model, Graph | Plan | Mapping):
         raise InputError("largest needs a model's file, since it sizes the model again for each value")
     check_path("the model", model)
-    return find_largest(ModelFile(model, bindings), largest, given)
+    return _largest_in_file(ModelFile(model, bindings), largest, given)
+
+
+def _largest_in_file(model: ModelFile, name: str, given: Mapping[str, Any]) -> Plan:
+    return find_largest(lambda dims: model.graph(dims=dims), model.bindings.dims, name, given)
 
 
 def plan_file(
@@ -81,7 +90,10 @@ def plan_file(
     bindings, given = split_options(options)
     source = open_source(path, bindings)
     if output is not None:
-        needs_graph |= check_output(output, source.content.origin, passes_named(given)).write_table is None
+        wanted = check_output(output, source.content.origin, passes_named(given))
+        needs_graph |= wanted.write_table is None
+        if wanted.limits_order and isinstance(graph := source.content, Graph) and graph.origin:
+            source = replace(source, content=replace(graph, origin=replace(graph.origin, gets_order=True)))
     needs_graph |= (
         isinstance(table := source.content, Table) and "capacity" in given and len(table.ids) <= _MOST_ROWS_EXPLAINED
     )
@@ -95,9 +107,9 @@ def fit_largest(path: str, name: str, output: str | None, options: Mapping[str, 
     refuse_outputs([] if output is None else [output], [path], is_plan=True)
     bindings, given = split_options(options)
     model = ModelFile(path, bindings)
-    if output is not None:
-        check_output(output, model.origin, passes_named(given))
-    best = find_largest(model, name, given)
+    if output is not None and check_output(output, model.origin, passes_named(given)).limits_order:
+        model.origin = replace(model.origin, gets_order=True)
+    best = _largest_in_file(model, name, given)
     if output is not None:
         best = save_verified(best, output)
     return best, Source(model.origin.name, best.graph), judge(best)

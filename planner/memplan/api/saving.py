@@ -10,14 +10,16 @@ from typing import TypeVar
 
 from memplan.formats import Format
 from memplan.formats.files import is_same_file, make_folder, refuse_overwriting, write_whole
+from memplan.formats.memplan_json.plans import write_graph
 from memplan.formats.registry import detect, format_of_output, unwrap
 from memplan.gate.config import Config
 from memplan.gate.protection import refuse_output
-from memplan.model.graph import Origin
+from memplan.model.graph import Graph, Origin
 from memplan.model.options import check_path
 from memplan.model.plans import Plan
 from memplan.model.registry import all_passes, flag_of
 from memplan.model.table import TablePlan
+from memplan.model.validation import validate_graph
 from memplan.util.bulk import paused_gc
 from memplan.util.errors import OutputError, located
 from memplan.verifier import check_plan
@@ -79,6 +81,14 @@ def _check_same_format(wanted: Format, origin: Origin | None) -> None:
         raise OutputError(f"only {wanted.title} can be written back as such, and the input is {given.title}; use .json")
 
 
+def save_graph(graph: Graph, path: str | os.PathLike[str]) -> None:
+    check_path("the place to save the graph", path)
+    if not (output := Path(path)).name.lower().removesuffix(".gz").endswith(".json"):
+        raise OutputError(f"{output}: a graph is written as memplan's JSON, so its name must end in .json or .json.gz")
+    refuse_overwriting(output, graph.origin)
+    write_whole(output, write_graph(validate_graph(graph)))
+
+
 def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
     """For a plan that may have been changed, or loaded, since it was made."""
     check_path("the place to save the plan", path)
@@ -97,6 +107,8 @@ def save_verified(plan: Saved, path: str | os.PathLike[str]) -> Saved:
             data = wanted.write(plan, output) if wanted.write else None
             if plan.graph.origin and isinstance(data, bytes):
                 notes = wanted.review_output(plan.graph.origin, data)
+            if wanted.limits_order and plan.runtime.obstacle and not plan.runtime.target:
+                notes = [f"The model was written as it is, since {plan.runtime.obstacle}."]
         else:
             write_table = check_output(path, plan.table.origin).write_table
             data = write_table(plan) if write_table else None

@@ -1,11 +1,13 @@
 """Registers, tasks and the graph that they form. docs/formats.md gives each field's meaning."""
 
 import hashlib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from memplan.model.registry import imported_late
 from memplan.util.bulk import quick_constructor
 from memplan.util.large_files import LargeFile, whole
 
@@ -108,6 +110,7 @@ class Origin:
     wrapper: "Origin | None" = None  # the file as it was read, where `data` is a model that lay inside it
     rewritten: bytes | None = field(default=None, repr=False)  # the model that a pass has made from `data`
     on_disk: LargeFile | None = None  # the whole file, where `data` is only its start
+    gets_order: bool = field(default=False, compare=False)  # the plan is being made to be written back into it
 
     @property
     def content(self) -> bytes | LargeFile:
@@ -139,3 +142,7 @@ class Graph:
     origin: Origin | None = field(default=None, compare=False, repr=False)
     # True for a graph file. In a model, our own loader states what may run in place, and the user need not hear of it.
     _stated_by_user: bool = field(default=False, compare=False, repr=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it as a graph file, which every command reads."""
+        imported_late("memplan.api.saving:save_graph")(self, path)  # the formats are built on this module

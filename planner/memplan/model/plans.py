@@ -49,6 +49,8 @@ class Assessment:
     original_head_bytes: int | None = None
     original_tail_bytes: int | None = None
     planned_total_bytes: int | None = None  # for the input once memplan has planned and written it
+    resident_bytes: int | None = None  # where the total is a process's peak: the weights and inputs in it
+    node_order: tuple[int, ...] | None = None  # for an ONNX file, if not that of the tasks; empty keeps the file's
     extra_bytes: Mapping[str, int] = field(default_factory=dict)  # by memory: what it needs beyond the plan's arena
     bounds_total: bool = False  # one capacity for every memory bounds their sum, and not each of them
     placed_by: str = "memplan"  # or "the runtime", or "the file"
@@ -68,6 +70,9 @@ class Assessment:
     @property
     def headline(self) -> str | None:
         """The total and its parts, in a sentence."""
+        if (resident := self.resident_bytes) is not None:
+            parts = f"{resident:,} B of weights and inputs, and {self.total_bytes - resident:,} B that a run allocates"
+            return f"On {self.target} the peak is {size_text(self.total_bytes)}: {parts}."
         if (head := self.head_bytes) is None or (tail := self.tail_bytes) is None:
             return None
         parts = f"a head of {head:,} B with the kernels' scratch, and a tail of {tail:,} B"
@@ -89,7 +94,7 @@ class Assessment:
 
     def _file_caveats(self) -> tuple[str, ...]:
         now, planned = self.original_total_bytes, self.planned_total_bytes
-        if now is None or planned is None or now == planned:
+        if now is None or planned is None or now == planned or self.node_order == ():
             return self.notes if self.obstacle else ()
         stands, once = size_text(now), size_text(planned)
         if self.total_bytes == planned:

@@ -19,6 +19,9 @@ _RUNTIMES = (
     "memplan.runtimes.tflite_micro:ESP32_S3",
     "memplan.runtimes.executorch:DEFAULT",
     "memplan.runtimes.executorch:EXECUTORCH",
+    "memplan.runtimes.onnxruntime:DEFAULT",
+    "memplan.runtimes.onnxruntime:ONNXRUNTIME",
+    "memplan.runtimes.pytorch:EAGER",
     "memplan.runtimes:CUSTOM",
 )
 

@@ -70,7 +70,16 @@ def _describe_peak(
         yield from columns(own_peaks, 1, _SHORT_LIST)
     yield from ("", next_peak_text(timeline, peak))
     if peak.memory in verdict.capacity:
-        yield capacity_text(peak, verdict)
+        is_process = timeline.plan.runtime.resident_bytes is not None
+        yield _process_text(peak.memory, verdict) if is_process else capacity_text(peak, verdict)
+
+
+def _process_text(memory: str, verdict: Verdict) -> str:
+    capacity = verdict.capacity[memory]
+    spare = capacity - verdict.needed_bytes.get(memory, 0)
+    if spare >= 0:
+        return f"With the weights, the runtime's peak fits in {size_text(capacity)}, with {size_text(spare)} to spare."
+    return f"It does not fit. With the weights, the runtime's peak is {size_text(-spare)} over {size_text(capacity)}."
 
 
 def arena_shares(timeline: Timeline, peak: PeakProfile) -> list[tuple[str, int, str]]:

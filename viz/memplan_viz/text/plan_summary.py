@@ -89,9 +89,11 @@ def plan_output(
         yield from terminal.ctrl_lines(result)
     if isinstance(result, Plan) and result.runtime.settings:
         runtime = result.runtime
-        is_unchanged = runtime.total_bytes == runtime.original_total_bytes or output is not None
+        is_as_given = runtime.total_bytes == runtime.original_total_bytes or runtime.node_order == ()
+        is_unchanged = is_as_given or output is not None
         yield ""
-        yield f"For your firmware{'' if is_unchanged else ', with the model that -o writes'}:"
+        user = "firmware" if runtime.resident_bytes is None else "program"
+        yield f"For your {user}{'' if is_unchanged else ', with the model that -o writes'}:"
         yield from runtime.settings
 
 
@@ -153,6 +155,7 @@ def _capacity_lines(result: Plan | TablePlan, verdict: Verdict) -> Iterator[str]
             yield f"Does not fit in {where}: the best plan found takes {size_text(needed)}."
     if result.summary.status == "infeasible":
         company = "and the tail" if isinstance(result, Plan) and result.runtime.tail_bytes else "alone"
+        company = "and the weights" if isinstance(result, Plan) and result.runtime.resident_bytes else company
         as_it_stands = " as it now stands" if isinstance(result, Plan) and (result.ladder or result.passes) else ""
         yield f"It cannot fit{as_it_stands}: these registers {company} need more: {listed(result.summary.proof, 20)}."
     is_ours = not isinstance(result, Plan) or not (result.runtime.placed_by != "memplan" or result.runtime.obstacle)

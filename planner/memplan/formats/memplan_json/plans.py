@@ -43,6 +43,7 @@ _TARGET_KEYS: dict[str, check.Check] = {
     **dict.fromkeys(
         ("original_total_bytes", "head_bytes", "tail_bytes", "original_head_bytes", "original_tail_bytes"), check.count
     ),
+    "resident_bytes": check.count,
     "cannot_run": check.text,
     "not_counted": partial(check.tuple_of, check.text),
 }

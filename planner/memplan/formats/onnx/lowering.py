@@ -25,6 +25,8 @@ from memplan.model.tensors import TensorMeta
 from memplan.util.errors import InputError, listed, quoted
 from memplan.util.units import MAX_BYTES
 
+FOLDED_NOTE = "Nodes taken as folded, since they read constants alone"
+
 
 def graph_of_model(model: onnx.ModelProto, bindings: Bindings) -> Graph:
     main = main_block(model.graph)
@@ -169,7 +171,7 @@ class _Lowering:
 
     def notes(self) -> Iterator[str]:
         if self.folded:
-            yield f"Nodes taken as folded, since they read constants alone: {self.folded:,}."
+            yield f"{FOLDED_NOTE}: {self.folded:,}."
         if self.unknown:
             yield f"Unknown operators, taken as opaque and as having effects: {listed(sorted(self.unknown))}."
         if others := [r.id for r in self.builder.registers.values() if r.type == "other" and not r.external]:

@@ -1,7 +1,7 @@
 """A model with its nodes in a plan's order. That is all of a plan that ONNX can hold."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import onnx
@@ -10,40 +10,43 @@ from google.protobuf.message import Message
 from memplan.formats import original_of
 from memplan.formats.onnx.blocks import OnnxNode, main_block
 from memplan.formats.onnx.document import parse_model, utf8
+from memplan.formats.onnx.node_order import complete_order, planned_nodes, predecessors
 from memplan.model.graph import Origin
 from memplan.model.plans import Plan
 from memplan.util.errors import OutputError, listed
 
 
 def write_back(plan: Plan, _: Path) -> bytes:
-    graph, data = plan.graph, original_of(plan).data
+    data, order = original_of(plan).data, plan.runtime.node_order
     model = parse_model(data)
     steps = main_block(model.graph).steps
-    planned = [task.attrs["node"] for task in graph.tasks if task.attrs and "node" in task.attrs]
-    if len(set(planned)) < len(planned) or not set(range(len(steps))).issuperset(planned):
-        raise OutputError("the plan's tasks are not the model's nodes")
-    ranks = {index: rank for rank, index in enumerate(planned)}
-    if planned != [step.index for step in steps if step.index in ranks]:
-        steps = _sort_by_rank(steps, ranks)
-    if all(step.index == place for place, step in enumerate(steps)):
+    if order is None:
+        order = _order_of_tasks(steps, planned_nodes(plan.graph))
+    if list(order) == sorted(order):
         return data
-    nodes = [step.node for step in steps]
+    _check_order(steps, order)
+    nodes = [model.graph.node[index] for index in order]
     del model.graph.node[:]
     model.graph.node.extend(nodes)
     return bytes(model.SerializeToString(deterministic=True))
 
 
-def _sort_by_rank(steps: tuple[OnnxNode, ...], ranks: dict[int, int]) -> tuple[OnnxNode, ...]:
-    """A node without a task reads constants alone. It goes just before the first that needs it."""
-    ranks, end = dict(ranks), len(ranks)
-    needed_at: dict[str | None, int] = {}
-    for step in reversed(steps):
-        first_use = min((needed_at.get(name, end) for name in step.results), default=end)
-        if ranks.setdefault(step.index, first_use) > first_use:
-            raise OutputError(f"the plan runs {step.label} after a node that needs it")
-        for name in step.needs:
-            needed_at[name] = min(needed_at.get(name, end), ranks[step.index])
-    return tuple(sorted(steps, key=lambda step: ranks[step.index]))
+def _order_of_tasks(steps: Sequence[OnnxNode], planned: list[int]) -> tuple[int, ...]:
+    """Empty if no task has moved."""
+    tasks = set(planned)
+    if len(tasks) < len(planned) or not tasks.issubset(range(len(steps))):
+        raise OutputError("the plan's tasks are not the model's nodes")
+    has_moved = planned != [step.index for step in steps if step.index in tasks]
+    return tuple(complete_order(steps, planned)) if has_moved else ()
+
+
+def _check_order(steps: Sequence[OnnxNode], order: Sequence[int]) -> None:
+    if sorted(order) != list(range(len(steps))):
+        raise OutputError("the plan's tasks are not the model's nodes")
+    places, by_index = {index: place for place, index in enumerate(order)}, {step.index: step for step in steps}
+    for index, needed in predecessors(steps).items():
+        for late in (one for one in sorted(needed) if places[one] > places[index]):
+            raise OutputError(f"the plan runs {by_index[late].label} after a node that needs it")
 
 
 def check_external_data(origin: Origin, target: Path) -> None:

@@ -116,6 +116,8 @@ def _has_moved(start: SearchState, end: SearchState) -> bool:
 def _ladder_step(name: str, before: SearchState | None, reached: SearchState) -> LadderStep:
     plan = reached.plan
     words = [describe_price(before.plan, plan, reached.records[len(before.records) :])] if before else []
+    if before and plan.runtime.node_order is not None and plan.graph is not before.plan.graph:
+        words = words if plan.needed_bytes != before.plan.needed_bytes else ["no gain in the runtime"]
     as_run = plan.runtime.head_bytes or plan.runtime.total_bytes
     if plan.runtime.placed_by != "memplan" and as_run != plan.summary.arena_bytes:
         words.append(f"as {plan.runtime.placed_by} places it")

@@ -91,6 +91,8 @@ def _with_history_of(plan: Plan, chosen: Plan) -> Plan:
         if record["changed"] and record["pass"] not in chosen.options.passes and not is_in_model:
             sizes = dict.fromkeys(("bytes_before", "bytes_after"), chosen.summary.arena_bytes)
             record = {"pass": record["pass"], "changed": False, **sizes, "price": "no gain in the runtime"}
+        elif record["changed"] and chosen.runtime.node_order:  # the runtime may have had the order found again
+            record = next((again for again in chosen.passes if again["pass"] == record["pass"]), record)
         records.append(record)
     proof = plan.summary.proof if chosen.summary.lower_bound_bytes == plan.summary.lower_bound_bytes else ()
     summary = replace(chosen.summary, cut_short=plan.summary.cut_short, proof=proof)
