@@ -35,7 +35,7 @@ def best_candidate(plan: Plan, place_again: PlaceAgain) -> Plan:
         file = None
     order = default_order(program, given) if file is None else priority_order(program, file)
     options, passes = plan.options, passes_without(plan, TASKS, COPIES, ORDER)
-    if planned_nodes(plan.graph) != order or len(plan.graph.tasks) != len(order):
+    if planned_nodes(plan.graph) != order:  # as after any clone, too
         plan = place_again(graph_in_order(plan.graph, program, order), passes)
     assessed = assess(replace(plan, options=options), program, file)
     return replace(assessed, options=options.with_passes(passes if file is None else passes | {"reorder"}))

@@ -11,7 +11,7 @@ from memplan.formats.onnx.inference import infer
 from memplan.formats.onnx.values import DTYPES, OnnxValue, value_of_weight
 from memplan.model.dtypes import BITS
 from memplan.model.graph import Graph, Origin, Register
-from memplan.runtimes.onnxruntime.static_shapes import StaticShape, infer_static_shapes
+from memplan.runtimes.onnxruntime.static_shapes import StaticTypes, infer_static_types
 
 
 class OnnxFile:
@@ -27,8 +27,8 @@ class OnnxFile:
         return [step for block in self.main.nested() for step in block.steps]
 
     @cached_property
-    def static_shapes(self) -> dict[str, StaticShape]:
-        return infer_static_shapes(self.main, self.opsets)
+    def static(self) -> StaticTypes:
+        return infer_static_types(self.main, self.opsets)
 
     @cached_property
     def has_functions(self) -> bool:

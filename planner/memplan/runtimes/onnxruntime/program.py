@@ -20,7 +20,7 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    nodes: Mapping[int, Node]  # by index, in the file's order. A Constant is a weight, and no node
+    nodes: Mapping[int, Node]  # by index, in the file's order. A Constant is a weight, and some casts go
     outputs: frozenset[str]
     sizes: Mapping[str, int]  # of the block that each result needs
     static_shapes: Mapping[str, Hashable]  # equal where onnxruntime knows, before any run, that two sizes are

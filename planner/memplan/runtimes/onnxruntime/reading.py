@@ -6,6 +6,7 @@ from memplan.formats.onnx.blocks import OnnxBlock, OnnxNode
 from memplan.model.graph import Graph, Register
 from memplan.runtimes.onnxruntime import kernels
 from memplan.runtimes.onnxruntime.allocation import peak_bytes
+from memplan.runtimes.onnxruntime.casts import without_needless_casts
 from memplan.runtimes.onnxruntime.kernels import block_bytes
 from memplan.runtimes.onnxruntime.model_file import file_of
 from memplan.runtimes.onnxruntime.orders import default_order, priority_order
@@ -35,12 +36,12 @@ class _Reader:
     def program(self, block: OnnxBlock) -> Program:
         nodes: dict[int, Node] = {}
         foldable = set(self.file.constants)
-        for step in (step for step in block.steps if step.op != "Constant"):
+        for step in (step for step in without_needless_casts(block, self.file.static.dtypes) if step.op != "Constant"):
             is_constant = self._is_foldable(step, foldable)
             foldable.update(filter(None, step.results if is_constant else ()))
             nodes[step.index] = self._node(step, is_constant, block is self.file.main)
         results = [name for node in nodes.values() for name in node.results]
-        shapes = self.file.static_shapes
+        shapes = self.file.static.shapes
         return Program(
             nodes=dict(sorted(nodes.items())),
             outputs=frozenset(block.outputs),
@@ -49,13 +50,13 @@ class _Reader:
         )
 
     def _is_foldable(self, step: OnnxNode, foldable: set[str]) -> bool:
-        if step.op in ("Shape", "Size") and (shape := self.file.static_shapes.get(step.operands[0] or "")):
+        if step.op in ("Shape", "Size") and (shape := self.file.static.shapes.get(step.operands[0] or "")):
             return shape.is_fixed
         return not (step.bodies or step.operator.effects) and foldable.issuperset(step.needs)
 
     def _node(self, step: OnnxNode, is_constant: bool, is_in_main: bool) -> Node:
         operands, first = dict(enumerate(step.operands)), step.results[0] if step.results else None
-        aliases, inplace, shapes = {}, {}, self.file.static_shapes
+        aliases, inplace, shapes = {}, {}, self.file.static.shapes
         if first and step.op in kernels.ALIASING and (operand := operands.get(0)):
             aliases[first] = operand
         operand = operands.get(kernels.OVERWRITTEN.get(step.op, -1))
@@ -82,9 +83,9 @@ class _Reader:
         peak = max(peak_bytes(program, sort(program, list(program.nodes))) for sort in (default_order, priority_order))
         if step.op == "If":
             return peak
-        # The last iteration's values are still there, and a Loop keeps each row apart until it has them all.
-        rows = step.results[len(step.operands) - 2 :] if step.op == "Loop" else ()
-        return peak + sum(block_bytes(self.tensor(name).bytes) for name in (*body.inputs, *rows) if name)
+        # The last iteration's values are still there. A Loop keeps each row apart, and a Scan has each state twice.
+        more = step.results[len(step.operands) - 2 :] if step.op == "Loop" else body.inputs
+        return peak + sum(block_bytes(self.tensor(name).bytes) for name in (*body.inputs, *more) if name)
 
     def weight_bytes(self) -> int:
         """A weight is dropped if nothing reads it, or if all that do have a packed copy."""

@@ -9,7 +9,7 @@ import onnx
 
 from memplan.formats.onnx.blocks import OnnxBlock, OnnxNode
 from memplan.formats.onnx.inference import infer, schema_of
-from memplan.formats.onnx.values import OnnxValue, value_of_weight
+from memplan.formats.onnx.values import DTYPES, OnnxValue, value_of_weight
 
 _MOST_ELEMENTS_READ = 1024  # a larger weight is no shape, and inference would only copy it
 _ONNX_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
@@ -27,14 +27,22 @@ class StaticShape(NamedTuple):
         return all(isinstance(dim, int) for dim in self.dims)
 
 
-def infer_static_shapes(main: OnnxBlock, opsets: Mapping[str, int]) -> dict[str, StaticShape]:
-    """By register id, and only where each dimension has a value or a name."""
-    inference = _Inference(opsets)
+class StaticTypes(NamedTuple):
+    """By register id."""
+
+    dtypes: dict[str, str]
+    shapes: dict[str, StaticShape]  # only where each dimension has a value or a name
+
+
+def infer_static_types(main: OnnxBlock, opsets: Mapping[str, int]) -> StaticTypes:
+    inference, found = _Inference(opsets), StaticTypes({}, {})
     inference.run(main)
-    found = ((name, OnnxValue(one.element).bits, one.dims) for name, one in inference.types.items())
-    return {
-        name: StaticShape(bits, dims) for name, bits, dims in found if bits and dims is not None and None not in dims
-    }
+    for name, (element, dims) in inference.types.items():
+        if bits := OnnxValue(element).bits:
+            found.dtypes[name] = DTYPES[element]
+            if dims is not None and None not in dims:
+                found.shapes[name] = StaticShape(bits, dims)
+    return found
 
 
 class _Type(NamedTuple):
