@@ -8,6 +8,7 @@ from memplan.formats.memplan_json import read_document
 from memplan.formats.registry import read_source
 from memplan.formats.torch import read_exported_program
 from memplan.model.graph import Graph
+from memplan.model.growth import open_dimension, resized
 from memplan.model.options import check_options, check_path
 from memplan.model.plans import Plan
 from memplan.model.source import Bindings, Dims, Shapes, Sizes, Source, StoredPlan, check_bindings
@@ -18,11 +19,12 @@ Input = str | os.PathLike[str] | Mapping[str, Any]
 Model = Input | Graph | Plan
 
 
-def load(source: Input, *, dims: Dims = None, shapes: Shapes = None, sizes: Sizes = None) -> Graph:
+def load(source: Input | Graph, *, dims: Dims = None, shapes: Shapes = None, sizes: Sizes = None) -> Graph:
     """The graph in any supported file, or in a mapping laid out as a graph file.
 
     `dims` binds named dimensions, `shapes` gives a shape to an input or to any other tensor that cannot be sized,
-    and `sizes` gives a tensor's bytes. A placement in the file is left behind.
+    and `sizes` gives a tensor's bytes. A placement in the file is left behind. A captured step can be given again,
+    with another batch in `dims`.
     """
     with paused_gc():
         return open_source(source, check_bindings(dims, shapes, sizes)).graph()
@@ -39,6 +41,8 @@ def load_plan(source: Input) -> Plan:
 
 
 def open_source(source: Model, bindings: Bindings) -> Source:
+    if isinstance(source, Graph) and bindings == Bindings(bindings.dims) and open_dimension(source.attrs):
+        source, bindings = resized(source, bindings.dims), Bindings()
     if isinstance(source, Graph | Plan):
         if bindings != Bindings():
             raise InputError("a Graph is sized already, and a Plan is planned too; give those options where it is made")

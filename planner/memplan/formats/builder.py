@@ -51,7 +51,7 @@ class GraphBuilder:
             raise InputError(f"tensor {quoted(label)}: {error}") from None
         self.registers[name] = Register(id=name, bytes=size, shape=shape, **keys)
 
-    def change(self, name: str, **keys: Any) -> None:
+    def change(self, name: str, /, **keys: Any) -> None:
         self.registers[name] = replace(self.registers[name], **keys)
 
     def allow_overwrite(self, result: str, operand: str) -> None:

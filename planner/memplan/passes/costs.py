@@ -1,4 +1,4 @@
-"""What each task costs: its `cost`, or else flops from its operands' shapes.
+"""What each task costs: its `cost`, or else its flops and its memory traffic, from its operands' shapes.
 
 A graph has no operator attributes, and some frameworks list operands in no fixed order, so each operand's role is
 found from the shapes. Where they fit no product, the task costs its largest operand's element count like any other.
@@ -11,29 +11,64 @@ from functools import cache, partial
 from itertools import combinations, permutations
 
 from memplan.model.dtypes import element_size
-from memplan.model.graph import Graph, Register, Task
+from memplan.model.graph import FLOPS_PER_BYTE, TRAFFIC_PRICE, Graph, Register, Task
+from memplan.model.options import amount
 
 Shape = tuple[int, ...]
 Shapes = Sequence[Shape]
 Rule = Callable[[Shapes, Shapes], int]  # multiply-adds from operands and results; 0 if the shapes do not fit
 
+_LOOKUP = re.compile(r"(.*[.:])?(embedding(_?lookup)?|gather(_?nd|_?elements)?|index(_select)?)(\..*)?", re.IGNORECASE)
+
 
 def task_costs(graph: Graph) -> list[float]:
-    """For one run of each of `graph.tasks`."""
+    """For one run of each of `graph.tasks`. Traffic counts where the graph's attrs give its price."""
+    flops_per_byte = amount(f"attrs: {TRAFFIC_PRICE}", (graph.attrs or {}).get(TRAFFIC_PRICE, 0))
     registers = {register.id: register for register in graph.registers}
-    return [float(_flops(task, registers)) if task.cost is None else task.cost for task in graph.tasks]
+    return [_estimate(task, registers, flops_per_byte) if task.cost is None else task.cost for task in graph.tasks]
 
 
-def _flops(task: Task, registers: Mapping[str, Register]) -> int:
+def _estimate(task: Task, registers: Mapping[str, Register], flops_per_byte: float) -> float:
     operands = [registers[name] for name in dict.fromkeys(task.reads + task.updates) if registers[name].bytes]
     results = [registers[name] for name in task.writes if registers[name].bytes]
     if results and not task.updates and all(result.view_of is not None for result in results):
-        return 0
-    if rule := _rule(task.op or ""):
-        given, made = ([r.shape for r in group if r.shape] for group in (operands, results))
+        return 0.0
+    flops = float(_flops(task.op or "", operands, results))
+    if not flops_per_byte:
+        return flops
+    stored = [*(result for result in results if result.view_of is None), *map(registers.__getitem__, task.updates)]
+    return flops + flops_per_byte * _traffic(task.op, operands, stored)
+
+
+def operator_cost(op: str, operands: Sequence[Register], results: Sequence[Register]) -> float:
+    """For an operator that is no view and updates nothing."""
+    return float(_flops(op, operands, results) + FLOPS_PER_BYTE * _traffic(op, operands, results))
+
+
+def _traffic(op: str | None, operands: Sequence[Register], results: Sequence[Register]) -> int:
+    """Each operand is read once and each result is written once, but a lookup reads only the rows that it returns."""
+    read, written = sum(map(_moved_bytes, operands)), sum(map(_moved_bytes, results))
+    return written + (min(read, written) if _is_lookup(op or "") else read)
+
+
+@cache
+def _is_lookup(op: str) -> bool:
+    return bool(_LOOKUP.fullmatch(op))
+
+
+def _moved_bytes(register: Register) -> int:
+    """A strided view spans more bytes than it holds."""
+    if register.strides is None:
+        return register.bytes
+    return min(register.bytes, _elements(register) * element_size(register.dtype))
+
+
+def _flops(op: str, operands: Sequence[Register], results: Sequence[Register]) -> int:
+    if rule := _rule(op):
+        given, made = ([r.shape for r in group if r.shape and r.bytes] for group in (operands, results))
         if given and made and (multiply_adds := rule(given, made)):
             return 2 * multiply_adds
-    return max(map(_elements, operands + results), default=0)
+    return max(map(_elements, (*operands, *results)), default=0)
 
 
 def _elements(register: Register) -> int:
@@ -106,6 +141,11 @@ def _attention(operands: Shapes, results: Shapes) -> int:
     return (math.prod(query) + math.prod(results[0])) * key[-2] if len(key) >= 3 else 0
 
 
+def _attention_gradients(operands: Shapes, results: Shapes) -> int:
+    """Five products where the forward pass has two. The result's gradient comes first, and then the query."""
+    return 5 * _attention(operands[1:] or operands, results) // 2
+
+
 _WIDE, _KERNEL, _NARROW = range(3)
 _CONVOLUTION = r"(fused|qlinear|depthwise|deform|deformable|cudnn)?conv(olution|integer)?(\dd)?"
 _TRANSPOSED = rf"({_CONVOLUTION}transpose(\dd)?|deconv(\dd)?)"
@@ -113,6 +153,7 @@ _PRODUCT = (
     r"(fused|qlinear|batch|broadcast|dynamicquantize)?(matmul|gemm)(v2|integer|integertofloat|gradb|bias)?"
     r"|(add|b|badd|addb)?mm|(add)?mv|dot(general)?|linear(v2)?|dense|fc|fullyconnected|einsum"
 )
+_ATTENTION = r"scaleddotproduct(flash|efficient|cudnn)?attention(forcpu)?"
 _GRADIENT = r"(grad|backward)"
 # By the operator's name in lower case, without its namespace and underscores. The first match counts.
 _RULES: Sequence[tuple[str, Rule]] = (
@@ -124,7 +165,8 @@ _RULES: Sequence[tuple[str, Rule]] = (
     (rf"{_TRANSPOSED}|{_CONVOLUTION}(datagrad|backpropinput)", partial(_convolution, (_WIDE,))),
     (rf"{_CONVOLUTION}(filtergrad|backpropfilter)", partial(_convolution, (_KERNEL,))),
     (rf"({_CONVOLUTION}|{_TRANSPOSED}){_GRADIENT}", _convolution_gradients),
-    (r"scaleddotproduct(flash|efficient|cudnn)?attention(forcpu)?", _attention),
+    (_ATTENTION, _attention),
+    (rf"{_ATTENTION}{_GRADIENT}", _attention_gradients),
 )
 _RULES_BY_EXACT_NAME: Mapping[str, Rule] = {
     "DEPTHWISE_CONV_2D": _kernel_last,

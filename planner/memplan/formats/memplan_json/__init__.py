@@ -1,15 +1,17 @@
 """memplan's own graph and plan files."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from memplan.formats import Format
 from memplan.formats.files import decode_text, text_start
-from memplan.formats.json_values import parse_json
+from memplan.formats.json_values import mapping, parse_json
 from memplan.formats.memplan_json.graphs import dims_from_shapes, read_graph, with_notes_on_unused_keys
 from memplan.formats.memplan_json.plans import is_plan, read_plan, read_planned_graph, write_plan
 from memplan.model.graph import Graph, Origin
+from memplan.model.growth import open_dimension, resized
 from memplan.model.source import Bindings, Source, StoredPlan
 from memplan.util.errors import InputError, listed
 
@@ -18,10 +20,20 @@ def read_document(document: Any, bindings: Bindings, origin: Origin | None = Non
     if bindings.sizes:
         raise InputError("--size is for models; in a graph file, give the register its 'bytes'")
     name, dims = origin.name if origin else None, dims_from_shapes(document, bindings.dims, bindings.shapes)
+    own = open_dimension(mapping(document).get("attrs"))
+    wanted = {key: dims.pop(key, value) for key, value in own.items()}
     if not is_plan(document):
-        return Source(name, replace(with_notes_on_unused_keys(read_graph(document, dims)), origin=origin))
-    graph = replace(read_planned_graph(document, dims), origin=origin)
+        graph = replace(with_notes_on_unused_keys(read_graph(document, dims)), origin=origin)
+        return Source(name, _at_size(graph, wanted))
+    graph = _at_size(replace(read_planned_graph(document, dims), origin=origin), wanted)
+    if wanted != own:  # the placement is for another size
+        return Source(name, graph)
     return Source(name, graph, partial(_read_stored, document, graph), is_plan=True)
+
+
+def _at_size(graph: Graph, dims: Mapping[str, int]) -> Graph:
+    """Only a capture writes such a graph, so its claims are memplan's own."""
+    return replace(resized(graph, dims), _stated_by_user=False) if dims else graph
 
 
 def _read_stored(document: Any, graph: Graph) -> StoredPlan:

@@ -94,6 +94,11 @@ def _operator(node: TorchNode) -> Operator:
     return operator or UNKNOWN
 
 
+def drops_out(node: TorchNode) -> bool:
+    is_dropout = node.op in (*_DROPOUTS, "native_dropout") and not _drops_nothing(node)
+    return node.is_aten and (is_dropout or bool(node.constants.get("dropout_p")))
+
+
 def _drops_nothing(node: TorchNode) -> bool:
     return node.constants.get("train") is False or node.constants.get("p") == 0
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from memplan.formats import json_values as check
 from memplan.formats.inlining import InliningBuilder, limited_nesting, malformed
-from memplan.formats.torch.aliases import aliases_of, pair_operands, running_statistics
+from memplan.formats.torch.aliases import aliases_of, drops_out, pair_operands, running_statistics
 from memplan.formats.torch.archive import KNOWN_SCHEMA, TorchProgram, in_current_schema, schema_of
 from memplan.formats.torch.dimensions import Dimensions
 from memplan.formats.torch.nodes import Scope, TorchNode, read_node, tensors_in
 from memplan.formats.torch.tensors import TorchSizer
 from memplan.formats.torch.weights import share_storages
-from memplan.model.graph import Graph
+from memplan.model.graph import FLOPS_PER_BYTE, TRAFFIC_PRICE, Graph
 from memplan.model.source import Bindings
 from memplan.util.errors import InputError, located, quoted
 
@@ -45,7 +45,14 @@ def lower(program: TorchProgram, bindings: Bindings) -> Graph:
     if bounded := lowering.tensors.bounded:
         ranges = ", ".join(map(lowering.tensors.dimensions.describe_range, bounded))
         notes.append(f"Each size that depends on data is the largest that it can be with {ranges}.")
-    return lowering.builder.finish(lowering.tensors.dimensions.inputs, outputs, notes=notes)
+    if lowering.is_training and not any("backward" in (task.op or "") for task in lowering.builder.tasks):
+        notes.append(
+            "The model was exported in training mode, but the program holds only its forward pass. A training step "
+            "needs several times this memory; memplan.torch.capture gives the graph of a whole step."
+        )
+    return lowering.builder.finish(
+        lowering.tensors.dimensions.inputs, outputs, notes=notes, attrs={TRAFFIC_PRICE: FLOPS_PER_BYTE}
+    )
 
 
 def _tensor_sizes(graph: Any, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
@@ -65,6 +72,7 @@ class _Lowering:
         module = program.model["graph_module"]
         self.top = Scope(module["graph"]["tensor_values"], "", {})
         self.builder = InliningBuilder({}, bindings)
+        self.is_training = False  # only dropout and batch norms show it
         self.producers: dict[str, str] = {}  # the task behind each tensor and each symbol
         self.owners: dict[str, str] = {}  # the register of each weight, by its name in the module
         specs = [item for spec in module["signature"]["input_specs"] for item in spec.items()]
@@ -135,6 +143,7 @@ class _Lowering:
         for result, operand in pair_operands(operator.inplace, node.operands, results):
             if tensors.may_overwrite_operand(operand, result):
                 builder.allow_overwrite(result, operand)
+        self.is_training |= drops_out(node) or (bool(running_statistics(node)) and "batch" in node.op)
         reads = [name for i, names in enumerate(node.operands) if i not in operator.shape_only for name in names]
         measured = [name for names in node.operands for name in names if name not in reads]
         awaited = [*measured, *(f"{scope.prefix}${symbol}" for symbol in node.symbols_read)]
@@ -148,6 +157,7 @@ class _Lowering:
             kind=operator.kind,
             effects=operator.effects,
             layer=node.layer,
+            attrs={"dropout": True} if node.constants.get("dropout_p") else None,
         )
         if node.is_aten and node.op in _CONCATENATIONS and len(metas) == 1 and not (within or updated):
             tensors.mark_concatenation(node.operands[0], next(iter(metas)))

@@ -1,33 +1,35 @@
 """The largest value of a dimension at which a model fits."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from memplan.formats.registry import ModelFile
 from memplan.model.graph import Graph
 from memplan.model.plans import Largest, Plan
 from memplan.model.registry import all_passes
 from memplan.passes.driver.planning import plan_graph
-from memplan.util.errors import InputError, quoted
+from memplan.util.errors import InputError, located, quoted
 
 MOST_EXTENT = 2**31
 
 
-def find_largest(model: ModelFile, name: str, given: Mapping[str, Any]) -> Plan:
+def find_largest(
+    graph_at: Callable[[Mapping[str, int]], Graph], dims: Mapping[str, int], name: str, given: Mapping[str, Any]
+) -> Plan:
     """By doubling, then halving. It assumes that a larger dimension never needs less memory."""
-    if name in (dims := model.bindings.dims):
+    if name in dims:
         raise InputError(f"{quoted(name)} is the dimension to search, so it cannot also be bound")
-    best = _settle(model.graph(dims={**dims, name: 1}), given)
+    best = _settle(graph_at({**dims, name: 1}), given)
     if best.status != "fits":
         return replace(best, largest=Largest(name, None, _why_not(best)))
     low, high, reason = 1, None, ""
     while high is None or high - low > 1:
         value = 2 * low if high is None else (low + high) // 2
         if value > MOST_EXTENT:
-            raise InputError(f"{model.origin.name}: it still fits at {name}={low:,}, so memory hardly depends on that")
+            with located(best.graph.origin.name if best.graph.origin else None):
+                raise InputError(f"it still fits at {name}={low:,}, so memory hardly depends on that")
         try:
-            tried = _settle(model.graph(dims={**dims, name: value}), given)
+            tried = _settle(graph_at({**dims, name: value}), given)
         except InputError as error:
             high, reason = value, str(error)
             continue

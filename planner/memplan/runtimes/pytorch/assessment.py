@@ -1,0 +1,127 @@
+"""The peak of an eager run, in figures and in sentences."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from memplan.lifetimes.storages import map_storages
+from memplan.model.graph import Graph, Register
+from memplan.model.plans import Assessment, Plan
+from memplan.model.registry import ALWAYS, IN_FIT, all_passes, flag_of
+from memplan.runtimes.pytorch import ACTIVATION, BATCH, CATEGORY, GRADIENT, OPTIMIZER_STATE, TEMPORARY, WEIGHT
+from memplan.runtimes.pytorch.eager import is_captured
+from memplan.util.units import format_size, round_up
+
+_WORDS = {
+    WEIGHT: "weights",
+    OPTIMIZER_STATE: "optimizer state",
+    BATCH: "inputs",
+    ACTIVATION: "activations",
+    GRADIENT: "gradients",
+    TEMPORARY: "temporaries",
+}
+_RESIDENT = (WEIGHT, OPTIMIZER_STATE, BATCH)
+_BACKEND = 'torch.compile(model, backend="memplan", options={"capacity": ...})'
+
+
+class _Life(NamedTuple):
+    category: str
+    size: int
+    start: int
+    stop: int  # the first task at which it is gone
+
+
+def external_bytes(graph: Graph) -> dict[str, int]:
+    sizes: Counter[str] = Counter()
+    for register in graph.registers:
+        if register.external and register.view_of is None:
+            sizes[register.memory] += round_up(register.bytes, graph.alignment)
+    return dict(sizes)
+
+
+def assess(plan: Plan) -> Plan:
+    """torch's allocator places each tensor, so what counts is the bytes that are alive, and not our layout."""
+    graph = plan.graph
+    peaks = {memory: _peak(graph, memory) for memory in plan.memories}
+    parts = sum((part for _, part in peaks.values()), Counter[str]())
+    total = sum(parts.values())
+    extra = {name: sum(peaks[name][1].values()) - memory.bytes for name, memory in plan.memories.items()}
+    step = max(peaks.values(), key=lambda peak: sum(peak[1].values()), default=(0, parts))[0]
+    assessment = Assessment(
+        target="torch",
+        total_bytes=total,
+        original_total_bytes=total,
+        resident_bytes=sum(parts[name] for name in _RESIDENT),
+        extra_bytes={name: size for name, size in extra.items() if size},
+        placed_by="the runtime",
+        not_counted=tuple(_not_counted(graph)),
+        notes=tuple(_describe_peak(graph, step, parts)),
+        warnings=tuple(_passes_left_out(plan)),
+        details={"peak_by_category": {name: parts[name] for name in _WORDS}},
+    )
+    return replace(plan, runtime=assessment)
+
+
+def _category(register: Register, is_input: bool) -> str:
+    stated = (register.attrs or {}).get(CATEGORY)
+    if isinstance(stated, str) and stated in _WORDS:
+        return stated
+    return WEIGHT if register.external or register.persistable else BATCH if is_input else ACTIVATION
+
+
+def _lives(graph: Graph, memory: str) -> Iterator[_Life]:
+    storage_map, end = map_storages(graph), max(len(graph.tasks), 1)
+    overwritten = {storage_map.storage_of(name) for register in graph.registers for name in register.may_overwrite}
+    for storage in storage_map.storages:
+        if storage.register.memory == memory:
+            is_lasting = storage.writer is None or storage.outlives_graph
+            stop = end if is_lasting else storage.users[-1] + (storage not in overwritten)
+            yield _Life(_category(storage.register, storage.is_input), storage.size, storage.writer or 0, stop)
+
+
+def _peak(graph: Graph, memory: str) -> tuple[int, Counter[str]]:
+    """The position of the task at the peak, and the bytes of each category there."""
+    lives, changes = list(_lives(graph, memory)), np.zeros(len(graph.tasks) + 2, dtype=object)
+    for life in lives:
+        changes[life.start] += life.size
+        changes[life.stop] -= life.size
+    step, parts = int(changes.cumsum().argmax()), Counter[str]()
+    for life in lives:
+        parts[life.category] += life.size * (life.start <= step < life.stop)
+    return step, parts
+
+
+def _describe_peak(graph: Graph, step: int, parts: Mapping[str, int]) -> Iterator[str]:
+    if not graph.tasks:
+        return
+    role = graph.tasks[step].role
+    when = {"forward": "forward pass", "backward": "backward pass", "optimizer": "optimizer's step"}.get(role or "")
+    sizes = ", ".join(f"{words} {format_size(parts[name])}" for name, words in _WORDS.items() if parts[name])
+    yield f"At the peak{f', which is in the {when}' if when else ''}: {sizes}."
+    if role in ("forward", "backward"):
+        yield f"To run it in less, use {_BACKEND}."
+
+
+def _not_counted(graph: Graph) -> Iterator[str]:
+    if not is_captured(graph):
+        yield (
+            "Not counted: a backward pass, what autograd saves for it, and an optimizer. This is a run under "
+            "torch.no_grad(); for a training step, use memplan.torch.capture."
+        )
+    if any(word in (task.op or "") for task in graph.tasks for word in ("rnn", "lstm", "gru")):
+        yield "Not counted: the workspace of fused recurrent layers, which can be many times the size of their output."
+    if any(register.memory.startswith("cuda") for register in graph.registers):
+        yield "Not counted: the CUDA context, the workspaces of cuDNN and cuBLAS, and gaps in torch's allocator."
+    yield "Not counted: the Python process, torch's own libraries, and memory that the system's allocator holds back."
+
+
+def _passes_left_out(plan: Plan) -> Iterator[str]:
+    asked = [flag_of(name) for name in plan.options.passes if all_passes()[name].default not in (ALWAYS, IN_FIT)]
+    if asked:
+        yield (
+            f"Eager PyTorch runs the operators as the program gives them, so {' and '.join(asked)} can save nothing. "
+            f"{_BACKEND} runs another order, with recomputation."
+        )
