@@ -17,6 +17,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEEDS = {
     "--against": "tflite_micro",
     "import torch": "torch",
+    "import onnxruntime": "onnxruntime",
     "from executorch": "executorch",
     "StepAllocator": "a GPU and the reader's own code",
 }

@@ -56,7 +56,8 @@ def test_any_order_gives_the_same_outputs(tmp_path, name, external):
     onnx.save(MODELS[name](), given, save_as_external_data=external, location="weights.bin")
     graph = memplan.load(given, dims={"batch": 2, "tokens": 3} if name == "attention" else None)
     expected, orders = outputs(given, graph), {tuple(node_order(given))}
-    for plan in (memplan.plan(graph, reorder=True), *(memplan.plan(shuffled(graph, seed)) for seed in range(2))):
+    best = memplan.plan(graph, reorder=True, target="custom")
+    for plan in (best, *(memplan.plan(shuffled(graph, seed)) for seed in range(2))):
         plan.save(written)
         assert outputs(written, graph) == expected
         orders.add(tuple(node_order(written)))

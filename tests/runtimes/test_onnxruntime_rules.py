@@ -152,6 +152,9 @@ def test_what_is_not_counted_is_named(tmp_path):
     missing = " ".join(planned(tmp_path, text).runtime.not_counted)
     assert "while they run: 'Einsum'" in missing
     assert "float32 copies" in missing
+    assert "stay as weights" not in missing
+    light = memplan.plan(memplan.load(light_model("squeezenet")), target="onnxruntime", effort=0)
+    assert "stay as weights" in light.runtime.not_counted[1]
 
 
 def test_without_a_target_a_file_is_not_given_a_worse_order(cli, tmp_path):

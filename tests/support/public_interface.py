@@ -14,7 +14,7 @@ _MADE_BY_USERS = {"Arena", "Executor", "PlanCache", "StepAllocator", "TensorMeta
 # Attributes of exported types that the manual does not name, and that are therefore no promise.
 _UNDOCUMENTED = {
     "Assessment": "as_json bounds_total cannot_run caveats details extra_bytes headline may_add_bytes notes obstacle"
-    " planned_total_bytes settings warnings",
+    " node_order planned_total_bytes settings warnings",
     "MemoryChange": "kept_alive packing_delta runtime_delta",
     "ModelResult": "label messages only_version updated",
 }

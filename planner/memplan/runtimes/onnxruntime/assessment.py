@@ -16,6 +16,7 @@ from memplan.util.units import size_text
 
 _TARGET = "onnxruntime"
 _OPTIONS = {"graph_optimization_level": "ORT_DISABLE_ALL", "enable_cpu_mem_arena": False, "enable_mem_pattern": False}
+_WORTH_A_WORD = 2**16  # bytes
 _NO_OFFSETS = "onnxruntime allocates each tensor by itself, so the plan's offsets and its arena are not used."
 _ENUMS = {"graph_optimization_level": "GraphOptimizationLevel", "execution_order": "ExecutionOrder"}
 
@@ -75,6 +76,10 @@ def _not_counted(graph: Graph, program: Program, options: Mapping[str, object]) 
         "Not counted: what onnxruntime's own arena reserves, and what its graph optimizations change. "
         f"The peak is that of a session with {needed}."
     )
+    read = {name for node in program.nodes.values() if not node.is_constant for name in node.needs}
+    folded = (name for node in program.nodes.values() if node.is_constant for name in node.results if name in read)
+    if (size := sum(program.sizes[name] for name in folded)) >= _WORTH_A_WORD:
+        yield f"Not counted: with those optimizations on, {size_text(size)} that nodes now compute stay as weights."
     file = file_of(graph)
     if unknown := sorted({step.op for step in file.steps if has_unknown_scratch(step.op)}):
         yield f"Not counted: the buffers that these operators take while they run: {listed(unknown)}."

@@ -95,9 +95,9 @@ class _Inference:
         for step in block.steps:
             for body in step.bodies:
                 self.run(body)
-            for name, inferred in zip(step.results, self._results(step), strict=False):
-                if name:
-                    self.types[name] = _merge(inferred, self.types.get(name, _Type()))
+            for result, inferred in zip(step.results, self._results(step), strict=False):
+                if result:
+                    self.types[result] = _merge(inferred, self.types.get(result, _Type()))
             self._record_contents(step)
 
     def _results(self, step: OnnxNode) -> list[_Type]:
