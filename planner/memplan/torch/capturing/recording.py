@@ -1,6 +1,7 @@
 """Writes down each operator that runs, and the moment at which each storage is really freed."""
 
 import weakref
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -47,16 +48,17 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.role: str | None = None  # nothing is recorded without one
         self._layers = layers
         self._builder = GraphBuilder({}, Bindings())
+        self._labels: Counter[str] = Counter()
         self._storages: list[_Storage] = []
         self._alive: dict[int, _Storage] = {}
         self._last_draw: tuple[str, ...] = ()
         self._sums: dict[int, _Storage] = {}  # by task: the first operand of an addition in the backward pass
         self._guessed: dict[str, None] = {}
 
-    def declare(self, tensor: torch.Tensor, category: str, name: str | None, layer: str | None = None) -> None:
+    def declare(self, tensor: torch.Tensor, category: str, name: str, layer: str | None = None) -> None:
         """A tensor that is there before the step starts."""
         if id(tensor.untyped_storage()) not in self._alive:
-            self._add_storage(tensor, category, layer, is_written=False, name=name, external=category != BATCH)
+            self._add_storage(tensor, name, category, layer, is_written=False)
 
     def relabel(self, tensor: torch.Tensor, category: str, name: str, layer: str | None) -> None:
         storage = self._alive[id(tensor.untyped_storage())]
@@ -105,7 +107,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         layer = self._layers.current() or next(filter(None, map(self._layer_of, operands)), None)
         category = TEMPORARY if self.role == "optimizer" else ACTIVATION
         label = f"{layer or self.role}/{op}"
-        writes = [self._add_storage(tensor, category, layer, is_written=True, name=label) for tensor in made]
+        writes = [self._add_storage(tensor, label, category, layer, is_written=True) for tensor in made]
         if op.endswith("_") and not made and self._replaces_whole(updated, operands):
             writes, updated = [self._add_version(updated[0], reads[0], label)], []
         elif len(writes) == 1:
@@ -127,8 +129,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _add_generator_state(self) -> str:
         """With the state as an operand, a draw can be cloned. Each state is read only after the draw before it."""
-        name = f"t{len(self._builder.registers)}"
-        self._builder.registers[name] = Register(id=name, name="generator state", bytes=operators.CPU_GENERATOR_BYTES)
+        name = self._declare("generator_state", Register(id="", bytes=operators.CPU_GENERATOR_BYTES))
         keys = {"after": self._last_draw, "effects": True, "role": self.role, "layer": self._layers.current()}
         self._builder.add_task(GENERATOR_STATE, (), [name], **keys)
         return name
@@ -142,18 +143,20 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         register = register_of("", tensor, memory=memory)
         return replace(register, view_offset=tensor.storage_offset() * tensor.element_size() * bool(register.bytes))
 
-    def _declare(self, layout: Register, **keys: Any) -> str:
-        name = f"t{len(self._builder.registers)}"
+    def _declare(self, label: str, layout: Register, **keys: Any) -> str:
+        self._labels[label] += 1
+        name = label if self._labels[label] == 1 else f"{label}#{self._labels[label]}"
         self._builder.registers[name] = replace(layout, id=name, **keys)
         return name
 
     def _add_storage(
-        self, tensor: torch.Tensor, category: str, layer: str | None, is_written: bool, **keys: Any
+        self, tensor: torch.Tensor, label: str, category: str, layer: str | None, *, is_written: bool
     ) -> str:
         layout, real = self._layout(tensor), tensor.untyped_storage()
         if layout.bytes != real.nbytes():
             layout = Register(id="", bytes=real.nbytes(), memory=layout.memory)
-        storage = _Storage([self._declare(layout, **keys)], {CATEGORY: category, LAYER: layer}, is_written)
+        root = self._declare(label, layout, external=not is_written and category != BATCH)
+        storage = _Storage([root], {CATEGORY: category, LAYER: layer}, is_written)
         storage.views[layout], storage.last_use = storage.roots[0], len(self._builder.tasks)
         self._storages.append(storage)
         self._alive[id(real)] = storage
@@ -164,11 +167,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._alive.pop(key).freed_after = len(self._builder.tasks) - 1
 
     def _use(self, tensor: torch.Tensor) -> str:
-        self.declare(tensor, WEIGHT, None)  # a constant of the model's, if it is new
+        self.declare(tensor, WEIGHT, "constant")  # if it is new
         storage, layout = self._alive[id(tensor.untyped_storage())], self._layout(tensor)
         storage.last_use = len(self._builder.tasks)
         if layout not in storage.views:
-            storage.views[layout] = self._declare(layout, view_of=storage.roots[-1])
+            storage.views[layout] = self._declare(f"{storage.roots[-1]}/view", layout, view_of=storage.roots[-1])
         return storage.views[layout]
 
     def _replaces_whole(self, updated: Sequence[torch.Tensor], operands: Sequence[torch.Tensor]) -> bool:
@@ -181,12 +184,12 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _add_version(self, tensor: torch.Tensor, old: str, name: str) -> str:
         storage, layout = self._alive[id(tensor.untyped_storage())], self._layout(tensor)
-        storage.roots.append(self._declare(layout, name=name, may_overwrite=(old,)))
+        storage.roots.append(self._declare(name, layout, may_overwrite=(old,)))
         storage.views = {layout: storage.roots[-1]}
         return storage.roots[-1]
 
     def _allow_in_place(self, pairs: Any, arguments: Sequence[Any], operands: Sequence[Any], result: str) -> None:
-        like = replace(self._builder.registers[result], id="", name=None)
+        like = replace(self._builder.registers[result], id="")
         for operand in (arguments[position] for position, _ in pairs if position < len(arguments)):
             if any(operand is tensor for tensor in operands) and self._layout(operand) == like and like.shape:
                 self._builder.allow_overwrite(result, self._use(operand))
