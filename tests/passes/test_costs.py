@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+import memplan
 from memplan.model.graph import Graph, Register, Task
 from memplan.passes.costs import task_costs
 
@@ -67,3 +68,31 @@ def test_anything_else_costs_its_largest_operand(op):
 def test_a_view_is_free_and_a_given_cost_stands():
     assert cost("reshape", [(3, 5)], [(15,)], view=True) == 0
     assert cost("matmul", [(3, 5), (5, 7)], [(3, 7)], cost=2.5) == 2.5
+
+
+def costs_with_traffic(price):
+    shapes = {"table": (1000, 8), "ids": (4,), "rows": (4, 8), "relu": (4, 8), "product": (4, 1000)}
+    tasks = [("embedding", ["table", "ids"], "rows"), ("relu", ["rows"], "relu"), ("mm", ["relu", "table"], "product")]
+    document = {
+        "attrs": {"flops_per_byte": price},
+        "inputs": ["table", "ids"],
+        "registers": [{"id": name, "shape": list(shape), "dtype": "float32"} for name, shape in shapes.items()],
+        "tasks": [{"id": op, "op": op, "reads": reads, "writes": [result]} for op, reads, result in tasks],
+    }
+    return task_costs(memplan.load(document))
+
+
+def test_traffic_adds_the_bytes_moved_and_a_lookup_reads_only_its_rows():
+    added = [after - before for before, after in zip(costs_with_traffic(0), costs_with_traffic(8), strict=True)]
+    assert added == [8 * (128 + 128), 8 * (128 + 128), 8 * (128 + 32_000 + 16_000)]
+
+
+def test_a_price_of_traffic_that_is_no_number_is_refused():
+    with pytest.raises(memplan.InputError, match="flops_per_byte must be a number"):
+        costs_with_traffic("high")
+
+
+def test_attentions_gradients_take_five_products():
+    query = (2, 4, 16, 8)
+    op = "_scaled_dot_product_efficient_attention_backward"
+    assert cost(op, [query] * 5, [query] * 3) == 2 * 5 * 2 * 4 * 16 * 16 * 8
