@@ -46,7 +46,9 @@ def run_step(case: Case, model: Any) -> None:
 
 def prepare(method: str, setting: str, case: Case, budget: float = 1, **compiling: Any) -> Contender:
     step = partial(run_step, case, torch.compile(case.model, dynamic=False, **compiling) if compiling else case.model)
+    run_step(case, case.model)  # a model may set itself up in its first call, and would then be compiled twice
     with torch._functorch.config.patch(activation_memory_budget=budget):
+        step()
         step()
     return Contender(method, setting, step, peak_bytes(step, case.batch[0].device.type))
 
