@@ -31,3 +31,12 @@ if(MEMPLAN_SANITIZE)
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION memplan)
+
+# The library that `memplan oneflow` preloads. It shares nothing with the planner.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  enable_language(C)
+  add_library(hook MODULE ../../cli/memplan_cli/oneflow_hook/hook.c)
+  target_compile_options(hook PRIVATE -Wall -Wextra -Wshadow $<$<BOOL:${MEMPLAN_WERROR}>:-Werror>)
+  target_link_libraries(hook PRIVATE ${CMAKE_DL_LIBS})
+  install(TARGETS hook LIBRARY DESTINATION memplan_cli/oneflow_hook)
+endif()

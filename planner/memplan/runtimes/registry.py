@@ -22,6 +22,7 @@ _RUNTIMES = (
     "memplan.runtimes.onnxruntime:DEFAULT",
     "memplan.runtimes.onnxruntime:ONNXRUNTIME",
     "memplan.runtimes.pytorch:EAGER",
+    "memplan.runtimes.oneflow:CPU",
     "memplan.runtimes:CUSTOM",
 )
 

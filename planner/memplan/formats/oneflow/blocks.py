@@ -1,11 +1,11 @@
 """Offsets and copies, written into a Plan's regsts, blocks and chunks."""
 
 from collections import defaultdict
-from itertools import count
+from collections.abc import Sequence
 from typing import Any
 
 from memplan.formats.oneflow.document import PlanDocument, Regst
-from memplan.formats.oneflow.regsts import BODY_ALIGNMENT
+from memplan.formats.oneflow.regsts import main_bytes
 from memplan.formats.proto.schema import Node
 from memplan.model.graph import Register
 from memplan.model.plans import NOT_SHARED, Plan
@@ -21,7 +21,7 @@ class BlockEditor:
         self.occupied = occupied  # by regsts that stay where they are
         self.listing = target.blocks
         self.old = target.blocks_by_id()
-        self.spare_ids = count(max(self.old, default=-1) + 1)
+        self.spare_ids = target.spare_ids(self.old)
         self.resized: dict[int, int] = {}
         self.dropped: set[int] = set()
         self.added: list[dict[str, Any]] = []
@@ -39,6 +39,13 @@ class BlockEditor:
         block = _copy_fields(model, "machine_id", "enable_reuse_mem", "chunk_id", "thrd_id_hint")
         block["mem_case"] = _copy_fields(mem_case, *_MEM_CASE)
         return self.add({**block, "job_id": model.values("job_id"), "mem_size": size})
+
+    def add_private(self, old_id: int, size: int) -> int:
+        """A new block for one regst or its header, in the memory of the old one."""
+        model = self.old[old_id]
+        block = _copy_fields(model, "machine_id", "thrd_id_hint")
+        block |= {"job_id": model.values("job_id"), "enable_reuse_mem": False}
+        return self.add(block | {"mem_case": _copy_fields(model.child("mem_case"), *_MEM_CASE), "mem_size": size})
 
     def add(self, block: dict[str, Any]) -> int:
         block_id = next(self.spare_ids)
@@ -70,20 +77,26 @@ def _copy_fields(node: Node, *names: str) -> dict[str, Any]:
     return {name: node.get(name) for name in names if node.has(name)}
 
 
+def block_span(plan: Plan, members: Sequence[Register]) -> range:
+    """The bytes of the arena that become one block."""
+    starts = [plan.placements[register.id].offset for register in members]
+    sizes = (round_up(register.bytes, plan.graph.alignment) for register in members)
+    return range(min(starts), max(start + size for start, size in zip(starts, sizes, strict=True)))
+
+
 def write_shared(plan: Plan, target: PlanDocument, blocks: BlockEditor) -> None:
     members = defaultdict(list)
     for register in plan.graph.registers:
         if (placement := plan.placements[register.id]).mem_shared_id != NOT_SHARED:
             members[placement.mem_shared_id].append((register, placement, target.regsts[int(register.id)].node))
     for _, block in sorted(members.items()):
-        start = min(placement.offset for _, placement, _ in block)
-        end = max(at.offset + round_up(register.bytes, plan.graph.alignment) for register, at, _ in block)
+        span = block_span(plan, [register for register, _, _ in block])
         old_ids = [node.get("mem_block_id") for _, _, node in block]
-        block_id = blocks.claim(next((i for i in old_ids if blocks.is_free(i)), old_ids[0]), end - start)
+        block_id = blocks.claim(next((i for i in old_ids if blocks.is_free(i)), old_ids[0]), len(span))
         blocks.dropped.update(old_ids)
         for _, placement, node in block:
             node.set("mem_block_id", block_id)
-            node.set("mem_block_offset", placement.offset - start)
+            node.set("mem_block_offset", placement.offset - span.start)
 
 
 def write_copies(register: Register, regst: Regst, shares: bool, blocks: BlockEditor) -> None:
@@ -94,9 +107,6 @@ def write_copies(register: Register, regst: Regst, shares: bool, blocks: BlockEd
     if shares:
         return
     old_id = node.get("mem_block_id")
-    block = _copy_fields(blocks.old[old_id], "machine_id", "thrd_id_hint")
-    block |= {"job_id": blocks.old[old_id].values("job_id"), "enable_reuse_mem": False}
-    block["mem_case"] = _copy_fields(blocks.old[old_id].child("mem_case"), *_MEM_CASE)
-    node.set("mem_block_id", blocks.add(block | {"mem_size": round_up(register.bytes, BODY_ALIGNMENT) * copies}))
+    node.set("mem_block_id", blocks.add_private(old_id, main_bytes(register) * copies))
     node.set("mem_block_offset", 0)
     blocks.dropped.add(old_id)

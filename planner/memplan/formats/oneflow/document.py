@@ -1,8 +1,9 @@
 """A parsed OneFlow Plan, with its tasks and regsts found by id."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import count
 
 from memplan.formats.files import text_start
 from memplan.formats.oneflow import BINARY, schema
@@ -14,6 +15,7 @@ from memplan.util.errors import InputError
 
 _LEGACY_FIELD = re.compile(r"\b(?:enable_mem_sharing|mem_shared_id|normal_regst_desc)\s*[:{]")
 _MODERN_FIELD = re.compile(r"\b(?:enable_reuse_mem|mem_block_id|data_regst_desc)\s*[:{]")
+_FIRST_SPARE_ID, _SPARE_IDS_PER_REGST, _MOST_REGSTS = 2**40, 2**16, 2**32
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,10 +55,19 @@ class PlanDocument:
                 raise InputError(f"{regst.node.place}: block {block_id} of regst {regst.id} is not in the Plan")
         return blocks
 
+    def spare_ids(self, taken: Iterable[int]) -> Iterator[int]:
+        """Ids for new regsts or blocks.
+
+        They must be unique in the process, and OneFlow gives the numbers after this Plan's to its next graph. So
+        each Plan gets a range of its own, far above OneFlow's counters, which its first regst picks.
+        """
+        start = 0 if self.legacy else _FIRST_SPARE_ID + min(self.regsts) % _MOST_REGSTS * _SPARE_IDS_PER_REGST
+        return count(max(start, max(taken, default=-1) + 1))
+
 
 def parse_plan(origin: Origin) -> PlanDocument:
     document: Document
-    data = origin.data
+    data = origin.rewritten or origin.data
     if origin.format_id == BINARY.id:
         probe = BinaryDocument(data, schema.LAYOUT_PROBE, "Plan")
         legacy = probe.root.child("task").has("task_set_info")

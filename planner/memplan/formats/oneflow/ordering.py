@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import compress, count, pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 from memplan.formats.oneflow import schema
@@ -104,7 +104,7 @@ def write_ctrl_regsts(
         task.remove("produced_regst_desc", [i for i, key in enumerate(ids) if key in stale_ids])
     new_inputs: dict[int, list[int]] = {consumer: [] for regst in stale for consumer in regst.consumers}
     producers = {}
-    for regst_id, key, producer, consumers in _wanted_ctrl_regsts(waits, count(max(target.regsts) + 1)):
+    for regst_id, key, producer, consumers in _wanted_ctrl_regsts(waits, target.spare_ids(target.regsts)):
         task = target.tasks[producer]
         regst = _ctrl_regst(regst_id, task, consumers, blocks)
         task.add("produced_regst_desc", {"key": key, "value": regst})

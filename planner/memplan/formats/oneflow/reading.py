@@ -56,8 +56,9 @@ def _notes(plan: PlanDocument, registers: Mapping[int, Register]) -> Iterator[st
         blobs = (r.node.child("regst_desc_type", "normal_regst_desc") for r in plan.regsts.values())
         if count := sum(blob.child("packed_blob_desc").get("has_data_id_field", False) for blob in blobs):
             yield f"{count} regsts also hold data ids, which are not counted: the Plan does not give their length."
-    elif all(register.memory.endswith("cpu") for register in registers.values()):
+    elif all(register.memory.endswith("cpu") and not register.enable_mem_sharing for register in registers.values()):
         yield (
             "Nothing is shared, because all regsts are on the CPU. OneFlow writes a host regst's header "
-            "beside its data once, at start-up, and sharing would overwrite it."
+            "beside its data once, at start-up, and sharing would overwrite it. "
+            "--target oneflow-cpu moves the headers away, and shares the data."
         )

@@ -38,6 +38,20 @@ def read_registers(plan: PlanDocument, tasks: Mapping[int, Task]) -> dict[int, R
     return registers
 
 
+def header_bytes(shape: tuple[int, ...]) -> int:
+    return round_up(8 * len(shape), HEADER_ALIGNMENT)
+
+
+def main_bytes(register: Register) -> int:
+    """What one copy takes of its block. A register whose header lies beside its data has no shape."""
+    return register.bytes if register.shape is None else round_up(register.bytes, BODY_ALIGNMENT)
+
+
+def separate_header_bytes(register: Register) -> int:
+    """What one copy takes of its header's block."""
+    return header_bytes(register.shape or ())
+
+
 def _memory(device_type: int, index: int) -> str:
     if device_type == schema.CPU:
         return "cpu"
@@ -60,7 +74,7 @@ def _with_copy_range(register: Register, regst: Regst) -> Register:
     return replace(register, min_register_num=least, max_register_num=most)
 
 
-def _tensor(blob: Node) -> tuple[tuple[int, ...], str]:
+def tensor_of(blob: Node) -> tuple[tuple[int, ...], str]:
     shape, code = tuple(blob.child("shape").values("dim")), blob.get("data_type")
     if any(extent < 0 for extent in shape):
         raise InputError(f"its shape {list(shape)} has a negative dimension")
@@ -97,12 +111,12 @@ def _modern_register(plan: PlanDocument, regst: Regst, tasks: Mapping[int, Task]
     blobs = data.children("lbi2blob_desc")
     if len(blobs) != 1:
         raise InputError(f"it holds {len(blobs)} blobs; the layouts of 0.9 and 1.0 have exactly one")
-    shape, dtype = _tensor(blobs[0].child("blob_desc"))
+    shape, dtype = tensor_of(blobs[0].child("blob_desc"))
     size = tensor_bytes(shape, dtype)
     producer = plan.tasks[regst.producer]
-    on_host = device[0] == schema.CPU
-    header = round_up(8 * len(shape), HEADER_ALIGNMENT) if on_host else 0
-    inline_header = header > 0 and not regst.node.get("variable_op_name")
+    header = header_bytes(shape)
+    is_header_apart = device[0] != schema.CPU or bool(regst.node.get("variable_op_name"))
+    inline_header = header > 0 and not is_header_apart
     register = Register(
         id=str(regst.id),
         name=_label(data, regst),
@@ -112,8 +126,8 @@ def _modern_register(plan: PlanDocument, regst: Regst, tasks: Mapping[int, Task]
         memory=_memory(*device),
         register_num=_copies(regst),
         enable_mem_sharing=regst.node.get("enable_reuse_mem", False)
-        and not on_host
-        and device == device_of(producer)
+        and is_header_apart
+        and _memory(*device) == _memory(*device_of(producer))
         and stated_chain(plan, producer) != NO_CHAIN,
     )
     return _with_alias(register, plan, regst, tasks)
@@ -143,7 +157,7 @@ def _legacy_register(plan: PlanDocument, regst: Regst, tasks: Mapping[int, Task]
     if regst.is_ctrl or kind.has("record_regst_desc"):
         return _empty_register(regst, memory)
     blob = kind.child("normal_regst_desc", "packed_blob_desc")
-    shape, dtype = _tensor(blob)
+    shape, dtype = tensor_of(blob)
     size = tensor_bytes(shape, dtype)
     counts = round_up(4 * shape[0], LEGACY_ALIGNMENT) if shape and blob.get("has_col_num_field") else 0
     born = tasks[regst.producer].order_in_graph

@@ -6,6 +6,9 @@ CPU, CUDA = 1, 2
 DEVICE_TYPES = {"kInvalidDevice": 0, "kCPU": CPU, "kCUDA": CUDA, "kMockDevice": 3, "kMeta": 4}
 DEVICE_TYPES |= {"kMLU": 5, "kNPU": 6, "kXPU": 7}
 
+# Those that planning tells apart. A Plan has more.
+TASK_TYPES = {"kNormalForward": 1, "kDeviceTick": 27, "kPack": 30, "kAcc": 33, "kSliceBoxing": 57}
+
 _DATA_TYPES = (
     (1, "kChar", "int8"),
     (2, "kFloat", "float32"),
@@ -77,6 +80,7 @@ MODERN: Schema = {
     },
     "Task": {
         **_TASK_IDS,
+        "task_type": Field(1, INT, enum=TASK_TYPES),
         "job_id": Field(5, INT),
         "task_set_info": Field(6, "TaskSet"),
         "exec_sequence": Field(7, "ExecSequence"),

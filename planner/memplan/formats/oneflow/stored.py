@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from memplan.formats.oneflow.document import PlanDocument, Regst, parse_plan, required
 from memplan.formats.oneflow.reading import read_graph
+from memplan.formats.oneflow.regsts import separate_header_bytes
 from memplan.model.faults import Fault
 from memplan.model.graph import Graph, Origin, Register
 from memplan.model.options import Options
@@ -58,7 +59,7 @@ def read_stored(plan: PlanDocument, graph: Graph) -> StoredPlan:
         options=Options(mode="blocks" if plan.legacy else "offsets"),
     )
     if not plan.legacy:
-        return StoredPlan("OneFlow", stored, tuple(_size_faults(plan, registers)))
+        return StoredPlan("OneFlow", stored, (*_size_faults(plan, registers), *_header_faults(plan, registers)))
     assumed = ("regsts with no consumer that share a work stream are never in use at once",)
     return StoredPlan("OneFlow", stored, assumptions=assumed if stream_ordered else ())
 
@@ -114,6 +115,23 @@ def _size_faults(plan: PlanDocument, registers: Mapping[int, Register]) -> Itera
         if end > sizes[block_id]:
             message = f"regst {regst.id} ends at byte {end} of block {block_id}, which has {sizes[block_id]}"
             yield Fault("bounds", message, registers=(register.id,))
+
+
+def _header_faults(plan: PlanDocument, registers: Mapping[int, Register]) -> Iterator[Fault]:
+    """A header is written once, at start-up, so it needs a block in which nothing else lies but an alias's header."""
+    blocks = plan.blocks_by_id()
+    holders = {regst.node.get("mem_block_id"): regst.id for regst in plan.regsts.values()}
+    for regst in plan.regsts.values():
+        register, block_id = registers[regst.id], regst.node.get("separated_header_mem_block_id", -1)
+        if block_id not in blocks or register.view_of is not None:
+            continue
+        needed, room = separate_header_bytes(register) * register.register_num, blocks[block_id].get("mem_size", 0)
+        place = f"the header of regst {regst.id} lies in block {block_id}"
+        if needed and block_id in holders:
+            yield Fault("clobber", f"{place}, as does regst {holders[block_id]}", registers=(register.id,))
+        elif needed > room > 0:  # OneFlow allocates a header whose block is missing or empty
+            yield Fault("bounds", f"{place}, which has {room} of the {needed} bytes for it", registers=(register.id,))
+        holders[block_id] = regst.id
 
 
 def _legacy_places(plan: PlanDocument, apart: Container[int]) -> dict[int, _StoredPlace]:

@@ -64,8 +64,8 @@ class BinaryNode:
             message = value
         return BinaryNode(message, ".".join((self.place, *path)).lstrip("."))
 
-    def set(self, name: str, value: int | bool) -> None:
-        setattr(self.message, name, value)
+    def set(self, name: str, value: int | bool | str) -> None:
+        _fill(self.message, {name: value})
 
     def add(self, name: str, value: int | Content) -> None:
         _append(getattr(self.message, name), value)

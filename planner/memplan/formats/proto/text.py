@@ -103,14 +103,14 @@ class TextNode:
             message = entries[0].value if entries else Message(kind, message.start)
         return TextNode(self.document, message)
 
-    def set(self, name: str, value: int | bool) -> None:
+    def set(self, name: str, value: int | bool | str) -> None:
         if not self.has(name):
             self.add(name, value)
         elif self.get(name) != value:
             spelling = self.document.spelling(self.message.kind, name, value)
             self.document.replace(self.message.fields[name][0], spelling)
 
-    def add(self, name: str, value: int | Content) -> None:
+    def add(self, name: str, value: int | str | Content) -> None:
         if self.message.close < 0:
             raise OutputError(f"{self.place} of the input: there is no {self.message.kind} to add {name} to")
         self.document.append(self.message, name, value)
