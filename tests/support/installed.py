@@ -8,6 +8,8 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+from oneflow_stand_in import make_stand_in
+
 COMMANDS = """
 --version
 plan sample_plans/oneflow/resnet18_infer.plan.txt.gz -o plan.json
@@ -36,6 +38,11 @@ def main(root):
             subprocess.run([memplan, *command.split()], check=True, stdout=subprocess.DEVNULL, **call)
         onnx = subprocess.run([memplan, "plan", "sample_plans/onnx/tiny_attention.onnx"], capture_output=True, **call)
         assert (onnx.returncode, b'pip install ".[onnx]"' in onnx.stderr) == (2, True), onnx
+        if sys.platform == "linux":
+            call["env"]["PYTHONPATH"] = folder
+            program = make_stand_in(Path(folder), "sample_plans/oneflow/tiny_mlp_infer_cpu.plan.pb.gz")
+            subprocess.run([memplan, "oneflow", *program], check=True, **call)
+            subprocess.run([memplan, "verify", "started.pb"], check=True, stdout=subprocess.DEVNULL, **call)
     print(f"memplan works as installed for Python {sys.version.split()[0]}")
 
 

@@ -2,9 +2,11 @@
 
 import gzip
 import re
+from dataclasses import replace
 
 from google.protobuf import text_format
 
+import memplan
 from memplan.formats.oneflow import schema
 from memplan.formats.proto.binary import message_class
 from places import SAMPLES
@@ -15,6 +17,31 @@ ONEFLOW = SAMPLES / "oneflow"
 def content(path):
     data = path.read_bytes()
     return gzip.decompress(data) if path.suffix == ".gz" else data
+
+
+def binary(path):
+    return message_class(schema.MODERN, "Plan").FromString(content(path))
+
+
+def regsts_of(message):
+    return {e.value.regst_desc_id: (e.key.decode(), e.value) for t in message.task for e in t.produced_regst_desc}
+
+
+def block_bytes(path):
+    """What OneFlow allocates for a binary Plan on the CPU, read without memplan's reader."""
+    return sum(block.mem_size for block in binary(path).block_chunk_list.mem_block)
+
+
+def with_lifetimes_cut_short(plan):
+    """Laid out as if the backward pass read no activation. Indices keep their lives, or kernels would crash."""
+    graph = plan.graph
+    floats = {r.id for r in graph.registers if r.dtype == "float32" and r.enable_mem_sharing}
+    cut = floats.intersection(name for task in graph.tasks if task.role == "forward" for name in task.writes)
+    tasks = (
+        replace(task, reads=tuple(name for name in task.reads if name not in cut)) if task.role == "backward" else task
+        for task in graph.tasks
+    )
+    return replace(memplan.plan(replace(graph, tasks=tuple(tasks))), graph=graph)
 
 
 def sample_text(name):

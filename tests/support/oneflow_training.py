@@ -7,7 +7,6 @@ import argparse
 import hashlib
 import json
 import re
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -117,18 +116,19 @@ def train(name, steps, batch):
     network, optimizer, shape, micro_batches = MODELS[name]
     flow.manual_seed(0)
     random, model = np.random.default_rng(0), placed(network(), flow.sbp.broadcast)
-    graph, losses, seconds = Training(model, optimizer, micro_batches), [], []
-    for _ in range(steps):
-        x, labels = batch_of(name, (batch or shape[0], *shape[1:]), random)
-        start = time.perf_counter()
-        losses += graph(x, labels).numpy().ravel().tolist()
-        seconds.append(time.perf_counter() - start)
+    batches = [batch_of(name, (batch or shape[0], *shape[1:]), random) for _ in range(4)]
+    graph = Training(model, optimizer, micro_batches)
+    losses = [graph(*batches[0]).numpy()]  # this step compiles
+    start = time.perf_counter()
+    # No loss is read until all steps are queued, so that they can overlap as far as the Plan lets them.
+    losses += [loss.numpy() for loss in [graph(*batches[step % 4]) for step in range(1, steps)]]
+    seconds = time.perf_counter() - start
     state = b"".join(tensor.numpy().tobytes() for tensor in model.state_dict().values())
     return {
         "model": name,
-        "losses": [loss.hex() for loss in losses],
+        "losses": [loss.hex() for loss in np.ravel(losses).tolist()],
         "weights": hashlib.sha256(state).hexdigest(),
-        "step_seconds": statistics.median(seconds),
+        "step_seconds": seconds / (steps - 1),
         "peak_bytes": 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]),
     }
 

@@ -19,6 +19,7 @@ EditPlan = Callable[[bytes], bytes]
 _LIBRARY = "memplan_cli/oneflow_hook/libhook.so"
 _LENGTH = struct.Struct("=Q")
 _POLL_SECONDS = 0.05
+_SECONDS_TO_STOP = 5
 _LONGEST_SOCKET_PATH = 107
 
 
@@ -58,7 +59,7 @@ def _hook_library() -> Path:
 @contextmanager
 def _running(command: Sequence[str], environment: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
     """The program decides what a signal means, since it may want to save its state first."""
-    program = subprocess.Popen(command, env=environment)
+    program = subprocess.Popen(command, env=environment, close_fds=False)  # it keeps the files that we were given
     handlers = {
         signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),  # the terminal sends it to both
         signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: program.terminate()),
@@ -68,7 +69,10 @@ def _running(command: Sequence[str], environment: dict[str, str]) -> Iterator[su
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        program.terminate()
+        program.terminate()  # nothing, if it has ended
+        with suppress(subprocess.TimeoutExpired):
+            program.wait(_SECONDS_TO_STOP)
+        program.kill()
 
 
 def _answer_next(server: socket.socket, edit: EditPlan) -> bool:

@@ -16,10 +16,12 @@ print("{_MARK}" + (runpy.run_path(os.path.join(folder, "version.py"))["__version
 
 
 def require_supported_oneflow(python: str) -> None:
+    advice = "name the Python that has OneFlow, and then the script"
+    if python.endswith(".py"):  # the probe would run it
+        raise InputError(f"{python}: {advice}")
     try:
         probe = subprocess.run([python, "-c", _PROBE], stdin=subprocess.DEVNULL, capture_output=True, check=False)
     except OSError as error:
-        advice = "name the Python that has OneFlow, and then the script"
         raise InputError(f"{python}: it cannot be run ({error.strerror}); {advice}") from None
     _, found, version = probe.stdout.decode(errors="replace").strip().rpartition(_MARK)
     if not found:

@@ -9,8 +9,17 @@ import pytest
 
 import memplan
 from memplan.formats.oneflow import schema
-from memplan.formats.proto.binary import message_class
-from oneflow_edits import ONEFLOW, as_version_1, content, legacy_text, parsed, sample_text, without_guard
+from oneflow_edits import (
+    ONEFLOW,
+    as_version_1,
+    binary,
+    content,
+    legacy_text,
+    parsed,
+    regsts_of,
+    sample_text,
+    without_guard,
+)
 from places import CORPUS, needs_corpus
 
 INDEX = list(csv.DictReader((CORPUS / "oneflow/index.csv").read_text().splitlines())) if CORPUS.is_dir() else []
@@ -19,14 +28,6 @@ INDEX = list(csv.DictReader((CORPUS / "oneflow/index.csv").read_text().splitline
 def saved(tmp_path, data, name="job.txt"):
     (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
     return tmp_path / name
-
-
-def binary(path):
-    return message_class(schema.MODERN, "Plan").FromString(content(path))
-
-
-def regsts_of(message):
-    return {e.value.regst_desc_id: (e.key.decode(), e.value) for t in message.task for e in t.produced_regst_desc}
 
 
 @needs_corpus

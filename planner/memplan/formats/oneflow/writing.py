@@ -24,7 +24,8 @@ def write_back(plan: Plan, path: Path) -> bytes:
     with located(origin.name):
         data = _edit_plan(plan, parse_plan(origin))
     # Regsts that may not share stay where they were, so a fault among them is still there.
-    if faults := check_source(read_source(replace(origin, name=str(path), data=data, rewritten=None), Bindings())).faults:
+    written = replace(origin, name=str(path), data=data, rewritten=None)
+    if faults := check_source(read_source(written, Bindings())).faults:
         raise OutputError(f"the Plan would be unsafe, so it was not written: {faults[0]}")
     return data
 

@@ -9,7 +9,7 @@ from memplan.formats import original_of
 from memplan.formats.oneflow.blocks import block_span
 from memplan.formats.oneflow.cpu_chains import check_cpu_plan
 from memplan.formats.oneflow.document import parse_plan
-from memplan.formats.oneflow.regsts import separate_header_bytes, main_bytes
+from memplan.formats.oneflow.regsts import main_bytes, separate_header_bytes
 from memplan.model.graph import Graph, Origin, Register
 from memplan.model.plans import NOT_SHARED, Assessment, Plan
 from memplan.util.units import round_up, size_text
@@ -28,7 +28,9 @@ def assess(plan: Plan, target: str) -> Plan:
     for (memory, _), members in blocks.items():
         needed[memory] += len(block_span(plan, members))
     total, before = needed.total(), _given_bytes(original_of(plan))
-    note = f"OneFlow's blocks take {size_text(total)}, with headers and weights"
+    notes = [f"OneFlow allocates {size_text(total)}, with weights and headers. It rounds a header only to 64 bytes."]
+    if total < before:
+        notes.append(f"That is {1 - total / before:.1%} less than the {size_text(before)} of the file's own Plan.")
     assessment = Assessment(
         target=target,
         total_bytes=total,
@@ -36,17 +38,19 @@ def assess(plan: Plan, target: str) -> Plan:
         planned_total_bytes=total,
         extra_bytes={name: needed[name] - memory.bytes for name, memory in plan.memories.items()},
         not_counted=(_NOT_COUNTED,),
-        notes=(f"{note}{f': {1 - total / before:.1%} less than the {before:,} B of its own Plan' * (total < before)}.",),
+        notes=tuple(notes),
     )
     return replace(plan, runtime=assessment)
 
 
 def bytes_beside_arena(graph: Graph) -> dict[str, int]:
-    """It can be negative: the arena rounds a header that lies beside its data up to the alignment, and OneFlow does not."""
+    """It can be negative, since the arena rounds up a header that lies beside its data, and OneFlow does not."""
     extra = Counter[str]()
     for register in _roots(graph):
-        rounding = 0 if register.enable_mem_sharing else round_up(register.bytes, graph.alignment) - main_bytes(register)
-        extra[register.memory] += (separate_header_bytes(register) - rounding) * register.register_num
+        extra[register.memory] += separate_header_bytes(register) * register.register_num
+        if not register.enable_mem_sharing:
+            rounding = round_up(register.bytes, graph.alignment) - main_bytes(register)
+            extra[register.memory] -= rounding * register.register_num
     return dict(extra)
 
 
