@@ -120,9 +120,7 @@ def on_two_ranks(*arguments):
     return *launcher.split(), *arguments
 
 
-def test_data_parallel_training_on_two_ranks(monkeypatch):
-    monkeypatch.setenv("ONEFLOW_RPC_CLIENT_SLEEP_SECONDS", "1")  # or the rank that is up first waits 10 s for the other
-    monkeypatch.setenv("ONEFLOW_RPC_CLIENT_MAX_RETRY_TIMES", "60")
+def test_data_parallel_training_on_two_ranks():
     theirs, _ = run(*on_two_ranks(TRAINING, "lenet"))
     ours, report = run(*on_two_ranks(TRAINING, "lenet"), options=["--reorder"])
     assert results(ours)["lenet"] == results(theirs)["lenet"]
