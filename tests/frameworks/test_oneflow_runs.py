@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(not PYTHON, reason="ONEFLOW_PYTHON names no Pyth
 
 TRAINING, OPERATORS = (str(ROOT / f"tests/support/oneflow_{name}.py") for name in ("training", "operators"))
 MODELS = ("mlp", "lenet", "resnet", "attention", "mlp-accumulated", "resnet-accumulated")
-LENET_BY_A_GREEDY_LAYOUT = 973_312
+LENET_BY_A_PLAIN_LAYOUT = 973_312
 
 
 def run(*arguments, options=None):
@@ -62,10 +62,10 @@ def test_losses_and_weights_are_bit_identical_in_fewer_bytes(tmp_path, unedited,
         assert after < before
         is_reordered |= task_order(theirs) != task_order(ours)
     assert is_reordered == ("--reorder" in options)
-    if "blocks" not in options:
+    if "blocks" not in options:  # that layout had an offset for each regst
         theirs, ours = saved_plans(tmp_path, MODELS.index("lenet"))
         assert reusable_bytes(theirs) == 3_566_912
-        assert reusable_bytes(ours) <= LENET_BY_A_GREEDY_LAYOUT
+        assert reusable_bytes(ours) <= LENET_BY_A_PLAIN_LAYOUT
 
 
 def saved_plans(folder, number):

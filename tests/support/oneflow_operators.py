@@ -43,6 +43,12 @@ OPERATORS = {
     **{f"resize_{mode}_{scale}": partial(resize, mode, 4, scale) for mode in RESIZING for scale in (0.5, 1.5)},
     **{f"resize1d_{mode}": partial(resize, mode, 3, 2) for mode in ("nearest", "linear")},
     **{f"resize3d_{mode}": partial(resize, mode, 5, 2) for mode in ("nearest", "trilinear")},
+    # These can run in place.
+    "scalars": lambda x: (x * 3 + 1) / 7,
+    "reshapes": lambda x: (x * 2).reshape(16, 1, 36).squeeze(1).unsqueeze(0),
+    "operand_twice": lambda x: (y := x * 2) + y,
+    "sum_of_three": lambda x: flow._C.add([y := x * 2, x * 3, y]),
+    "operand_read_later": lambda x: flow.relu(y := x - 0.5) * y.reshape(*SHAPE) + y,
     "leaky_relu": lambda x: F.leaky_relu(x - 0.5, 0.1),
     "prelu": lambda x: F.prelu(x - 0.5, x[0, :, 0, 0]),
     "threshold": lambda x: flow.nn.Threshold(0.5, 0.1)(x),

@@ -16,6 +16,7 @@ from memplan_cli.options import PATH, declared_option
 )
 @declared_option("mode")
 @declared_option("reorder")
+@declared_option("inplace")
 @declared_option("effort")
 @click.option("--save", type=PATH, metavar="FOLDER", help="Also write each graph's Plan there, before and after.")
 @click.argument("python", type=PATH)

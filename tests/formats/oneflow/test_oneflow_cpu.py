@@ -20,7 +20,8 @@ from oneflow_edits import (
 from places import CORPUS, needs_corpus
 
 LENET, ACCUMULATED = (ONEFLOW / f"{name}_cpu.plan.pb.gz" for name in ("lenet_train", "mlp_train_gradacc"))
-OPTIONS = [{}, {"mode": "blocks"}, {"reorder": True}, {"align": 1024}, {"across_chains": True}]
+IN_PLACE = "inplace_consumed_regst_desc_id"
+OPTIONS = [{}, {"mode": "blocks"}, {"reorder": True}, {"inplace": False}, {"align": 1024}, {"across_chains": True}]
 
 
 def planned(path, **options):
@@ -66,6 +67,17 @@ def test_variables_inputs_and_outputs_keep_their_blocks(tmp_path):
     kept = [key for key, (_, regst) in before.items() if not regst.enable_reuse_mem]
     assert len(kept) > 50
     assert all(after[key][1].SerializeToString() == before[key][1].SerializeToString() for key in kept)
+
+
+@pytest.mark.parametrize("inplace", [True, False])
+def test_the_plan_names_just_the_results_that_lie_on_their_operand(tmp_path, inplace):
+    plan = planned(LENET, inplace=inplace)
+    regsts = {key: regst for key, (_, regst) in regsts_of(written(tmp_path, plan)).items()}
+    named = {key: r.inplace_consumed_regst_desc_id for key, r in regsts.items() if r.HasField(IN_PLACE)}
+    assert named == {int(key): int(spot.overwrites) for key, spot in plan.placements.items() if spot.overwrites}
+    assert all(regsts[key].mem_block_offset == regsts[operand].mem_block_offset for key, operand in named.items())
+    ops = {task.op for task in plan.graph.tasks if not named.keys().isdisjoint(map(int, task.writes))}
+    assert ops >= {"relu", "relu_grad", "bias_add", "reshape"} if inplace else not ops
 
 
 def test_a_chain_and_its_waits_keep_to_one_rate():

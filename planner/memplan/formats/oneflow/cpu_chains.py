@@ -1,6 +1,6 @@
 """Makes a Plan that OneFlow compiled for the CPU ready to share memory, as its compiler does only for a GPU.
 
-The result still has a block for each regst, so it is safe as it stands. Planning it adds the offsets and the waits.
+The result is not yet a Plan to run: planning it adds the offsets and the waits, and settles what runs in place.
 """
 
 from collections import defaultdict
@@ -9,6 +9,7 @@ from itertools import count
 
 from memplan.formats.oneflow import schema
 from memplan.formats.oneflow.blocks import BlockEditor
+from memplan.formats.oneflow.cpu_inplace import offer_in_place
 from memplan.formats.oneflow.document import PlanDocument, Regst
 from memplan.formats.oneflow.regsts import BODY_ALIGNMENT, header_bytes, tensor_of
 from memplan.formats.oneflow.tasks import device_of, stated_chain
@@ -42,10 +43,14 @@ def with_cpu_chains(plan: PlanDocument, graph: Graph) -> bytes:
     residents = defaultdict(list)
     for regst in plan.regsts.values():
         residents[regst.node.get("mem_block_id")].append(regst)
-    for regst, *others in residents.values():
-        if not others and regst.producer in chained and _can_share(plan, regst, tasks):
-            _move_header(regst, blocks)
+    alone = (regst for regst, *others in residents.values() if not others)
+    shareable = [regst for regst in alone if regst.producer in chained and _can_share(plan, regst, tasks)]
+    for regst in shareable:
+        _move_header(regst, blocks)
     blocks.finish()
+    with_data = {regst.id for regst in shareable if blocks.resized[regst.node.get("mem_block_id")]}
+    for member in sorted(chained):
+        offer_in_place(plan, tasks[member], with_data)
     return plan.document.serialize()
 
 

@@ -28,7 +28,7 @@ def assess(plan: Plan, target: str) -> Plan:
     for (memory, _), members in blocks.items():
         needed[memory] += len(block_span(plan, members))
     total, before = needed.total(), _given_bytes(original_of(plan))
-    notes = [f"OneFlow allocates {size_text(total)}, with weights and headers. It rounds a header only to 64 bytes."]
+    notes = [f"OneFlow allocates {size_text(total)}, with weights, and with each header rounded only to 64 bytes."]
     if total < before:
         notes.append(f"That is {1 - total / before:.1%} less than the {size_text(before)} of the file's own Plan.")
     assessment = Assessment(
