@@ -17,6 +17,7 @@ SCRIPT = Path(__file__).parent.parent / "tests/support/oneflow_training.py"
 # The model, its batch and the steps.
 CASES = [("mlp", 64, 100), ("lenet", 16, 50), ("resnet", 8, 20), ("resnet-accumulated", 8, 20), ("resnet", 64, 8)]
 CONTENDERS = {"OneFlow": None, "`offsets`": [], "`blocks`": ["--mode", "blocks"], "`--reorder`": ["--reorder"]}
+CONTENDERS["`--no-inplace`"] = ["--no-inplace"]
 ROUNDS = 3
 
 
