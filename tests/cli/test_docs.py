@@ -19,6 +19,7 @@ NEEDS = {
     "import torch": "torch",
     "import onnxruntime": "onnxruntime",
     "from executorch": "executorch",
+    "memplan oneflow": "another Python with OneFlow",
     "StepAllocator": "a GPU and the reader's own code",
 }
 
