@@ -22,7 +22,7 @@ def offer_in_place(plan: PlanDocument, task: Task, shareable: Collection[int]) -
         return
     entries = plan.tasks[int(task.id)].child("exec_sequence", "exec_node").children("bn_in_op2regst_desc_id")
     bindings = {entry.get("key"): entry.get("value") for entry in entries}
-    result, operand = (bindings.get(slot) for slot in _SLOTS[task.op])
+    result, operand = (bindings.get(slot, -1) for slot in _SLOTS[task.op])
     if result not in shareable or operand not in shareable or list(bindings.values()).count(operand) > 1:
         return
     # A reshape whose operand has other readers would be read as a view, which no later choice could take back.
