@@ -234,7 +234,8 @@ def test_every_command_says_once_that_a_model_cannot_run(cli, saved, tmp_path, o
 
 def test_targets_lists_the_names_and_each_alias_is_its_target(cli):
     listed = json.loads(cli("targets", "--json").stdout)["targets"]
-    assert [target["name"] for target in listed] == [*TARGETS, "executorch", "onnxruntime", "custom"]
+    others = ["executorch", "onnxruntime", "torch", "oneflow-cpu", "custom"]
+    assert [target["name"] for target in listed] == [*TARGETS, *others]
     text = cli("targets").stdout
     for target in listed[: len(TARGETS)]:
         assert target["versions"] in text and target["checked"] in text

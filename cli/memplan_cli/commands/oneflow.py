@@ -29,7 +29,7 @@ def oneflow(python: str, arguments: tuple[str, ...], save: str | None, **options
 
     \b
     Examples:
-      memplan oneflow oneflow-env/bin/python train.py --epochs 3
+      memplan oneflow oneflow-env/bin/python train.py
       memplan oneflow --reorder --save plans oneflow-env/bin/python train.py
     """
     from memplan.model.options import check_options
