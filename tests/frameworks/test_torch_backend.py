@@ -11,6 +11,7 @@ from torch import nn
 
 from memplan.torch import CapacityError
 from memplan.torch.backend import scheduling
+from memplan.util.errors import InputError
 from torch_models import CASES, checkpoint_blocks, make_case, peak_bytes
 from torch_steps import are_identical, network, results_of, token_loss, tokens
 
@@ -79,6 +80,7 @@ def test_the_least_capacity_is_met_and_keeps_no_masks():
     assert least < masks + residuals
 
 
+@pytest.mark.filterwarnings("error:memplan")
 @pytest.mark.parametrize("breaks", ["once", "everywhere"])
 def test_one_capacity_bounds_all_the_graphs_of_a_step(breaks):
     model, batch = network(layers=6, dropout=0.1, breaks=breaks), tokens()
@@ -97,6 +99,14 @@ def test_an_ample_capacity_repeats_nothing_across_a_break():
     with torch.profiler.profile() as profiler:
         token_loss(run, batch).backward()
     assert sum(event.name == "aten::gelu" for event in profiler.events()) == 4
+
+
+def test_tensors_that_eager_code_keeps_between_graphs_are_named():
+    def loss_fn(x, weight):
+        return (torch.compiler.disable(lambda x: x.tanh() * 2)(x @ weight) @ weight).sum()
+
+    with pytest.warns(UserWarning, match="does not count what 'TanhBackward0' keep"):
+        compiled(loss_fn, AMPLE)(torch.ones(4, 8), torch.ones(8, 8, requires_grad=True))
 
 
 def test_new_shapes_fit_too():
@@ -205,6 +215,42 @@ def test_changes_in_place_after_the_forward_pass_never_give_wrong_gradients():
         loss.backward()
 
 
+def test_a_change_to_an_output_that_is_a_view_is_noticed():
+    weight, x = torch.randn(8, 8, requires_grad=True), torch.randn(4, 8)
+    compiled(lambda x, weight: (x @ weight).tanh().view(2, 16), AMPLE)(x, weight).mul_(2).sum().backward()
+    assert torch.equal(weight.grad, torch.autograd.grad(((x @ weight).tanh() * 2).sum(), weight)[0])
+
+
+def residual_across_breaks(x, weight):
+    hidden = x @ weight
+    torch._dynamo.graph_break()
+    branch = (hidden + 1).tanh() @ weight
+    torch._dynamo.graph_break()
+    hidden += branch
+    return hidden.relu_().sum()
+
+
+def test_a_later_graph_may_change_the_input_of_an_earlier_one():
+    weight, x = torch.randn(8, 8, requires_grad=True), torch.randn(4, 8)
+    expected, run = torch.autograd.grad(residual_across_breaks(x, weight), weight), residual_across_breaks
+    for _ in range(2):
+        torch.testing.assert_close(torch.autograd.grad(compiled(run, AMPLE)(x, weight), weight), expected)
+
+
+def test_a_backward_pass_under_autocast_recomputes_in_the_forward_type():
+    weight, x = torch.randn(8, 8, requires_grad=True), torch.randn(4, 8)
+    loss = compiled(residual_across_breaks, AMPLE)(x, weight)
+    with torch.autocast("cpu"):
+        loss.backward()
+    torch.testing.assert_close(weight.grad, torch.autograd.grad(residual_across_breaks(x, weight), weight)[0])
+
+
+def test_second_derivatives_are_refused():
+    weight, x = torch.randn(8, 8, requires_grad=True), torch.randn(4, 8, requires_grad=True)
+    with pytest.raises(InputError, match="create_graph=True"):
+        torch.autograd.grad(compiled(torch.mm, AMPLE)(x, weight).sum(), x, create_graph=True)
+
+
 def test_a_custom_operator_runs_once():
     calls = []
 
@@ -240,6 +286,11 @@ def test_a_forward_pass_that_is_dropped_frees_what_it_kept():
     gc.disable()
     try:
         storage = weakref.ref(run(torch.randn(4, 8), weight).untyped_storage())
+        assert storage() is None
+        x = torch.randn(4, 8)
+        x += run(x, weight)  # the input now holds autograd's node
+        storage = weakref.ref(x.untyped_storage())
+        del x
         assert storage() is None
     finally:
         gc.enable()

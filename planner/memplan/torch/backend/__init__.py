@@ -37,8 +37,7 @@ def compile_graph(
 
     def run(*arguments: Any) -> Any:
         outputs = compiled(*arguments)
-        if compiler.takes_missing_tangents:
-            _leave_unused_tangents_out(outputs, arguments)
+        compiler.after_forward(outputs, arguments)
         return outputs
 
     return run
@@ -50,18 +49,23 @@ def _runner_for(settings: Settings) -> StepRunner:
     return StepRunner(settings)
 
 
-def _leave_unused_tangents_out(outputs: Sequence[Any], arguments: Sequence[Any]) -> None:
-    """Or autograd would fill a tensor with zeros for each output that the loss does not use, all at once."""
-    nodes = {output.grad_fn for output in tensors_in(outputs) if hasattr(output.grad_fn, "set_materialize_grads")}
-    for node in nodes - {argument.grad_fn for argument in tensors_in(arguments)}:
-        node.set_materialize_grads(False)
+def _function_nodes(values: Sequence[Any]) -> set[Any]:
+    """Autograd's nodes for the Python functions that made the tensors, or what they are views of."""
+    nodes = ((tensor if tensor._base is None else tensor._base).grad_fn for tensor in tensors_in(values))
+    return {node for node in nodes if hasattr(node, "set_materialize_grads")}
+
+
+def _refuse_second_derivatives(tangents: Any) -> None:
+    """The kept values have no history, so a second derivative would lack their terms."""
+    if torch.is_grad_enabled():
+        raise InputError("the memplan backend cannot run a backward pass with create_graph=True")
 
 
 class _Compiler:
     def __init__(self, runner: StepRunner, ends_in_break: bool) -> None:
         self._runner, self._ends_in_break = runner, ends_in_break
         self._program: Program
-        self.takes_missing_tangents = False
+        self._is_training = self._has_subclasses = False
 
     def partition(
         self, joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **_: Any
@@ -73,16 +77,27 @@ class _Compiler:
         metadata = TracingContext.get().fw_metadata
         first = len(metadata.tokens)
         mutated = [first + index for index, info in enumerate(metadata.input_info) if info.mutates_data]
-        has_subclasses = not all(
+        self._is_training = True
+        self._has_subclasses = not all(
             type(meta).__name__ == "PlainTensorMeta"
             for meta in (*metadata.subclass_inp_meta, *metadata.subclass_fw_graph_out_meta)
         )
-        if has_subclasses and mutated:
+        if self._has_subclasses and mutated:
             raise InputError("the memplan backend cannot run a graph that has tensor subclasses and changes an input")
         self._program.mutated_inputs = tuple(mutated)
-        self.takes_missing_tangents = not has_subclasses and self._program.has_known_outputs
-        self._program.takes_missing_tangents = self.takes_missing_tangents
+        self._program.takes_missing_tangents = not self._has_subclasses and self._program.has_known_outputs
         return _boxed(lambda values: self._runner.forward(self._program, values))
+
+    def after_forward(self, outputs: Sequence[Any], arguments: Sequence[Any]) -> None:
+        """With the outputs as AOTAutograd hands them to the caller."""
+        if not self._is_training:
+            return
+        if not self._has_subclasses:
+            self._runner.note_returned(self._program, tensors_in(outputs))
+        for node in _function_nodes(outputs) - _function_nodes(arguments):
+            node.register_prehook(_refuse_second_derivatives)
+            if self._program.takes_missing_tangents:  # or autograd fills one with zeros for each unused output
+                node.set_materialize_grads(False)
 
     def backward(self, outline: GraphModule, inputs: Sequence[Any]) -> Callable[[list[Any]], Any]:
         return _boxed(lambda values: self._runner.backward(values))

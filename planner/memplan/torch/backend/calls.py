@@ -8,6 +8,7 @@ when its backward pass comes. By then the whole step is known, and the next one 
 import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from itertools import product
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from memplan.torch.backend import kernels
 from memplan.torch.backend.codegen import CallCode
+from memplan.torch.backend.eager_code import warn_of_saved_tensors
 from memplan.torch.backend.plans import Planner, lean_code, run_function
 from memplan.torch.backend.program import Program
 from memplan.torch.backend.settings import Settings
@@ -32,38 +34,64 @@ def _storage(tensor: torch.Tensor) -> StorageWeakRef:
     return StorageWeakRef(tensor.untyped_storage())
 
 
+def _detached(value: Any) -> Any:
+    """A tensor of the caller's may come to hold autograd's node, which holds this call. Nothing would free either."""
+    return value.detach() if isinstance(value, torch.Tensor) else value
+
+
+def _is_same_view(one: torch.Tensor, other: torch.Tensor) -> bool:
+    layouts = {(t.dtype, t.shape, t.stride(), t.storage_offset()) for t in (one, other)}
+    return len(layouts) == 1 and _storage(one) == _storage(other)
+
+
 class Call:
     """One run of a graph's forward pass. It lives as long as autograd holds its token."""
 
     def __init__(self, signature: Signature, inputs: list[Any]) -> None:
         self.signature, self.program = signature, signature.program
         self.weights = {id(value): at for at, value in enumerate(inputs) if _is_weight(value)}
-        self.inputs = inputs
+        self.inputs = [value if _is_weight(value) else _detached(value) for value in inputs]
         for index in self.program.mutated_inputs:
-            inputs[index] = inputs[index].clone()
-        self._input_versions = list(map(_version, inputs))
+            self.inputs[index] = self.inputs[index].clone()
+        self._input_versions = list(map(_version, self.inputs))
         self._states = {device: kernels.generator_state(device) for device in self.program.generators}
+        self.next_node = torch.autograd._get_sequence_nr()  # autograd has numbered this call's node already
         self.step: Step | None = None  # whose plan it follows
         self.code: CallCode | None = None
         self._kept: list[Any] | None = None
-        self._kept_versions: list[int] = []
+        self._watched: list[tuple[Any, int]] = []  # the kept values and the outputs that lie in them, with versions
         self.outputs: dict[int, tuple[weakref.ref[torch.Tensor], StorageWeakRef]] = {}
 
     def forward(self, code: CallCode | None) -> list[Any]:
         function = code.forward if code else lean_code(self.program)
         outputs, kept = run_function(function, self.signature, self.inputs, [])
         if code:
-            # An output would come to hold autograd's node, which holds this call.
-            self.code, self._kept = code, [v.detach() if isinstance(v, torch.Tensor) else v for v in kept]
-            self._kept_versions = list(map(_version, kept))
+            self.code, self._kept = code, list(map(_detached, kept))
+            self._watched = [(value, _version(value)) for value in self._kept]
         tensors = ((at, value) for at, value in enumerate(outputs) if isinstance(value, torch.Tensor))
         self.outputs = {at: (weakref.ref(value), _storage(value)) for at, value in tensors}
         return list(outputs)
 
+    def watch(self, returned: Iterable[torch.Tensor]) -> None:
+        """The caller may get other tensors than the outputs: on the same storages, with versions of their own."""
+        kept = {_storage(value) for value in self._kept or () if isinstance(value, torch.Tensor)}
+        by_storage = {_storage(tensor): tensor for tensor in returned}
+        self._watched += [(tensor.detach(), _version(tensor)) for key, tensor in by_storage.items() if key in kept]
+        for at, (tensor, storage) in self.outputs.items():
+            if tensor() is None and storage in by_storage:
+                self.outputs[at] = weakref.ref(by_storage[storage]), storage
+
+    def set_aside(self, changing: torch.Tensor, copy: torch.Tensor) -> None:
+        """A later graph is about to change that tensor, and this one may yet have to read it as it was."""
+        for index, value in enumerate(self.inputs):
+            is_same = isinstance(value, torch.Tensor) and _is_same_view(value, changing)
+            if is_same and _version(value) == self._input_versions[index]:
+                self.inputs[index], self._input_versions[index] = copy, _version(copy)
+
     def drop_kept(self) -> None:
         self.step = None
         if self.program.may_repeat:
-            self.code = self._kept = None
+            self.code, self._kept, self._watched = None, None, []
 
     def ending(self, tangents: Sequence[Any]) -> Ending:
         kept = {_storage(v) for v in (*(self._kept or ()), *self.inputs) if isinstance(v, torch.Tensor)}
@@ -76,10 +104,10 @@ class Call:
 
     def backward(self, tangents: list[Any], is_retained: bool) -> list[Any]:
         assert self.code is not None
-        given = self._kept
+        given, is_changed = self._kept, any(_version(value) != version for value, version in self._watched)
         if not is_retained:
-            self._kept = None
-        if given is None or list(map(_version, given)) != self._kept_versions:  # the caller has changed an output
+            self._kept, self._watched = None, []
+        if given is None or is_changed:
             del given
             given, is_retained = self._repeat_forward(self.code), False
         function = self.code.preserving_backward() if is_retained else self.code.backward
@@ -127,7 +155,7 @@ def _signature(program: Program, inputs: Sequence[Any], earlier: Sequence[Call])
 
 class StepRunner:
     def __init__(self, settings: Settings) -> None:
-        self._planner = Planner(settings)
+        self._planner, self._has_capacity = Planner(settings), settings.capacity is not None
         self._pending: list[weakref.ref[Call]] = []  # the calls since the last backward pass
         self._history: dict[tuple[Signature, ...], Step] = {}  # the latest last
 
@@ -138,9 +166,14 @@ class StepRunner:
 
     def forward(self, program: Program, values: list[Any]) -> list[Any]:
         earlier = self._pending_calls()
-        call = Call(_signature(program, values, earlier), list(values))
-        values.clear()
+        call = Call(_signature(program, values, earlier), values)
+        for other, index in product(earlier, program.mutated_inputs):
+            if not values[index].is_leaf:
+                other.set_aside(values[index], call.inputs[index])
         call.step = self._expected_step([*earlier, call])
+        if earlier and not call.step and self._has_capacity:
+            warn_of_saved_tensors(values, earlier[-1].next_node)
+        values.clear()
         code = self._planner.plan(call.step)[len(earlier)] if call.step else None
         if code is None:
             for other in earlier:
@@ -152,6 +185,10 @@ class StepRunner:
         token = torch.empty(0, device="cpu")
         token.untyped_storage().memplan_call = call
         return [*outputs, token]
+
+    def note_returned(self, program: Program, returned: Iterable[torch.Tensor]) -> None:
+        if self._pending and (call := self._pending[-1]()) and call.program is program:
+            call.watch(returned)
 
     def backward(self, values: list[Any]) -> list[Any]:
         storage = values.pop(0).untyped_storage()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
+import torch
 from torch.fx import Node
 
 from memplan.torch.backend.codegen import CallCode, Function, code_for, lean_forward
@@ -81,4 +82,6 @@ def _bytes_beside(step: Step, index: int, tangents: Sequence[int]) -> int:
 
 
 def run_function(function: Function, call: Signature, inputs: Sequence[Any], given: list[Any]) -> Any:
-    return function.run(inputs, given, list(map(sizes_of(call.program, call.symbols), function.sizes)))
+    """The graph has its casts already. A backward pass under autocast would recompute in another type."""
+    with torch._C._DisableAutocast():
+        return function.run(inputs, given, list(map(sizes_of(call.program, call.symbols), function.sizes)))
