@@ -1,10 +1,13 @@
 """Captured steps against the peaks that torch's profiler measures on real ones."""
 
 import copy
+import dataclasses
 import json
+import random
 
 import pytest
 import torch
+import transformers
 from click.testing import CliRunner
 from torch import nn
 
@@ -63,6 +66,11 @@ def test_a_peak_that_the_optimizer_sets(name):
     assert_predicted(model, OPTIMIZERS[name](model.parameters()), token_loss, tokens(2, 4))
 
 
+def test_an_lstms_workspace_is_counted():
+    model, x = nn.LSTM(48, 64, 2, batch_first=True), torch.ones(16, 32, 48)
+    assert assert_predicted(model, torch.optim.SGD(model.parameters()), lambda m, x: m(x)[0].sum(), x, within=0.1).dims
+
+
 def test_autocast():
     def loss_fn(model, batch):
         with torch.autocast("cpu"):
@@ -111,6 +119,32 @@ def test_nothing_of_the_users_is_changed():
     assert are_identical(before, [*model.state_dict().values(), torch.get_rng_state()])
     assert all(old is new and new.grad is None for old, new in zip(weights, model.parameters(), strict=True))
     assert not optimizer.state
+
+
+def test_what_the_step_keeps_or_changes_is_put_back():
+    model, calls = nn.Linear(8, 1), torch.zeros(())
+    model.seen = {"outputs": []}
+
+    def loss_fn(model, x):
+        calls.add_(1)
+        model.seen["outputs"].append(model(x) * random.random())
+        return model.seen["outputs"][-1].sum()
+
+    state = random.getstate()
+    memplan.torch.capture(model, None, loss_fn, torch.ones(4, 8))
+    assert (model.seen, calls.item(), random.getstate()) == ({"outputs": []}, 0, state)
+
+
+@pytest.mark.parametrize("kind", [transformers.BatchEncoding, dataclasses.make_dataclass("Batch", ["ids", "labels"])])
+def test_a_batch_may_be_a_record_and_the_model_may_be_compiled(kind):
+    def loss_fn(model, batch):
+        return token_loss(model, batch.ids) * batch.labels.max()
+
+    values = dict.fromkeys(("ids", "labels"), ids := tokens())
+    batch = kind(**values) if dataclasses.is_dataclass(kind) else kind(values)
+    graph = memplan.torch.capture(torch.compile(network(layers=0), backend="memplan"), None, loss_fn, batch)
+    assert graph.dims == {"batch": 16} and len(graph.inputs) == 1 and batch.ids is ids
+    assert graph.registers[0].id == "embedding.weight"
 
 
 @pytest.mark.parametrize("example", [1, 4])

@@ -111,7 +111,8 @@ def _not_counted(graph: Graph) -> Iterator[str]:
             "Not counted: a backward pass, what autograd saves for it, and an optimizer. This is a run under "
             "torch.no_grad(); for a training step, use memplan.torch.capture."
         )
-    if any(word in (task.op or "") for task in graph.tasks for word in ("rnn", "lstm", "gru")):
+    ops = {task.op or "" for task in graph.tasks} - {"mkldnn_rnn_layer", "mkldnn_rnn_layer_backward"}
+    if any(word in op for op in ops for word in ("rnn", "lstm", "gru")):
         yield "Not counted: the workspace of fused recurrent layers, which can be many times the size of their output."
     if any(register.memory.startswith("cuda") for register in graph.registers):
         yield "Not counted: the CUDA context, the workspaces of cuDNN and cuBLAS, and gaps in torch's allocator."

@@ -6,10 +6,12 @@ strided operands are counted.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from memplan.formats.operators import for_each, operator_table
 from memplan.model.dtypes import element_size
 from memplan.model.graph import Register
+from memplan.util.units import round_up
 
 Tensors = Sequence[Register]
 Rule = Callable[[Tensors, Tensors, int], int]  # from operands, results and the number of threads
@@ -77,11 +79,22 @@ def _convolution(operands: Tensors, results: Tensors, threads: int) -> int:
     return max(_blocked_input(x) + weight.bytes, y.bytes * (1 + is_upsampling)) + _dense_bytes(x) * bool(x.strides)
 
 
+def _blocked_groups(x: Register, weight: Register) -> int:
+    """The weight's gradient, with the channels of each group padded to whole blocks."""
+    outputs, inputs, *kernel = _shape(weight)
+    groups = _shape(x)[1] // max(inputs, 1)
+    if groups < 2 or (inputs == 1 and kernel[-1] <= 3):  # small depthwise kernels have code of their own
+        return weight.bytes
+    padded = (round_up(channels, _CHANNELS_IN_A_BLOCK) for channels in (outputs // groups, inputs))
+    return groups * math.prod(padded) * math.prod(kernel) * element_size(weight.dtype)
+
+
 def _convolution_backward(operands: Tensors, results: Tensors, threads: int) -> int:
     if len(operands) < 3 or not _is_convolution(dy := operands[0], x := operands[1], weight := operands[2]):
         return 0
     if _is_channels_last(x) or _is_channels_last(weight):
-        return 3 * weight.bytes + sum(_dense_bytes(one) for one in (dy, x) if not _is_channels_last(one))
+        copies = sum(_dense_bytes(one) for one in (dy, x) if not _is_channels_last(one))
+        return 2 * weight.bytes + _blocked_groups(x, weight) + copies
     dx, dw = (_dense_bytes(one) * any(_shape(r) == _shape(one) for r in results) for one in (x, weight))
     is_strided = _shape(x)[-1] >= 1.5 * _shape(dy)[-1] and _shape(weight)[1] > 1
     for_input = max(_dense_bytes(dy) + weight.bytes, dx * (1 + is_strided)) - dw if dx else 0
@@ -114,6 +127,25 @@ def _pooling_backward(operands: Tensors, results: Tensors, threads: int) -> int:
     return is_mixed * (results[0].bytes + sum(_dense_bytes(one) for one in operands[2:]))
 
 
+def _padded_row(elements: int) -> int:
+    """oneDNN's LSTM starts each row on a cache line, and avoids strides that would share a cache set."""
+    padded = round_up(elements, 16)
+    return padded + 16 * (padded % 256 == 0)
+
+
+def lstm_workspace_bytes(steps: int, batch: int, inputs: int, hidden: int) -> int:
+    """What one layer keeps for its backward pass in float32: gates, states, and room for the states' gradients."""
+    states = 3 * _padded_row(max(inputs, hidden)) + 2 * hidden
+    return 4 * batch * (steps * (_padded_row(4 * hidden) + _padded_row(hidden)) + 2 * (steps + 1) * states)
+
+
+def _lstm(operands: Tensors, results: Tensors, threads: int, weight_copies: int = 1) -> int:
+    if len(operands) < 3 or not _shape(operands[1]):
+        return 0
+    gates = 4 * math.prod(_shape(operands[0])[:2]) * _padded_row(_shape(operands[1])[0])
+    return gates + weight_copies * (operands[1].bytes + operands[2].bytes)
+
+
 def _like_result(operands: Tensors, results: Tensors, threads: int) -> int:
     return results[0].bytes
 
@@ -140,6 +172,8 @@ _CPU_RULES: Mapping[str, Rule] = {
     **for_each("scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu", _flash_attention),
     "_scaled_dot_product_flash_attention_for_cpu_backward": _flash_attention_backward,
     ATTENTION_WITH_DROPOUT: _attention_with_dropout,
+    "mkldnn_rnn_layer": _lstm,
+    "mkldnn_rnn_layer_backward": partial(_lstm, weight_copies=2),
     "max_pool2d_with_indices_backward": _pooling_backward,
     **for_each("native_batch_norm_backward native_dropout native_dropout_backward", _like_result),
     **for_each("mse_loss l1_loss smooth_l1_loss huber_loss binary_cross_entropy cross_entropy_loss", _like_operand),

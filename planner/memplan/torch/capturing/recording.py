@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from torch._guards import active_fake_mode
 from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from memplan.formats.builder import GraphBuilder
 from memplan.model.graph import DEFAULT_MEMORY, FLOPS_PER_BYTE, TRAFFIC_PRICE, Graph, Register
@@ -25,6 +27,7 @@ from memplan.runtimes.pytorch import (
     WEIGHT,
 )
 from memplan.torch import operators
+from memplan.torch.capturing.fakes import with_real_sizes
 from memplan.torch.capturing.layers import LayerTracker
 from memplan.torch.operators import register_of, tensors_in
 from memplan.util.errors import InputError, listed
@@ -40,6 +43,10 @@ class _Storage:
     views: dict[Register, str] = field(default_factory=dict)  # of the latest root, by layout
     last_use: int = -1
     freed_after: int | None = None
+
+
+def _as_fake(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if isinstance(tensor, FakeTensor) else active_fake_mode().from_tensor(tensor)
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -69,10 +76,17 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         operands = list(tensors_in([*args, *(kwargs := kwargs or {}).values()]))
         if target.namespace in ("prim", "profiler"):
             return target(*args, **kwargs)
-        if any(tensor.requires_grad and not isinstance(tensor, FakeTensor) for tensor in operands):
-            raise InputError("the loss uses a trainable tensor that is not the model's; put both in one module")
+        real = [tensor for tensor in operands if not isinstance(tensor, FakeTensor)]
+        if any(tensor.requires_grad for tensor in real):
+            raise InputError(
+                "the loss uses a trainable tensor that is not the model's, or that it took from the model before the "
+                "capture; put all of them in one module, and take them from loss_fn's first argument"
+            )
+        if real and target._schema.is_mutable:  # with only real operands, torch would really change them
+            args, kwargs = tree_map_only(torch.Tensor, _as_fake, (args, kwargs))
+            operands = list(tensors_in([*args, *kwargs.values()]))
         try:
-            value = target(*args, **kwargs)
+            value = with_real_sizes(target, args, target(*args, **kwargs))
         except DataDependentOutputException:
             return self._guess(target, operands)
         if self.role and not target.is_view:
@@ -95,7 +109,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             raise InputError(f"{target} gives a sparse tensor, whose size depends on data")
         op, updated = operators.name_of(target), operators.updated_arguments(target, arguments)
         given = {id(tensor.untyped_storage()) for tensor in operands}
-        made = [tensor for tensor in tensors_in(value) if id(tensor.untyped_storage()) not in given]
+        results = {id(tensor.untyped_storage()): tensor for tensor in tensors_in(value)}  # one may be there twice
+        made = [tensor for storage, tensor in results.items() if storage not in given]
         if not (made or updated) or torch.Tag.inplace_view in target.tags:
             return
         entry, builder = operators.table_entry(op.removesuffix("_")), self._builder

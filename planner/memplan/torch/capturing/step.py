@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import DynamicOutputShapeException, FakeTensorMode, UnsupportedOperatorException
-from torch.utils._pytree import keystr, tree_leaves, tree_leaves_with_path, tree_map_only
 
 from memplan.model.graph import Graph
 from memplan.model.growth import resized, with_growth
 from memplan.runtimes.pytorch import BATCH, GRADIENT, OPTIMIZER_STATE, WEIGHT
-from memplan.torch.capturing.fakes import fake_like, fake_optimizer, restoring
+from memplan.torch.capturing.fakes import fake_like, fake_optimizer, restoring, with_tensors_replaced
 from memplan.torch.capturing.layers import LayerTracker
 from memplan.torch.capturing.recording import Recorder
 from memplan.torch.operators import tensors_in
@@ -32,17 +32,20 @@ def capture(model: torch.nn.Module, optimizer: Any, loss_fn: Callable[..., Any],
         raise InputError(f"the model must be a torch.nn.Module, not {quoted(model)}")
     if not isinstance(optimizer, torch.optim.Optimizer | None):
         raise InputError(f"the optimizer must be a torch.optim.Optimizer or None, not {quoted(optimizer)}")
+    if isinstance(optimizer, torch.optim.LBFGS):
+        raise InputError("LBFGS cannot be captured: how often its step runs the model depends on data")
     if not callable(loss_fn):
         raise InputError(f"loss_fn must be a function of the model and the batch, not {quoted(loss_fn)}")
-    step = _Step(model, optimizer, loss_fn, tuple(map(_as_containers, batch)))
+    step = _Step(getattr(model, "_orig_mod", model), optimizer, loss_fn, batch)  # without the wrapper of torch.compile
     with paused_gc(), torch.compiler.set_stance("force_eager"):
         graph = step.record(None)
         return _with_open_batch(step, graph) if step.rows else graph
 
 
-def _as_containers(value: Any) -> Any:
-    """A tokenizer's result is a mapping that torch does not look into."""
-    return dict(value) if hasattr(value, "keys") and not isinstance(value, dict) else value
+def _tensors_of(batch: Sequence[Any]) -> list[torch.Tensor]:
+    found: dict[int, torch.Tensor] = {}
+    with_tensors_replaced(batch, lambda tensor, _: found.setdefault(id(tensor), tensor), _BATCH)
+    return list(found.values())
 
 
 def _with_open_batch(step: "_Step", graph: Graph) -> Graph:
@@ -59,7 +62,7 @@ def _with_open_batch(step: "_Step", graph: Graph) -> Graph:
 class _Step:
     def __init__(self, model: Any, optimizer: Any, loss_fn: Callable[..., Any], batch: Sequence[Any]) -> None:
         self._model, self._optimizer, self._loss_fn, self._batch = model, optimizer, loss_fn, batch
-        tensors = list(tensors_in(tree_leaves(batch)))
+        tensors = _tensors_of(batch)
         self.rows = next((tensor.shape[0] for tensor in tensors if tensor.dim()), 0)
         devices = (tensor.device for tensor in (*model.parameters(), *tensors) if not tensor.is_meta)
         self._device = next(devices, torch.device("cpu"))
@@ -72,10 +75,7 @@ class _Step:
             stack.enter_context(FakeTensorMode(allow_non_fake_inputs=True))
             stack.enter_context(torch.enable_grad())
             fakes = self._swap_in_fakes(recorder)
-            batch = tree_map_only(torch.Tensor, lambda tensor: self._fake_input(tensor, rows), self._batch)
-            for path, tensor in tree_leaves_with_path(batch):
-                if isinstance(tensor, torch.Tensor):
-                    recorder.declare(tensor, BATCH, f"{_BATCH}{keystr(path)}")
+            batch = with_tensors_replaced(self._batch, partial(self._fake_input, recorder, fakes, rows), _BATCH)
             optimizer = self._optimizer and fake_optimizer(self._optimizer, fakes)
             stack.enter_context(layers.watching())
             stack.enter_context(recorder)
@@ -85,8 +85,14 @@ class _Step:
                 raise InputError(f"the size of what {error.func} returns cannot be known without data") from error
             return recorder.finish(loss, type(self._model).__name__)
 
-    def _fake_input(self, tensor: torch.Tensor, rows: int | None) -> torch.Tensor:
-        return fake_like(tensor, self._device, (rows or self.rows) if tensor.shape[:1] == (self.rows,) else None)
+    def _fake_input(
+        self, recorder: Recorder, fakes: dict[int, torch.Tensor], rows: int | None, tensor: torch.Tensor, name: str
+    ) -> torch.Tensor:
+        if id(tensor) not in fakes:  # the labels are often the inputs
+            has_rows = tensor.shape[:1] == (self.rows,)
+            fakes[id(tensor)] = fake_like(tensor, self._device, (rows or self.rows) if has_rows else None)
+            recorder.declare(fakes[id(tensor)], BATCH, name)
+        return fakes[id(tensor)]
 
     def _swap_in_fakes(self, recorder: Recorder) -> dict[int, torch.Tensor]:
         """By the identity of the original, so that tied weights stay tied."""
