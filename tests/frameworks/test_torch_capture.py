@@ -71,6 +71,14 @@ def test_an_lstms_workspace_is_counted():
     assert assert_predicted(model, torch.optim.SGD(model.parameters()), lambda m, x: m(x)[0].sum(), x, within=0.1).dims
 
 
+@pytest.mark.parametrize(
+    "pick", [lambda y, at: y.gather(0, at[:, None]), lambda y, at: y.index_select(0, at), lambda y, at: y[at]]
+)
+def test_the_gradient_of_a_gather_takes_one_tensor(pick):
+    model, x = nn.Linear(1, 256), torch.ones(256, 1)
+    assert_predicted(model, torch.optim.SGD(model.parameters()), lambda m, x: pick(m(x), torch.arange(2)).sum(), x)
+
+
 def test_autocast():
     def loss_fn(model, batch):
         with torch.autocast("cpu"):

@@ -32,6 +32,8 @@ from memplan.torch.capturing.layers import LayerTracker
 from memplan.torch.operators import register_of, tensors_in
 from memplan.util.errors import InputError, listed
 
+_SCATTERS = ("scatter", "scatter_add", "index_add", "index_put")  # with which gathers and indexing get their gradients
+
 
 @dataclass(eq=False)
 class _Storage:
@@ -127,7 +129,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             writes, updated = [self._add_version(updated[0], reads[0], label)], []
         elif len(writes) == 1:
             self._allow_in_place(entry.inplace, list(arguments.values()), operands, writes[0])
-        if op == "add" and self.role == "backward" and len(operands) == 2 and not operands[0]._is_view():
+        is_sum = op in _SCATTERS or (op == "add" and len(operands) == 2)
+        if is_sum and self.role == "backward" and not operands[0]._is_view():
             self._sums[len(builder.tasks)] = self._alive[id(operands[0].untyped_storage())]
         builder.add_task(
             op,
@@ -229,8 +232,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def _accumulate_in_place(self, position: int, storage: _Storage) -> None:
         """Autograd adds a gradient onto one that nobody else holds, but never while a dispatch mode watches."""
         builder, task = self._builder, self._builder.tasks[position]
-        if storage.freed_after == position and task.reads[0] in builder.registers[task.writes[0]].may_overwrite:
-            builder.tasks[position] = replace(task, op="add_")
+        is_allowed = task.reads[0] in builder.registers[task.writes[0]].may_overwrite
+        is_onto_zeros = task.op in _SCATTERS and "zeros" in task.reads[0].rpartition("/")[2]
+        if storage.freed_after == position and (is_allowed or is_onto_zeros):
+            builder.tasks[position] = replace(task, op=f"{task.op}_")
             builder.change(task.writes[0], may_overwrite=task.reads[:1])
 
     def _describe(self, storage: _Storage) -> None:
