@@ -20,7 +20,9 @@ from typing import Any
 import click
 
 import memplan
+from memplan.lifetimes.timeline import timeline_of
 from memplan.runtimes.verdict import judge
+from memplan_viz.charts.subject import Subject
 from memplan_viz.html.page import report_html
 
 LAPTOP = {"width": 1366, "height": 768}
@@ -77,7 +79,7 @@ def _first_draw(page: Any, path: Path) -> float:
 def main(path: Path) -> None:
     plan = memplan.plan(memplan.load(path))
     start = time.perf_counter()
-    html = report_html(plan, judge(plan), title=path.name, faults=()).encode()
+    html = report_html(Subject(title=path.name, timeline=timeline_of(plan), verdict=judge(plan), faults=())).encode()
     print(f"{len(plan.graph.registers):,} registers: {len(html):,} B, made in {time.perf_counter() - start:.1f} s")
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         report = Path(folder) / "report.html"

@@ -62,6 +62,7 @@ capacity_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 as_is_option = click.option("--as-is", is_flag=True, help="Take the placement that the file holds, and do not plan.")
+all_option = click.option("--all", "show_all", is_flag=True, help="Draw everything, however large the picture becomes.")
 dim_option = click.option(
     "--dim", "dims", metavar="NAME=N", multiple=True, callback=_dims, help="Bind a named dimension."
 )

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 import memplan
+from drawn_plans import PADDLE_LENET, QUICK, SMALL_CNN, drawn_plan, unsafe_plan
 from memplan_viz.dot import graphviz_runner
 from places import CASES, MEMPLAN, SAMPLES
 from report_cases import AWKWARD_NAMES, awkward_graph, line_of_tasks, saved
@@ -80,6 +81,90 @@ def test_a_missed_capacity_still_gives_the_page(report, tmp_path):
     assert "6 B over" in Page(report(saved(tmp_path, line_of_tasks([8, 8])), "--capacity", "10", status=1)).text
 
 
+def test_a_failed_check_gives_a_page_that_says_so_and_what_to_do(cli, tmp_path):
+    def page(*options):
+        assert cli("check", *options, "--report", tmp_path / "pages").exit_code == 1
+        [path] = (tmp_path / "pages").iterdir()
+        text = Page(path).text
+        path.unlink()
+        assert "Verified safe" not in text
+        return text
+
+    text = page(PADDLE_LENET, "--capacity", "450KiB", "--effort", 0.01)
+    assert "✕ Does not fit" in text and "460,800 B" in text
+    assert text.index("It fits if memplan fit is given --recompute") < text.index("Against no reuse")
+    cli("plan", saved(tmp_path, line_of_tasks([8, 8])), "-o", tmp_path / "old.json")
+    text = page(saved(tmp_path, line_of_tasks([8, 9])), "--baseline", tmp_path / "old.json")
+    assert "✕ Fails its check" in text and "grew by 1 B" in text
+
+
+def test_what_nothing_can_make_fit_names_the_largest_registers(report, tmp_path):
+    text = Page(report(saved(tmp_path, line_of_tasks([8, 90, 70])), "--capacity", 10, status=1)).text
+    assert "No step of memplan fit makes it fit" in text
+    assert "at t2 (step 2), where these are the largest: r1 (90 B), r2 (70 B)" in text
+
+
+def test_what_changed_names_layers_and_other_options(cli, report, tmp_path):
+    graph = line_of_tasks([8, 8, 8])
+    cli("plan", saved(tmp_path, graph), "-o", tmp_path / "old.json")
+    graph["registers"][1]["bytes"], graph["tasks"][1]["layer"] = 99, "the.layer"
+    same = Page(report(saved(tmp_path, graph), "--baseline", tmp_path / "old.json")).text
+    assert "r1 the.layer resized" in same and "other options" not in same
+    other = Page(report(saved(tmp_path, graph), "--mode", "blocks", "--baseline", tmp_path / "old.json")).text
+    assert "other options, which may account for any of this: mode was 'offsets', now 'blocks'" in other
+
+
+def test_a_targets_arena_is_split_into_head_scratch_and_tail():
+    found = memplan.report(SMALL_CNN, target="cortex-m4", **QUICK)
+    section, runtime = found.text.split('id="anatomy"')[1].split("</section>")[0], found.plan.runtime
+    head, scratch, spare, tail = (int(size.replace(",", "")) for size in re.findall(r'title="([\d,]+) B"', section))
+    assert scratch == sum(live.bytes for live in found.peaks["default"].live if "scratch" in live.why) > 0
+    assert (head + scratch, tail, head + scratch + spare + tail) == (
+        runtime.head_bytes,
+        runtime.tail_bytes,
+        runtime.total_bytes,
+    )
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_chart_of_an_unsafe_plan_says_so_and_marks_a_collision_far_from_the_peak(tmp_path, view):
+    found = memplan.report(unsafe_plan(), view=view)
+    assert "This placement is unsafe" in found.text and "Verified safe" not in found.text
+    assert re.search(r'class="(node )?collision"', found.text)
+    assert view == "arena" or re.search(r">[rt]151<", found.text)
+    assert view == "arena" or "is unsafe" in memplan.report(unsafe_plan(), tmp_path / "chart.dot", view=view).text
+
+
+@pytest.mark.parametrize("view", ["lifetimes", "conflicts", "graph"])
+def test_all_draws_everything(report, tmp_path, view):
+    path, letter = saved(tmp_path, line_of_tasks(range(1, 121))), "t" if view == "graph" else "r"
+    names = {f"{letter}{index}" for index in range(120)}
+    assert 10 < len(names & set(svg_texts(report(path, "--view", view, name="chart.svg")))) < 50
+    assert names <= set(svg_texts(report(path, "--view", view, "--all", name="chart.svg")))
+
+
+@pytest.mark.parametrize("view", ["lifetimes", "conflicts", "schedule"])
+def test_graphviz_renders_the_dot_with_the_same_texts(tmp_path, view):
+    def texts(svg):
+        return sorted(node.text for node in ElementTree.fromstring(svg).findall(".//{*}text"))
+
+    plan = drawn_plan("pipeline")
+    source = memplan.report(plan, tmp_path / "chart.dot", view=view).text
+    rendered = [text.replace("\xa0", " ") for text in texts(graphviz_runner.svg_of_dot(source))]
+    assert rendered == texts(memplan.report(plan, view=view).text)
+
+
+def test_pipeline_draws_the_schedule_that_report_draws(cli, report, tmp_path):
+    call = ("pipeline", PADDLE_LENET, "--stages", 2, "--microbatches", 2, "--effort", 0.01, "-o")
+    assert cli(*call, tmp_path / "direct.svg").exit_code == cli(*call, tmp_path / "plan.json").exit_code == 0
+    direct, later = (
+        svg_texts(tmp_path / "direct.svg"),
+        svg_texts(report(tmp_path / "plan.json", "--view", "schedule", name="later.svg")),
+    )
+    assert direct[0].startswith("lenet_train.json.gz: the 1f1b schedule") and direct[1:] == later[1:]
+    assert cli(*call, tmp_path / "plan.json", "--all").exit_code == 2
+
+
 def test_what_grew_comes_first(report, tmp_path):
     old = saved(tmp_path, line_of_tasks([10, 20, 900, 40]), "old.json")
     page = Page(report(saved(tmp_path, line_of_tasks([15, 990, 100, 40])), "--baseline", old))
@@ -113,13 +198,13 @@ def test_names_stay_text_in_valid_svg(report, tmp_path, monkeypatch, view, dot_o
 def test_the_lifetime_chart_has_a_row_for_each_block_and_an_arrow_for_each_ctrl_register(report, tmp_path):
     graph = line_of_tasks([8] * 6, execution="pipelined", mode="blocks")
     path = report(saved(tmp_path, graph), name="chart.svg")
-    assert [text for text in svg_texts(path) if text.startswith("#")] == ["#0", "#1"]
-    assert path.read_text().count("stroke-dasharray") == len(memplan.plan(memplan.load(graph)).ctrl_registers) > 0
+    assert [text for text in svg_texts(path) if text.startswith("#")] == ["#0, 3 registers", "#1, 3 registers"]
+    assert path.read_text().count('class="ctrl"') == len(memplan.plan(memplan.load(graph)).ctrl_registers) > 0
 
 
 def test_conflicts_join_registers_that_are_live_together(report, tmp_path):
     dot = report(saved(tmp_path, line_of_tasks([8] * 4)), "--view", "conflicts", name="chart.dot").read_text()
-    assert re.findall(r"r(\d) -- r(\d)", dot) == [("0", "1"), ("1", "2"), ("2", "3")]
+    assert sorted(re.findall(r"r(\d) -- r(\d)", dot)) == [("0", "1"), ("1", "2"), ("2", "3")]
 
 
 def test_a_large_task_graph_is_cut_to_the_neighbourhood_of_the_peak(report, tmp_path):
@@ -132,7 +217,7 @@ def test_a_large_task_graph_is_cut_to_the_neighbourhood_of_the_peak(report, tmp_
 @pytest.mark.parametrize("name", ["empty_and_scalar.json", "zero_size.csv", "view_keeps_its_base.json"])
 def test_edge_cases_draw(name):
     plan = memplan.plan(memplan.load(CASES / name))
-    boxes = ElementTree.fromstring(plan._repr_svg_()).findall(".//{*}rect/{*}title")
+    boxes = ElementTree.fromstring(plan._repr_svg_()).findall(".//{*}rect[@class='bar']")
     assert len(boxes) == sum(bool(r.bytes and not r.view_of and not r.external) for r in plan.graph.registers)
 
 
@@ -142,15 +227,23 @@ def test_graphviz_is_stopped_when_it_takes_too_long():
         graphviz_runner.svg_of_dot(f"digraph {{{edges}}}", timeout=0.2)
 
 
-def test_without_graphviz_the_page_says_so_and_a_chart_is_refused(report, monkeypatch):
+def test_without_graphviz_the_page_says_so_and_the_task_graph_is_refused(report, monkeypatch):
     monkeypatch.setattr(graphviz_runner, "_commands", list)
     assert "pip install pygraphviz" in Page(report(TOWERS)).text
-    assert not report(TOWERS, name="chart.svg", status=2).exists()
+    assert not report(TOWERS, "--view", "graph", name="chart.svg", status=2).exists()
+    assert report(TOWERS, name="chart.svg").exists()
 
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("a.png", ()), ("a.html", ("--view", "graph")), ("a.dot", ("--view", "arena")), ("a.svg", ("--baseline", LENET))],
+    [
+        ("a.png", ()),
+        ("a.html", ("--view", "graph")),
+        ("a.dot", ("--view", "arena")),
+        ("a.svg", ("--baseline", LENET)),
+        ("a.html", ("--all",)),
+        *(("a.svg", ("--view", view)) for view in ("schedule", "training", "tiling")),
+    ],
 )
 def test_a_call_that_makes_no_sense_writes_nothing(report, name, options):
     assert not report(TOWERS, *options, name=name, status=2).exists()

@@ -65,8 +65,6 @@ def check(path: str | None, as_json: bool, report: str | None, **options: Any) -
         for line in ci.annotations(results):
             click.echo(line.encode(), err=documents.takes_stdout)  # the runner reads both streams
         ci.append_step_summary(results)
-    for page in (
-        () if report is None else gate.write_reports(results, report, [*own, *documents.files], selection.config)
-    ):
+    for page in () if report is None else gate.write_reports(results, selection, report, [*own, *documents.files]):
         click.echo(log_text(f"Wrote {page}."), err=True)
     raise SystemExit(checked.exit_status)

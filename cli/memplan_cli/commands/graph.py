@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from memplan_cli.options import PATH, dim_option, json_option, packing_options
+from memplan_cli.options import PATH, all_option, dim_option, json_option, packing_options
 
 
 @click.command(short_help="Build the runtime graph: roles, blocks and pipeline stages.")
@@ -23,10 +23,13 @@ from memplan_cli.options import PATH, dim_option, json_option, packing_options
     help="Cut the forward pass into N pipeline stages.  [default: the file's stages]",
 )
 @click.option("-o", "--output", type=PATH, metavar="OUT", help="A graph file (.json), or a picture (.dot, .svg).")
+@all_option
 @dim_option
 @packing_options
 @json_option
-def graph(path: str, grain: str, stages: int | None, output: str | None, as_json: bool, **options: Any) -> None:
+def graph(
+    path: str, grain: str, stages: int | None, output: str | None, show_all: bool, as_json: bool, **options: Any
+) -> None:
     """Build the graph of tasks and variables that a runtime would run for INPUT.
 
     Each task has a role (feed, forward, backward, communication, optimizer or fetch) and a stage. In the coarse graph
@@ -42,7 +45,7 @@ def graph(path: str, grain: str, stages: int | None, output: str | None, as_json
     from memplan_cli.output import say, say_json
     from memplan_viz.text.runtime_graph import runtime_graph_output
 
-    nodes, notes = build_runtime_graph(path, grain, stages, output, options)
+    nodes, notes = build_runtime_graph(path, grain, stages, output, options, show_all)
     if as_json:
         lists = {key: [vars(node) for node in group] for key, group in vars(nodes).items()}
         say_json({"grain": grain, **lists, "notes": notes})

@@ -7,7 +7,15 @@ import click
 
 from memplan.model.registry import SCHEDULES
 from memplan_cli.exits import exit_unless
-from memplan_cli.options import PATH, capacity_option, declared_option, dim_option, json_option, packing_options
+from memplan_cli.options import (
+    PATH,
+    all_option,
+    capacity_option,
+    declared_option,
+    dim_option,
+    json_option,
+    packing_options,
+)
 
 
 def _schedules(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[str]:
@@ -30,7 +38,10 @@ def _schedules(context: click.Context, parameter: click.Parameter, values: Seque
 @click.option("--stages", metavar="N", type=click.IntRange(1), help="Cut into N stages.  [default: the file's own]")
 @click.option("--chunks", metavar="V", type=click.IntRange(1), help="Parts on each interleaved stage.  [default: 2]")
 @capacity_option
-@click.option("-o", "--output", metavar="OUT", type=PATH, help="Write the unrolled plan, as .json.")
+@click.option(
+    "-o", "--output", metavar="OUT", type=PATH, help="Write the unrolled plan (.json), or draw its schedule (.svg)."
+)
+@all_option
 @dim_option
 @packing_options
 @declared_option("recompute")
@@ -44,6 +55,7 @@ def pipeline(path: str, schedules: list[str], output: str | None, as_json: bool,
     Examples:
       memplan pipeline train.json --stages 4 --microbatches 16 --schedule 1f1b,gpipe,interleaved,zb-h1
       memplan pipeline train.json --stages 4 --microbatches 16 --capacity 40GiB --recompute -o plan.json
+      memplan pipeline train.json --stages 4 --microbatches 8 -o schedule.svg
     """
     from memplan.api.saving import refuse_outputs
     from memplan.api.training import plan_schedules

@@ -6,7 +6,7 @@ import click
 
 from memplan.model.registry import VIEWS
 from memplan_cli.exits import exit_unless
-from memplan_cli.options import PATH, as_is_option, fitting_options
+from memplan_cli.options import PATH, all_option, as_is_option, fitting_options
 
 
 @click.command(short_help="Draw a plan: an offline HTML page, or a chart in SVG or DOT.")
@@ -20,6 +20,7 @@ from memplan_cli.options import PATH, as_is_option, fitting_options
 @click.option(
     "--baseline", type=PATH, metavar="OLD", help="Show this plan, baseline or model beside INPUT, and what grew."
 )
+@all_option
 @as_is_option
 @fitting_options
 def report(path: str, output: str, view: str | None, baseline: str | None, **options: Any) -> None:
@@ -32,6 +33,7 @@ def report(path: str, output: str, view: str | None, baseline: str | None, **opt
       memplan report model.tflite --capacity 256KiB -o report.html
       memplan report new.json --baseline old.json -o report.html
       memplan report plan.json --view arena -o arena.svg
+      memplan report step.json --target torch --view training -o step.svg
     """
     from memplan.api import reports
     from memplan_cli.output import progress_line, say

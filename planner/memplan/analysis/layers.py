@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from memplan.analysis.peaks import LivePart
+from memplan.lifetimes.timeline import LiveRange
 from memplan.model.graph import Register, Task
 
 _LEVEL = re.compile(r"[./]*[^./]+")
@@ -41,13 +42,17 @@ def step_layers(steps: Sequence[Task | None]) -> list[str]:
     ]
 
 
+def layer_of(span: LiveRange, layers: Sequence[str]) -> str:
+    """`layers` are those of the steps."""
+    return layers[span.writer] if span.writer is not None else "(inputs)" if span.is_input else "(state)"
+
+
 def group_by_layer(live: Iterable[LivePart], layers: Sequence[str]) -> list[tuple[str, int, int]]:
     """Layer, registers and bytes; largest first."""
     counts: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     for entry in live:
-        span = entry.span
-        layer = layers[span.writer] if span.writer is not None else "(inputs)" if span.is_input else "(state)"
+        layer = layer_of(entry.span, layers)
         counts[layer] += 1
         sizes[layer] += entry.bytes
     return [(layer, counts[layer], size) for layer, size in sizes.most_common()]

@@ -94,6 +94,15 @@ def rank_peaks(timeline: Timeline, too_small: Collection[str] = ()) -> list[Peak
     return sorted(peaks, key=lambda peak: (peak.memory not in too_small, -peak.arena))
 
 
+def memory_of_step(timeline: Timeline, step: int) -> str | None:
+    """The memory in which a task works: that of its largest result, or else of its largest operand."""
+    task = timeline.steps[step]
+    for names in (task.writes, task.updates + task.reads) if task else ():
+        if spans := [timeline.spans[name] for name in names if name in timeline.spans]:
+            return max(spans, key=lambda span: span.size).register.memory
+    return None
+
+
 def live_at_chain_peaks(timeline: Timeline, memory: str) -> dict[LiveRange, int]:
     """The bytes in use of all that may not share, and of each chain at its own peak, since chains run side by side."""
     by_chain = defaultdict(list)

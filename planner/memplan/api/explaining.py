@@ -113,11 +113,17 @@ def explain(model: Model, *, capacity: Capacity = None, as_is: bool = False, **o
     source = open_source(model, bindings)
     plan, faults, is_kept = plan_of_input(source, given, flag_option("as_is", as_is))
     verdict = judge(plan, None if capacity == {} else capacity)
-    if verdict.capacity and not (as_is or source.is_plan) and not isinstance(source.content, Table):
-        fitted = plan_graph(source.graph(), given | {"capacity": verdict.capacity}, with_ladder=True)
-        plan = replace(plan, ladder=fitted.ladder)
+    plan = plan if as_is else with_ladder(plan, source, given, verdict)
     tiling = tiling_curve(source.graph(), given, plan) if given.get("tile") and not is_kept else ()
     return Explanation(plan=plan, verdict=verdict, faults=faults, tiling=tiling, _source=source, _is_kept=is_kept)
+
+
+def with_ladder(plan: Plan, source: Source, given: Mapping[str, Any], verdict: Verdict) -> Plan:
+    """With the steps that `fit` would take towards the verdict's capacity, if the source is a model."""
+    if not verdict.capacity or source.is_plan or isinstance(source.content, Table):
+        return plan
+    fitted = plan_graph(source.graph(), {**given, "capacity": verdict.capacity}, with_ladder=True)
+    return replace(plan, ladder=fitted.ladder)
 
 
 def find_register(explanation: Explanation, name: str) -> Register:

@@ -9,8 +9,11 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from memplan.analysis.compare import wording
+from memplan.api.explaining import with_ladder
 from memplan.api.loading import Model, open_source, split_options
+from memplan.api.reports import subject_of, with_usage
 from memplan.formats.files import is_same_file, make_folder, write_whole
+from memplan.formats.registry import read_source
 from memplan.gate.checking import CheckRequest, check_entry
 from memplan.gate.config import BASELINES, FILE_NAME, PYPROJECT, Config, parse_config, read_config
 from memplan.gate.discovery import config_text, find_models, model_tables
@@ -174,13 +177,13 @@ def run_checks(selection: Selection) -> CheckResult:
 
 
 def write_reports(
-    results: Sequence[ModelResult], folder: str, taken: Sequence[str | Path], config: Config | None
+    results: Sequence[ModelResult], selection: Selection, folder: str, taken: Sequence[str | Path]
 ) -> Iterator[Path]:
     """An HTML page for each model that has failed."""
     from memplan_viz.html.page import report_html  # late: it is seldom needed
 
     names: set[str] = set()
-    for result in results:
+    for entry, result in zip(selection.entries, results, strict=False):  # those past the entries have no plan
         if result.plan is None or result.verdict is None or not result.failures:
             continue
         name = quote(os.fsencode(result.label.replace("/", "_").replace(" [", ".").removesuffix("]")), safe="")
@@ -189,8 +192,13 @@ def write_reports(
             name += "_"
         names.add(name.lower())
         old = result.comparison.old if result.comparison else None
-        page = report_html(result.plan, result.verdict, title=result.label, baseline=old)
-        refuse_output(path := Path(folder, f"{name}.html"), taken, config)
+        plan = result.plan
+        if not (result.verdict.fits or entry.as_is):
+            source = entry.source or read_source(entry.path, entry.bindings)
+            plan = with_ladder(plan, source, entry.options, result.verdict)
+        subject = with_usage(subject_of(plan, result.verdict, result.label))
+        page = report_html(subject, baseline=old, failures=result.failures)
+        refuse_output(path := Path(folder, f"{name}.html"), taken, selection.config)
         make_folder(path.parent)
         write_whole(path, page.encode(errors="backslashreplace"))
         yield path

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from memplan.api.loading import Model, open_source, split_options
+from memplan.api.reports import plan_svg
 from memplan.api.saving import check_output, save_verified
 from memplan.formats.files import write_whole
 from memplan.formats.memplan_json.plans import write_graph
@@ -23,6 +24,7 @@ from memplan.util.bulk import paused_gc
 from memplan.util.errors import InputError, OutputError, located
 
 _GRAPH_KINDS = {".json": "json", ".dot": "dot", ".gv": "dot", ".svg": "svg"}
+_ALL_NEEDS_SVG = "--all is for a picture, so it needs -o with a .svg file"
 
 
 def pipeline(
@@ -52,29 +54,37 @@ def plan_schedules(
     microbatches: int,
     stages: int | None,
     chunks: int | None,
+    show_all: bool = False,
     **options: Any,
 ) -> list[PipelinePlan]:
-    """The first plan is written to `output`."""
+    """The first plan is written to `output`, or its schedule is drawn there."""
     bindings, given = split_options(options)
     source = open_source(model, bindings)
-    if output is not None and not check_output(output, source.content.origin).holds_whole_plan:
-        raise OutputError(f"{output}: an unrolled plan is written only as .json")
+    is_picture = output is not None and Path(output).suffix.lower() == ".svg"
+    if output is not None and not is_picture and not check_output(output, source.content.origin).holds_whole_plan:
+        raise OutputError(f"{output}: an unrolled plan is written only as .json, and its schedule as .svg")
+    if show_all and not is_picture:
+        raise OutputError(_ALL_NEEDS_SVG)
     results = plan_pipelines(
         source.graph(), schedules, microbatches, stages=stages, chunks=2 if chunks is None else chunks, **given
     )
-    if output is not None:
+    if output is not None and is_picture:
+        write_whole(Path(output), plan_svg(results[0].plan, "schedule", show_all=show_all).encode())
+    elif output is not None:
         save_verified(results[0].plan, output)
     return results
 
 
 def build_runtime_graph(
-    path: str, grain: str, stages: int | None, output: str | None, options: Mapping[str, Any]
+    path: str, grain: str, stages: int | None, output: str | None, options: Mapping[str, Any], show_all: bool = False
 ) -> tuple[RuntimeGraph, list[str]]:
     """With the notes on how the program was read."""
     if output is not None:
         refuse_output(output, [path])
         if (kind := _GRAPH_KINDS.get(Path(Path(output).name.lower().removesuffix(".gz")).suffix)) is None:
             raise OutputError(f"{Path(output)}: a runtime graph's name must end in .json, .dot or .svg")
+    if show_all and (output is None or kind != "svg"):
+        raise OutputError(_ALL_NEEDS_SVG)
     bindings, given = split_options(options)
     source = open_source(path, bindings)
     with paused_gc(), located(source.name):
@@ -88,7 +98,9 @@ def build_runtime_graph(
     if output is not None and kind == "json":
         write_whole(Path(output), write_graph(graph))
     elif output is not None:
-        from memplan_viz.dot import draw_runtime_graph
+        from memplan_viz.charts.views import draw_runtime_graph
 
-        write_whole(Path(output), draw_runtime_graph(nodes, grain == "coarse", as_svg=kind == "svg").encode())
+        title, is_coarse = Path(source.name or "memplan").name, grain == "coarse"
+        picture = draw_runtime_graph(nodes, title, is_coarse=is_coarse, as_svg=kind == "svg", show_all=show_all)
+        write_whole(Path(output), picture.encode())
     return nodes, list(reading_notes(fine))

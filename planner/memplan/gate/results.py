@@ -9,7 +9,6 @@ from memplan.gate.baseline import Baseline
 from memplan.gate.entries import Tolerance, label_of
 from memplan.model.faults import Fault
 from memplan.model.plans import Plan, Verdict
-from memplan.model.registry import all_passes
 from memplan.model.source import Bindings
 from memplan.util.errors import InputError, quoted
 
@@ -107,14 +106,12 @@ def refuse_other_options(baseline: Baseline, plan: Plan, bindings: Bindings) -> 
         raise InputError("its search was cut short by the clock, so it cannot serve as a baseline")
     known = baseline.bindings
     old, new = _settings(baseline.plan, known), _settings(plan, bindings if known else None)
-    if differing := [f"{key} was {quoted(old[key])}, now {quoted(new[key])}" for key in old if old[key] != new[key]]:
+    if differing := wording.describe_settings(old, new):
         raise InputError(f"it was made with other options ({'; '.join(differing)}); give the same, or use --update")
 
 
 def _settings(plan: Plan, bindings: Bindings | None) -> dict[str, Any]:
-    settings = dict.fromkeys(all_passes(), False) | {"target": None} | plan.options.as_given()
-    del settings["capacity"]
-    settings |= {"dims": dict(plan.graph.dims), "align": plan.graph.alignment, "execution": plan.graph.execution}
+    settings = wording.settings_of(plan)
     if bindings:
         settings |= {"shapes": dict(bindings.shapes), "sizes": dict(bindings.sizes)}
     return settings

@@ -156,6 +156,9 @@ class LadderStep(NamedTuple):
     fits: bool
     price: str = ""
     allowed: bool = True  # false for what a pass would give if the user allowed it
+    # Where `arena_bytes` is a sum over memories that have a capacity each: the one with the least to spare.
+    memory: str | None = None
+    memory_bytes: int | None = None
 
 
 class TilingPoint(NamedTuple):

@@ -29,7 +29,7 @@ _PASSES = (
 
 EXECUTIONS = ("sequential", "dataflow", "pipelined")
 MODES = ("offsets", "blocks")
-VIEWS = ("lifetimes", "arena", "graph", "conflicts")  # of a report
+VIEWS = ("lifetimes", "arena", "graph", "conflicts", "schedule", "training", "tiling")  # of a report
 SCHEDULES = ("1f1b", "gpipe", "interleaved", "zb-h1")  # of a pipeline
 # What a pass can change. The last two are rules for the layout, and leave the graph as it is.
 ORDER, TASKS, COPIES, LAYOUT, WAITS = "order", "tasks", "copies", "layout", "waits"

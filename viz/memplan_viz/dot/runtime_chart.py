@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from memplan.training.partition.nodes import RuntimeGraph, TaskNode, VariableNode
 from memplan.util.errors import counted
 from memplan.util.units import format_size
-from memplan_viz.dot.styles import FAINT, dot_label, new_chart
+from memplan_viz.dot.styles import dot_label, new_chart
+from memplan_viz.drawing.shapes import FAINT
 from memplan_viz.text.labels import PALETTE, label
 
-_COLOURS = {
+ROLE_COLOURS = {
     "forward": PALETTE[0],
     "backward": PALETTE[1],
     "optimizer": PALETTE[2],
@@ -18,13 +20,13 @@ _COLOURS = {
     "feed": PALETTE[-1],
     "fetch": PALETTE[-1],
 }
-_NOUNS = {"input": "input", "state": "state tensor", "output": "output", "value": "value"}
+STATE_FILL = "#eef0f3"
 _FAR = 6  # rows
 
 Bundle = Sequence[VariableNode]
 
 
-def runtime_chart(nodes: RuntimeGraph, *, bundled: bool, short_edges: bool = False) -> str:
+def runtime_chart(nodes: RuntimeGraph, title: str, *, bundled: bool, short_edges: bool = False) -> str:
     """If `bundled`, the variables that join the same tasks are drawn as one.
 
     Graphviz's time goes with the rows that edges cross, so a large picture needs `short_edges`.
@@ -33,12 +35,13 @@ def runtime_chart(nodes: RuntimeGraph, *, bundled: bool, short_edges: bool = Fal
     if any(task.inferred for task in nodes.tasks):
         legend += " Dashed box: role inferred."
     legend += " No outline: drawn again beside a far user. Long dotted edges are left out." * short_edges
-    chart = new_chart("runtime", label=dot_label(legend), nodesep="0.25", ranksep="0.22", bgcolor="white")
+    heading = dot_label(f"{label(title)}: the runtime graph", legend)
+    chart = new_chart("runtime", label=heading, nodesep="0.25", ranksep="0.22", bgcolor="white")
     chart.attr(newrank="true")  # or each stage would be ranked by itself, and time would not run down the page
     if short_edges:
         chart.attr(nslimit="1", mclimit="0.2")
     tasks = {task.id: f"t{index}" for index, task in enumerate(nodes.tasks)}
-    bundles = {f"v{index}": bundle for index, bundle in enumerate(_bundles(nodes.variables, bundled))}
+    bundles = {f"v{index}": bundle for index, bundle in enumerate(bundles_of(nodes.variables, bundled))}
     contents: dict[int, list[tuple[str, dict[str, Any]]]] = defaultdict(list)
     for task in nodes.tasks:
         contents[task.stage].append((tasks[task.id], _task_style(task)))
@@ -60,13 +63,18 @@ def runtime_chart(nodes: RuntimeGraph, *, bundled: bool, short_edges: bool = Fal
             frame.attr(label=f"stage {stage}", style="rounded", color=FAINT, fontsize="11")
             for name, style in members:
                 frame.node(name, **style)
-    for source, target in _bare_edges(nodes):
+            if len(contents) > 1:
+                frame.node(f"anchor{stage}", "", shape="point", style="invis")
+    with chart.subgraph(graph_attr={"rank": "same"}) as row:  # edges within a rank go from left to right
+        for one, other in pairwise(sorted(contents)):
+            row.edge(f"anchor{one}", f"anchor{other}", style="invis")
+    for source, target in bare_edges(nodes):
         if rows[target] - rows[source] <= _FAR:
             chart.edge(tasks[source], tasks[target], style="dotted")
     return str(chart.source)
 
 
-def _bundles(variables: Sequence[VariableNode], bundled: bool) -> list[Bundle]:
+def bundles_of(variables: Sequence[VariableNode], bundled: bool) -> list[Bundle]:
     bundles: dict[object, list[VariableNode]] = defaultdict(list)
     for variable in variables:
         if variable.upstream or variable.downstream:
@@ -83,21 +91,27 @@ def _task_style(task: TaskNode) -> dict[str, Any]:
         "label": dot_label(label(task.id, 36), " · ".join(facts), workspace),
         "tooltip": dot_label(task.id, task.role + " (inferred)" * task.inferred, task.op or "", *task.members[:20]),
         "style": "filled,rounded" + ",dashed" * task.inferred,
-        "fillcolor": _COLOURS[task.role],
+        "fillcolor": ROLE_COLOURS[task.role],
         "penwidth": "1.4" if task.inferred else "0.6",
         "height": "0.3",
         "class": task.role,
     }
 
 
+def bundle_name(bundle: Bundle) -> tuple[str, str]:
+    """That of its largest variable, and how many more it has."""
+    largest = max(bundle, key=lambda variable: variable.bytes)
+    return largest.name or largest.id, f" +{len(bundle) - 1:,}" * (len(bundle) > 1)
+
+
 def _bundle_style(bundle: Bundle) -> dict[str, Any]:
     first = bundle[0]
-    name = label(first.name or first.id, 28) if len(bundle) == 1 else counted(len(bundle), _NOUNS[first.kind])
+    name, more = bundle_name(bundle)
     return {
-        "label": dot_label(name, format_size(sum(variable.bytes for variable in bundle))),
+        "label": dot_label(label(name, 28) + more, format_size(sum(variable.bytes for variable in bundle))),
         "tooltip": dot_label(first.kind, *(variable.id for variable in bundle[:20])),
         "shape": "ellipse",
-        "fillcolor": "#eef0f3" if first.kind == "state" else "white",
+        "fillcolor": STATE_FILL if first.kind == "state" else "white",
         "fontsize": "9",
         "height": "0.3",
         "margin": "0.02",
@@ -122,7 +136,7 @@ def _join(chart: Any, variable: str, task: str, *, writes: bool, reads: bool) ->
         chart.edge(task, variable)
 
 
-def _bare_edges(nodes: RuntimeGraph) -> list[tuple[str, str]]:
+def bare_edges(nodes: RuntimeGraph) -> list[tuple[str, str]]:
     """Between tasks that have no variable in common."""
     used = {task.id: {*task.reads, *task.writes, *task.updates} for task in nodes.tasks}
     return [(one, task.id) for task in nodes.tasks for one in task.upstream if used[one].isdisjoint(used[task.id])]

@@ -1,1 +1,1 @@
-"""The HTML report, and the arena as SVG."""
+"""The HTML report."""

@@ -4,31 +4,37 @@ import base64
 import hashlib
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from memplan.analysis.compare import compare_plans, wording
 from memplan.analysis.peaks import PeakProfile, rank_peaks
 from memplan.analysis.strategies import COLOURING_EFFORT, MOST_FOR_GREEDY_OFFSETS, Strategies, compare_strategies
 from memplan.lifetimes.timeline import Timeline, timeline_of
-from memplan.model.faults import Fault
-from memplan.model.plans import Plan, TilingPoint, Verdict
+from memplan.model.plans import Plan, Verdict
 from memplan.model.source import StoredPlan
+from memplan.training.pipeline.figures import PipelinePlan, figures_of
 from memplan.util.errors import OutputError, counted
-from memplan.verifier import check_plan
+from memplan_viz.charts.arena import arena_parts
+from memplan_viz.charts.schedule import schedule_chart
+from memplan_viz.charts.subject import Subject
+from memplan_viz.charts.tasks import bare_svg, default_graph
+from memplan_viz.charts.tiling import tiling_chart
+from memplan_viz.charts.training import training_chart
 from memplan_viz.dot.graphviz_runner import svg_of_dot
-from memplan_viz.dot.task_graph import task_graph
-from memplan_viz.html.arena_chart import arena_limits
+from memplan_viz.drawing.svg import svg_of
+from memplan_viz.html.advice import advice_lines
 from memplan_viz.html.page_data import plan_data, script_json
-from memplan_viz.html.schedule_chart import schedule_view
 from memplan_viz.html.templates import asset, render
-from memplan_viz.html.tiling_chart import tiling_view
 from memplan_viz.text.explanation import arena_shares, capacity_text, next_peak_text, step_text
 from memplan_viz.text.labels import label, percent
-from memplan_viz.text.ladder import step_name
+from memplan_viz.text.ladder import bounded_bytes, step_name
+from memplan_viz.text.terminal import excess_lines
 
-_SCRIPTS = ("text", "model", "raster", "surface", "chart", "gestures", "panel", "table", "main")
+_SCRIPTS = ("text", "model", "search", "raster", "surface", "chart", "gestures", "panel", "table", "main")
 _GRAPH_SECONDS = 20.0
 _MOST_CHANGES = 200
+_SCHEDULE_WIDTH, _WIDEST_SCHEDULE, _SLOT_WIDTH = 1200, 8000, 4  # pixels; a long step scrolls sideways
 
 
 class _Bar(NamedTuple):
@@ -38,40 +44,34 @@ class _Bar(NamedTuple):
 
 
 def report_html(
-    plan: Plan,
-    verdict: Verdict,
-    *,
-    title: str,
-    baseline: Plan | None = None,
-    stored: StoredPlan | None = None,
-    faults: Sequence[Fault] | None = None,
-    curve: Sequence[TilingPoint] = (),
+    subject: Subject, *, baseline: Plan | None = None, stored: StoredPlan | None = None, failures: Sequence[str] = ()
 ) -> str:
-    """`stored` is the placement that the input came with, and may be `plan` itself.
-
-    The plan is verified here unless its `faults` are given.
-    """
-    timeline, limits = timeline_of(plan), verdict.capacity
-    peaks = rank_peaks(timeline, verdict.excess_bytes)
+    """`stored` is the placement that the input came with, and may be the plan itself. `failures` are the gate's."""
+    subject = replace(subject, is_on_page=True)
+    plan, verdict, timeline, peaks = subject.plan, subject.verdict, subject.timeline, subject.peaks
+    limits, pipeline = verdict.capacity, figures_of(plan, verdict)
     maker = stored.maker if stored and stored.plan is plan else plan.runtime.placed_by
     original = stored if stored and stored.plan is not plan else None
     strategies = compare_strategies(plan)
     floor = _floor(plan, strategies)
-    data = plan_data(timeline, peaks, arena_limits(plan, verdict))
+    data = plan_data(timeline, peaks, {p.memory: subject.arena_limit(p.memory) for p in peaks}, subject.faulty)
     if baseline is not None:
         old = timeline_of(baseline)
-        data["baseline"] = plan_data(old, rank_peaks(old), {})
-    schedule = schedule_view(timeline, verdict)
+        data["baseline"] = plan_data(old, rank_peaks(old), {}, ())
     script = "\n".join(asset(f"{name}.js") for name in _SCRIPTS)
     return render(
         "report.html",
-        title=label(title, 200),
+        title=label(subject.title, 200),
         plan=plan,
         contents=_contents(plan),
         maker=maker,
         original=original,
         floor=floor,
-        faults=check_plan(plan).faults if faults is None else faults,
+        faults=subject.faults,
+        failures=failures,
+        misses=list(excess_lines(verdict)),
+        advice=advice_lines(subject, pipeline),
+        arena_parts=arena_parts(subject),
         spare={p.memory: limits[p.memory] - verdict.needed_bytes.get(p.memory, 0) for p in peaks if p.memory in limits},
         verdict=verdict,
         peak_views=[_peak_view(timeline, peak, verdict) for peak in peaks],
@@ -80,12 +80,14 @@ def report_html(
         colouring_effort=COLOURING_EFFORT,
         most_for_greedy=MOST_FOR_GREEDY_OFFSETS,
         comparison=None if baseline is None else _comparison_view(baseline, plan),
-        graph=_graph_view(timeline, peaks[0]) if peaks else None,
+        graph=_graph_view(subject) if peaks else None,
         percent=percent,
         step_name=step_name,
-        schedule=schedule,
-        tiling=tiling_view(curve, min(limits.values(), default=None)),
-        style=asset("report.css") + (asset("schedule.css") if schedule else ""),
+        bounded_bytes=bounded_bytes,
+        schedule=pipeline and _schedule_svg(subject, pipeline),
+        training=subject.usage and svg_of(training_chart(subject, subject.usage)),
+        tiling=subject.tiling and {"svg": svg_of(tiling_chart(subject)), "points": subject.tiling},
+        style=asset("report.css"),
         data=script_json(data),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -114,7 +116,7 @@ def _peak_view(timeline: Timeline, peak: PeakProfile, verdict: Verdict) -> dict[
         "where": step_text(timeline, peak.step),
         "registers": counted(len(peak.live), "register"),
         "next": next_peak_text(timeline, peak),
-        "capacity": capacity_text(peak, verdict) if peak.memory in verdict.excess_bytes else "",
+        "capacity": capacity_text(timeline, peak, verdict) if peak.memory in verdict.excess_bytes else "",
         "shares": arena_shares(timeline, peak),
     }
 
@@ -141,17 +143,21 @@ def _comparison_view(baseline: Plan, plan: Plan) -> dict[str, Any]:
     return {
         "old": sum(baseline.needed_bytes.values()),
         "delta": comparison.delta,
+        "settings": wording.describe_settings(wording.settings_of(baseline), wording.settings_of(plan)),
         "summary": wording.describe_changes(comparison),
         "changes": [(c, wording.kind_text(c), re.sub(r" \(\d+\)$", "", c.register)) for c in changes[:_MOST_CHANGES]],
         "more": len(changes[_MOST_CHANGES:]),
     }
 
 
-def _graph_view(timeline: Timeline, peak: PeakProfile) -> dict[str, str]:
-    source, caption = task_graph(timeline, peak, captioned=False)
+def _schedule_svg(subject: Subject, pipeline: PipelinePlan) -> str:
+    width = min(max(_SCHEDULE_WIDTH, _SLOT_WIDTH * max(map(len, pipeline._slots.values()))), _WIDEST_SCHEDULE)
+    return svg_of(schedule_chart(replace(subject, show_all=True), pipeline, width))
+
+
+def _graph_view(subject: Subject) -> dict[str, str]:
+    source, caption = default_graph(subject)
     try:
-        svg = svg_of_dot(source, _GRAPH_SECONDS)
+        return {"svg": bare_svg(svg_of_dot(source, _GRAPH_SECONDS)), "caption": caption}
     except OutputError as error:
         return {"svg": "", "caption": f"It is not drawn, as {error}"}
-    # Comments and titles hold only generated ids, and a title would hide the tooltip.
-    return {"svg": re.sub(r"<!--.*?-->\n?|<title>.*?</title>\n?", "", svg), "caption": caption}

@@ -1,21 +1,25 @@
 """What the page's script reads. It is in columns, since a large plan has tens of thousands of registers."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from memplan.analysis.layers import register_name, step_layers, task_name
-from memplan.analysis.peaks import PeakProfile
+from memplan.analysis.peaks import PeakProfile, memory_of_step
 from memplan.lifetimes.timeline import HOLD_REASONS, LiveRange, Timeline
 from memplan.model.graph import Task
-from memplan_viz.html.arena_chart import KINDS, span_kinds
+from memplan_viz.charts.arena import KINDS, span_kinds
 from memplan_viz.text.labels import label, shape_text
 
 _LONGEST_NAME = 300
 _LARGEST_EXACT_NUMBER = 2**53
 
 
-def plan_data(timeline: Timeline, peaks: Sequence[PeakProfile], capacity: Mapping[str, int]) -> dict[str, Any]:
+def plan_data(
+    timeline: Timeline, peaks: Sequence[PeakProfile], capacity: Mapping[str, int | None], faulty: Collection[LiveRange]
+) -> dict[str, Any]:
+    index_of: dict[str | None, int] = {peak.memory: index for index, peak in enumerate(peaks)}
+    homes = (memory_of_step(timeline, step) for step in range(len(timeline.steps))) if len(peaks) > 1 else ()
     step_of = {task.id: step for step, task in enumerate(timeline.steps) if task}
     ctrl = [c for c in timeline.plan.ctrl_registers if c.source in step_of and c.target in step_of]
     return {
@@ -30,9 +34,11 @@ def plan_data(timeline: Timeline, peaks: Sequence[PeakProfile], capacity: Mappin
             "op": _column(_name(task.op) if task else "" for task in timeline.steps),
             "chain": _column(_number(task.chain_id) if task else None for task in timeline.steps),
             "layer": _column(map(_name, step_layers(timeline.steps))),
+            "path": _column(_name(task.layer) if task else "" for task in timeline.steps),
+            "memory": _column([index_of.get(home, -1) for home in homes] or [-1]),
         },
         "ctrl": [(step_of[c.source], step_of[c.target], _number(c.lag), c.reason) for c in ctrl],
-        "memories": [_memory_data(timeline, peak, capacity.get(peak.memory)) for peak in peaks],
+        "memories": [_memory_data(timeline, peak, capacity.get(peak.memory), faulty) for peak in peaks],
     }
 
 
@@ -41,7 +47,9 @@ def script_json(data: object) -> str:
     return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
 
 
-def _memory_data(timeline: Timeline, peak: PeakProfile, capacity: int | None) -> dict[str, Any]:
+def _memory_data(
+    timeline: Timeline, peak: PeakProfile, capacity: int | None, faulty: Collection[LiveRange]
+) -> dict[str, Any]:
     spans = timeline.memories[peak.memory]
     row_of: dict[str | None, int] = {span.register.id: row for row, span in enumerate(spans)}
     chains = sorted(peak.chains.items(), key=lambda item: -item[1].bytes)
@@ -52,6 +60,7 @@ def _memory_data(timeline: Timeline, peak: PeakProfile, capacity: int | None) ->
         "peak": peak.step,
         "chains": [(_number(chain), own.step, _number(own.bytes)) for chain, own in chains],
         "count": len(spans),
+        "faulty": [row for row, span in enumerate(spans) if span in faulty],
         "registers": {
             "name": _column(_name(register_name(span.register)) for span in spans),
             "id": _column(_name(span.register.id) if span.register.name else "" for span in spans),
@@ -72,6 +81,8 @@ def _memory_data(timeline: Timeline, peak: PeakProfile, capacity: int | None) ->
             "overwrites": _column(row_of.get(span.overwrites, -1) for span in spans),
             "views": _column([_name(register_name(view)) for view in span.views] for span in spans),
             "partOf": _column([(row_of[name], _number(at)) for name, at in span.part_of.items()] for span in spans),
+            "overlaps": _column([(row_of[name], _number(n)) for name, n in span.overlaps.items()] for span in spans),
+            "gaps": _column([gap[:2] for gap in span.gaps] for span in spans),
             "parts": _column(map(_parts, spans)),
         },
     }

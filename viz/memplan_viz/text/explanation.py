@@ -70,8 +70,7 @@ def _describe_peak(
         yield from columns(own_peaks, 1, _SHORT_LIST)
     yield from ("", next_peak_text(timeline, peak))
     if peak.memory in verdict.capacity:
-        is_process = timeline.plan.runtime.resident_bytes is not None
-        yield _process_text(peak.memory, verdict) if is_process else capacity_text(peak, verdict)
+        yield capacity_text(timeline, peak, verdict)
 
 
 def _process_text(memory: str, verdict: Verdict) -> str:
@@ -113,7 +112,9 @@ def next_peak_text(timeline: Timeline, peak: PeakProfile) -> str:
     return f"The next peak is {format_size(size)}, at {where}, so lowering this one alone frees at most {saving}."
 
 
-def capacity_text(peak: PeakProfile, verdict: Verdict) -> str:
+def capacity_text(timeline: Timeline, peak: PeakProfile, verdict: Verdict) -> str:
+    if timeline.plan.runtime.resident_bytes is not None:
+        return _process_text(peak.memory, verdict)
     capacity, needed = verdict.capacity[peak.memory], verdict.needed_bytes.get(peak.memory, 0)
     if peak.memory not in verdict.excess_bytes:
         return f"The arena fits in {size_text(capacity)}, with {size_text(capacity - needed)} to spare."
@@ -186,11 +187,10 @@ def _describe_register(timeline: Timeline, span: LiveRange) -> Iterator[str]:
     at_peak = next((entry.bytes for entry in peak.live if entry.span is span), 0)
     last = max(span.upper - 1, span.last_use)
     sharing = "not shared" if span.block == NOT_SHARED else f"mem_shared_id {span.block}"
-    copies = f", {register.register_num:,} copies" if register.register_num > 1 else ""
     facts = {
         "id": label(register.id) if register.name else "",
         "shape": label(shape_text(register)),
-        "size": size_text(register.bytes) + copies + (f", and {span.padding:,} B of padding" if span.padding else ""),
+        "size": register_size_text(span),
         "place": f"bytes {span.offset:,} to {span.offset + span.size:,} of {label(register.memory)}, {sharing}",
         "live": f"step {step_number(timeline, span.lower)} to step {step_number(timeline, last)}"
         + (f": {HOLD_REASONS[span.hold]}" if span.hold else ""),
@@ -213,6 +213,17 @@ def _describe_register(timeline: Timeline, span: LiveRange) -> Iterator[str]:
     }
     yield label(register_name(register), 200)
     yield from columns([item for item in facts.items() if item[1]], 0)
+
+
+def register_size_text(span: LiveRange) -> str:
+    register = span.register
+    copies = f", {register.register_num:,} copies" if register.register_num > 1 else ""
+    return size_text(register.bytes) + copies + (f", and {span.padding:,} B of padding" if span.padding else "")
+
+
+def ctrl_text(timeline: Timeline, source: int, target: int, lag: int) -> str:
+    when = f" of {counted(lag, 'iteration')} before" if lag else ""
+    return f"{step_text(timeline, target)} waits for {step_text(timeline, source)}{when}"
 
 
 def _names(spans: Sequence[LiveRange]) -> str:

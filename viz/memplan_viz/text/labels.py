@@ -1,7 +1,5 @@
 """Users' names, and figures, as they appear in charts and pages."""
 
-from unicodedata import east_asian_width
-
 from memplan.lifetimes.timeline import Timeline
 from memplan.model.graph import Register
 from memplan.util.errors import printable
@@ -17,19 +15,6 @@ def label(text: str, most: int = 60) -> str:
         tail = (most - 1) // 2
         text = f"{text[: most - 1 - tail]}…{text[len(text) - tail :]}"
     return printable(text)
-
-
-def text_width(text: str, font_size: float) -> float:
-    """On the generous side, for a sans-serif font."""
-    return font_size * sum(1.0 if east_asian_width(char) in "WFA" or char in "MWmw" else 0.6 for char in text)
-
-
-def fit_text(text: str, width: float, font_size: float) -> str:
-    """As much of the text as fits, or nothing if that would be too short to read."""
-    for most in range(min(len(text), 60, int(width / font_size / 0.6)), min(len(text), 7) - 1, -1):
-        if text_width(shown := label(text, most), font_size) <= width:
-            return shown
-    return ""
 
 
 def shape_text(register: Register) -> str:

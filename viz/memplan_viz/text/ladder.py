@@ -16,10 +16,22 @@ def step_name(step: str) -> str:
     return _NAMES.get(step) or flag_of(printable(step))
 
 
+def bounded_bytes(row: LadderStep) -> int:
+    """The figure of a row that a capacity bounds."""
+    return row.arena_bytes if row.memory_bytes is None else row.memory_bytes
+
+
 def ladder_lines(ladder: Sequence[LadderStep]) -> Iterator[str]:
     rows = [
-        (f"{r.arena_bytes:,} B", format_size(r.arena_bytes), step_name(r.step), "fits" * r.fits, printable(r.price))
-        for r in ladder
+        (
+            f"{bounded_bytes(row):,} B",
+            format_size(bounded_bytes(row)),
+            "" if row.memory is None else f"in {printable(row.memory)}",
+            step_name(row.step),
+            "fits" * row.fits,
+            printable(row.price),
+        )
+        for row in ladder
     ]
     yield "The ladder, with each step's arena and price:"
     for index, line in enumerate(columns(rows, 2)):

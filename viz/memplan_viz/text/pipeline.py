@@ -97,10 +97,10 @@ def _remarks(results: Sequence[PipelinePlan]) -> Iterator[str]:
     if any(result.plan.summary.cut_short for result in results):
         yield "The search was cut short, so a smaller plan may exist."
     if not any(result.fits for result in results):
-        yield _excess_text(min(results, key=lambda result: max(s.excess_bytes for s in result.stages)))
+        yield excess_text(min(results, key=lambda result: max(s.excess_bytes for s in result.stages)))
 
 
-def _excess_text(result: PipelinePlan) -> str:
+def excess_text(result: PipelinePlan) -> str:
     plan = result.plan
     worst = max(result.stages, key=lambda stage: stage.excess_bytes)
     line = f"Does not fit: under {result.schedule}, stage {worst.stage} is {size_text(worst.excess_bytes)} over."

@@ -1,9 +1,12 @@
 """A comparison in words. Names are as the files give them, so whoever prints these must escape them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from memplan.analysis.compare.changes import Change
 from memplan.analysis.compare.comparison import Comparison, KeptAlive, MemoryChange
+from memplan.model.plans import Plan
+from memplan.model.registry import all_passes
 from memplan.util.errors import listed, quoted
 
 _READERS_NAMED = 3
@@ -60,6 +63,18 @@ def _why_alive(kept: KeptAlive) -> str:
 
 def _layers(names: Sequence[str]) -> str:
     return f"{'layer' if len(names) == 1 else 'layers'} {listed(names, 3)}"
+
+
+def settings_of(plan: Plan) -> dict[str, Any]:
+    """All that shapes a plan beside its model. A capacity only says when the search may stop."""
+    settings = dict.fromkeys(all_passes(), False) | {"target": None} | plan.options.as_given()
+    del settings["capacity"]
+    return settings | {"dims": dict(plan.graph.dims), "align": plan.graph.alignment, "execution": plan.graph.execution}
+
+
+def describe_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """A phrase for each that differs."""
+    return [f"{key} was {quoted(old[key])}, now {quoted(new[key])}" for key in old if old[key] != new[key]]
 
 
 def describe_changes(comparison: Comparison) -> list[str]:

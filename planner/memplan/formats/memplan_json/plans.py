@@ -78,6 +78,10 @@ def _ctrl_register(value: Any) -> CtrlRegister:
     return CtrlRegister(entry["from"], entry["to"], entry.get("lag", 0), entry.get("reason", "memory"))
 
 
+def _ladder_entry(step: LadderStep) -> dict[str, Any]:
+    return {key: value for key, value in step._asdict().items() if value is not None}
+
+
 def _ladder_step(value: Any) -> LadderStep:
     keys: dict[str, check.Check] = {
         "step": check.text,
@@ -85,6 +89,8 @@ def _ladder_step(value: Any) -> LadderStep:
         "fits": check.flag,
         "price": check.text,
         "allowed": check.flag,
+        "memory": check.text,
+        "memory_bytes": check.count,
     }
     return LadderStep(**check.record(value, keys, ("step", "arena_bytes", "fits")))
 
@@ -153,7 +159,7 @@ def write_plan(plan: Plan) -> bytes:
         "made_by": dict(plan.made_by),
         "options": options,
         "passes": plan.passes,
-        **({"ladder": [step._asdict() for step in plan.ladder]} if plan.ladder else {}),
+        **({"ladder": list(map(_ladder_entry, plan.ladder))} if plan.ladder else {}),
         **({"runtime": runtime} if runtime else {}),
         "summary": summary_entry(plan.summary),
         "memories": {name: memory._asdict() for name, memory in plan.memories.items()},

@@ -11,7 +11,7 @@ from memplan.model.registry import ALWAYS, COPIES, LAYOUT, MODEL, ORDER, Pass, a
 from memplan.passes.driver.placer import Assessor, Placer, TimeShares, Unplaceable
 from memplan.passes.driver.prices import describe_price
 from memplan.passes.driver.steps import SearchState, apply_pass, skip_pass, without_needless_waits
-from memplan.runtimes.verdict import with_status
+from memplan.runtimes.verdict import judge, with_status
 from memplan.solve.budget import Budget
 
 _TASKS_PREVIEWED_IN_FULL = 500
@@ -121,7 +121,12 @@ def _ladder_step(name: str, before: SearchState | None, reached: SearchState) ->
     as_run = plan.runtime.head_bytes or plan.runtime.total_bytes
     if plan.runtime.placed_by != "memplan" and as_run != plan.summary.arena_bytes:
         words.append(f"as {plan.runtime.placed_by} places it")
-    return LadderStep(name, sum(plan.needed_bytes.values()), reached.fits, "; ".join(words))
+    needed, limits = plan.needed_bytes, plan.options.capacity
+    row = LadderStep(name, sum(needed.values()), reached.fits, "; ".join(words))
+    if len(needed) < 2 or not limits or judge(plan).capacity != limits:  # then one capacity bounds the sum
+        return row
+    tightest = min(limits, key=lambda memory: limits[memory] - needed.get(memory, 0))
+    return row._replace(memory=tightest, memory_bytes=needed.get(tightest, 0))
 
 
 def _finish(state: SearchState, steps: Sequence[Pass], ladder: tuple[LadderStep, ...]) -> Plan:

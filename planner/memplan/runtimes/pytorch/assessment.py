@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -92,6 +93,21 @@ def _peak(graph: Graph, memory: str) -> tuple[int, Counter[str]]:
     for life in lives:
         parts[life.category] += life.size * (life.start <= step < life.stop)
     return step, parts
+
+
+def category_curves(graph: Graph, memory: str) -> dict[str, list[int]]:
+    """The bytes of each category at each task. Their highest sum is the peak that `assess` gives."""
+    changes = {words: [0] * (max(len(graph.tasks), 1) + 1) for words in _WORDS.values()}
+    for life in _lives(graph, memory):
+        changes[_WORDS[life.category]][life.start] += life.size
+        changes[_WORDS[life.category]][life.stop] -= life.size
+    return {words: list(accumulate(change[: len(graph.tasks)])) for words, change in changes.items()}
+
+
+def stated_categories(graph: Graph) -> dict[str, str]:
+    """By register, for those of a captured step."""
+    stated = ((register.id, (register.attrs or {}).get(CATEGORY)) for register in graph.registers)
+    return {name: _WORDS[category] for name, category in stated if isinstance(category, str) and category in _WORDS}
 
 
 def _describe_peak(graph: Graph, step: int, parts: Mapping[str, int]) -> Iterator[str]:

@@ -1,11 +1,12 @@
 // The live-bytes curve, the ctrl registers and the arena maps, on one canvas and one time axis.
 
-const LEFT = 76, RIGHT = 46, CURVE_TOP = 22, CTRL_HEIGHT = 26, AXIS_HEIGHT = 24, MOST_OUTLINES = 300;
+const LEAST_LEFT = 76, RIGHT = 46, CURVE_TOP = 22, CTRL_HEIGHT = 26, AXIS_HEIGHT = 24, MOST_OUTLINES = 300;
 
 class Chart extends Surface {
   constructor(canvas) {
     super(canvas);
     this.waiting = false;
+    this.left = LEAST_LEFT;
   }
 
   // After a change of memory or chain.
@@ -38,7 +39,7 @@ class Chart extends Surface {
   }
 
   x(step) {
-    return LEFT + ((step - state.view.x0) / (state.view.x1 - state.view.x0)) * this.width;
+    return this.left + ((step - state.view.x0) / (state.view.x1 - state.view.x0)) * this.width;
   }
 
   y(map, address) {
@@ -49,9 +50,9 @@ class Chart extends Surface {
   locate(x, y) {
     const { x0, x1, y0, y1 } = state.view;
     const map = this.maps.find(({ top, height }) => top <= y && y < top + height);
-    const inside = LEFT <= x && x < LEFT + this.width;
+    const inside = this.left <= x && x < this.left + this.width;
     const address = map ? y1 - ((y - map.top) / map.height) * (y1 - y0) : null;
-    return { inside, map, address, time: x0 + ((x - LEFT) / this.width) * (x1 - x0), onCtrl: !map && y > this.curveBottom };
+    return { inside, map, address, time: x0 + ((x - this.left) / this.width) * (x1 - x0), onCtrl: !map && y > this.curveBottom };
   }
 
   layOut() {
@@ -62,13 +63,16 @@ class Chart extends Surface {
     this.pen.setTransform(this.ratio, 0, 0, this.ratio, 0, 0);
     this.pen.clearRect(0, 0, clientWidth, clientHeight);
     Object.assign(this.pen, { font: this.font, textBaseline: "middle" });
-    this.width = Math.max(clientWidth - LEFT - RIGHT, 10);
     this.bottom = clientHeight - AXIS_HEIGHT;
     this.curveBottom = CURVE_TOP + Math.round(clientHeight * 0.17);
     const first = this.curveBottom + (plan.ctrl.length ? CTRL_HEIGHT : 0);
     const each = Math.floor((this.bottom - first) / this.maps.length);
     const gap = state.old ? 22 : 12;
     this.maps.forEach((map, index) => Object.assign(map, { top: first + index * each + gap, height: each - gap }));
+    for (const map of this.maps) map.ticks = this.addressTicks(map);
+    const widths = this.maps[0].ticks.map(([, text]) => this.pen.measureText(text).width);
+    this.left = Math.max(LEAST_LEFT, Math.ceil(Math.max(0, ...widths)) + 12);
+    this.width = Math.max(clientWidth - this.left - RIGHT, 10);
   }
 
   draw() {
@@ -84,7 +88,7 @@ class Chart extends Surface {
 
   clip(top, height) {
     this.pen.save();
-    this.pen.clip(new Path2D(`M${LEFT} ${top}h${this.width}v${height}H${LEFT}z`));
+    this.pen.clip(new Path2D(`M${this.left} ${top}h${this.width}v${height}H${this.left}z`));
   }
 
   curveY(bytes) {
@@ -109,10 +113,10 @@ class Chart extends Surface {
   drawCurves() {
     const { theme } = this;
     const [path, oldPath] = this.maps.map((map) => this.curvePath(map.curve));
-    this.text(binary(this.curveTop), LEFT - 8, CURVE_TOP, theme.faint, "right");
-    this.text("live bytes", LEFT - 8, (CURVE_TOP + this.curveBottom) / 2, theme.faint, "right");
+    this.text(binary(this.curveTop), this.left - 8, CURVE_TOP, theme.faint, "right");
+    this.text("live bytes", this.left - 8, (CURVE_TOP + this.curveBottom) / 2, theme.faint, "right");
     this.clip(CURVE_TOP - 2, this.curveBottom - CURVE_TOP + 3);
-    this.stroke(`M${LEFT} ${CURVE_TOP + 0.5}h${this.width}M${LEFT} ${this.curveBottom + 0.5}h${this.width}`, theme.line);
+    this.stroke(`M${this.left} ${CURVE_TOP + 0.5}h${this.width}M${this.left} ${this.curveBottom + 0.5}h${this.width}`, theme.line);
     this.fill(path, theme.wash);
     this.stroke(path, theme.blue);
     if (oldPath) this.stroke(oldPath, theme.ink, [2, 2]);
@@ -121,20 +125,20 @@ class Chart extends Surface {
   }
 
   drawCapacity(y) {
-    if (state.memory.capacity !== null && y >= 0) this.stroke(`M${LEFT} ${y + 0.5}h${this.width}`, this.theme.bad, [7, 4], 1.5);
+    if (state.memory.capacity !== null && y >= 0) this.stroke(`M${this.left} ${y + 0.5}h${this.width}`, this.theme.bad, [7, 4], 1.5);
   }
 
   drawCtrl() {
     if (!plan.ctrl.length) return;
     const y = this.curveBottom + CTRL_HEIGHT + 4;
-    this.text("ctrl", LEFT - 8, y - 10, this.theme.faint, "right");
+    this.text("ctrl", this.left - 8, y - 10, this.theme.faint, "right");
     this.clip(this.curveBottom + 1, CTRL_HEIGHT + 8);
     const seen = new Set();
     for (const [source, target] of plan.ctrl) {
       const [from, to] = [Math.round(this.x(source + 0.5)), Math.round(this.x(target + 0.5))];
       const chosen = source === state.step || target === state.step;
       const key = `${from >> 2} ${to >> 2} ${chosen}`;
-      if (Math.max(from, to) < LEFT || Math.min(from, to) > LEFT + this.width || seen.has(key)) continue;
+      if (Math.max(from, to) < this.left || Math.min(from, to) > this.left + this.width || seen.has(key)) continue;
       seen.add(key);
       const [a, b] = [from, to].map((x) => clamp(x, -this.width, 3 * this.width)); // dashes cost even out of sight
       const lift = y - clamp(Math.abs(to - from) / 3, 14, CTRL_HEIGHT + 6);
@@ -150,18 +154,20 @@ class Chart extends Surface {
     const [width, height] = [this.width, map.height].map((length) => Math.round(length * this.ratio));
     if (map.image?.width !== width || map.image.height !== height) map.image = new ImageData(width, height);
     const roomy = rasterise(map.image, memory, map.pixels, this.theme.well, this.ratio);
-    this.pen.putImageData(map.image, Math.round(LEFT * this.ratio), Math.round(map.top * this.ratio));
+    this.pen.putImageData(map.image, Math.round(this.left * this.ratio), Math.round(map.top * this.ratio));
     this.clip(map.top, map.height);
-    for (const [row, x, y, ...size] of roomy) if (!map.faded[row]) this.drawLabel(memory, row, LEFT + x, map.top + y, ...size);
+    for (const [row, x, y, ...size] of roomy) if (!map.faded[row]) this.drawLabel(memory, row, this.left + x, map.top + y, ...size);
     this.drawCapacity(this.y(map, state.memory.capacity));
     if (memory === state.memory) {
       if (state.matches?.length <= MOST_OUTLINES) this.outline(map, state.matches, this.theme.blue, 1);
+      this.outline(map, memory.faulty, this.theme.bad, 2.5);
       this.outline(map, state.family, this.theme.ink, 1);
+      this.outlineWholes(map);
       this.outline(map, [state.hovered], this.theme.ink, 1);
       this.outline(map, [state.row], this.theme.ink, 2.5);
     }
     this.pen.restore();
-    if (state.old) this.text(`${memory === state.old ? "Baseline" : "Now"}: ${binary(memory.arena)}`, LEFT, map.top - 9, this.theme.ink);
+    if (state.old) this.text(`${memory === state.old ? "Baseline" : "Now"}: ${binary(memory.arena)}`, this.left, map.top - 9, this.theme.ink);
     this.drawAddressAxis(map);
     this.drawBlocks(map);
   }
@@ -170,7 +176,7 @@ class Chart extends Surface {
     const inPlace = memory.overwrites[row] >= 0;
     if (inPlace) this.fill(`M${x} ${y + height / 2 - 3.5}l4.5 3.5l-4.5 3.5z`, LABEL_INK);
     const indent = inPlace ? 7 : 4;
-    const [name, size] = [memory.name[row], `${memory.parts[row] ? "≤ " : ""}${binary(memory.size[row])}`];
+    const [name, size] = [memory.name[row], `${memory.parts[row] ? "≤ " : ""}${binary(memory.unpadded(row))}`];
     const level = height >= 11 && this.fitted(name, width - indent - 2);
     if (level) return this.drawLines(level, size, x + indent, y + height / 2, width - indent - 2, height);
     const upright = width >= 12 + indent && this.fitted(name, height - 8);
@@ -181,25 +187,37 @@ class Chart extends Surface {
     this.pen.restore();
   }
 
+  // The whole of each register that others are parts of, from the first of them to the last.
+  outlineWholes(map) {
+    map.wholes ??= map.memory.wholes();
+    if (map.wholes.length <= MOST_OUTLINES) this.outlineBoxes(map, map.wholes, this.theme.faint, 1, [4, 2]);
+  }
+
   outline(map, rows, colour, lineWidth) {
+    this.outlineBoxes(map, rows.flatMap((row) => (row < 0 ? [] : map.memory.partsOf(row))), colour, lineWidth, []);
+  }
+
+  outlineBoxes(map, boxes, colour, lineWidth, dashes) {
     let path = "";
-    for (const part of rows.flatMap((row) => (row < 0 ? [] : map.memory.partsOf(row)))) {
-      const [left, right] = part.slice(0, 2).map((step) => clamp(this.x(step), 0, 2 * LEFT + this.width));
+    for (const part of boxes) {
+      const [left, right] = part.slice(0, 2).map((step) => clamp(this.x(step), 0, 2 * this.left + this.width));
       const [bottom, top] = part.slice(2).map((address) => clamp(this.y(map, address), 0, this.bottom + 9));
       path += `M${left} ${top}h${Math.max(right - left - 1, 1)}v${Math.max(bottom - top - 1, 1)}H${left}z`;
     }
-    this.stroke(path, colour, [], lineWidth);
+    this.stroke(path, colour, dashes, lineWidth);
+  }
+
+  // Addresses, and their labels.
+  addressTicks(map) {
+    const { y0, y1 } = state.view;
+    const tick = 2 ** Math.max(Math.ceil(Math.log2(((y1 - y0) * 34) / map.height)), 0);
+    const first = Math.ceil(y0 / tick);
+    const addresses = Array.from({ length: clamp(Math.floor(y1 / tick) - first + 1, 0, 40) }, (_, index) => (first + index) * tick);
+    return addresses.map((address) => [address, addressText(address, tick, y1)]);
   }
 
   drawAddressAxis(map) {
-    const { y0, y1 } = state.view;
-    const tick = 2 ** Math.max(Math.ceil(Math.log2(((y1 - y0) * 34) / map.height)), 0);
-    const unit = 1024 ** Math.floor(Math.log2(Math.max(y1, 1)) / 10);
-    const digits = clamp(Math.ceil(Math.log10(unit / tick)) + (tick * 2 < unit), 0, 5);
-    for (let index = 0, first = Math.ceil(y0 / tick); index < 40 && (first + index) * tick <= y1; index++) {
-      const address = (first + index) * tick;
-      this.text(binary(address, address < unit ? 0 : digits), LEFT - 8, this.y(map, address), this.theme.faint, "right");
-    }
+    for (const [address, text] of map.ticks) this.text(text, this.left - 8, this.y(map, address), this.theme.faint, "right");
   }
 
   // A bracket along the right edge for each mem_shared_id.
@@ -207,8 +225,8 @@ class Chart extends Surface {
     for (const [block, [begin, end]] of map.blocks) {
       const [top, bottom] = [end, begin].map((address) => clamp(this.y(map, address), map.top, map.top + map.height));
       if (block < 0 || bottom - top < 3) continue;
-      this.stroke(`M${LEFT + this.width + 2} ${top + 0.5}h3.5V${bottom - 1.5}h-3.5`, this.theme.faint);
-      if (bottom - top >= 12) this.text(`#${block}`, LEFT + this.width + 9, (top + bottom) / 2);
+      this.stroke(`M${this.left + this.width + 2} ${top + 0.5}h3.5V${bottom - 1.5}h-3.5`, this.theme.faint);
+      if (bottom - top >= 12) this.text(`#${block}`, this.left + this.width + 9, (top + bottom) / 2);
     }
   }
 
@@ -218,22 +236,22 @@ class Chart extends Surface {
     const power = 10 ** Math.max(Math.floor(Math.log10(least)), 0);
     const tick = [1, 2, 5, 10].find((factor) => factor * power >= least) * power;
     const shift = plan.steps.rank[0] === "start" && tick > 1 ? 1 : 0;
-    this.text("step", LEFT - 8, this.bottom + 13, this.theme.faint, "right");
+    this.text("step", this.left - 8, this.bottom + 13, this.theme.faint, "right");
     for (let step = Math.floor(x0 / tick) * tick + shift; step < Math.min(x1, plan.stepCount); step += tick) {
       const x = this.x(step + 0.5);
-      if (x > LEFT - 2 && x < LEFT + this.width) this.text(plan.steps.rank[step], x, this.bottom + 13, this.theme.faint, "center");
+      if (x > this.left - 2 && x < this.left + this.width) this.text(plan.steps.rank[step], x, this.bottom + 13, this.theme.faint, "center");
     }
   }
 
   drawCursors() {
     const peak = state.memory.peakStep(state.chain);
     const [peakX, stepX] = [peak, state.step].map((step) => Math.round(this.x(step + 0.5)) + 0.5);
-    const visible = (x) => x >= LEFT && x <= LEFT + this.width + 1;
+    const visible = (x) => x >= this.left && x <= this.left + this.width + 1;
     if (state.step !== peak && visible(stepX)) this.stroke(`M${stepX} ${CURVE_TOP}V${this.bottom}`, this.theme.ink);
     if (!visible(peakX)) return;
     this.stroke(`M${peakX} ${CURVE_TOP - 4}V${this.bottom}`, `${this.theme.accent}a0`);
     this.fill(`M${peakX} ${CURVE_TOP - 2}l-5 -9h10z`, this.theme.accent);
-    const side = peakX > LEFT + this.width - 90 ? -1 : 1;
+    const side = peakX > this.left + this.width - 90 ? -1 : 1;
     const text = `peak ${binary(this.maps[0].curve[peak])}`;
     this.text(text, peakX + 9 * side, CURVE_TOP - 8, this.theme.accent, side < 0 ? "right" : "left");
   }

@@ -37,10 +37,17 @@ function zoom(timeFactor, addressFactor, time, address) {
   setView(time - ((time - x0) * steps) / (x1 - x0), steps, address - ((address - y0) * bytes) / (y1 - y0), bytes);
 }
 
+// The chosen register, or else the chosen step, goes to the middle.
 function zoomOnChoice(factor) {
+  const { memory, row, step } = state;
   const { x0, x1, y0, y1 } = state.view;
-  const [begin, end] = state.row < 0 ? [y0, y1] : state.memory.addresses(state.row);
-  zoom(factor, factor, clamp(state.step + 0.5, x0, x1), clamp((begin + end) / 2, y0, y1));
+  if (row < 0) return zoom(factor, factor, clamp(step + 0.5, x0, x1), (y0 + y1) / 2);
+  const parts = memory.partsOf(row).map((part) => part.map(Number));
+  const own = [memory.lower[row], memory.lastStep(row) + 1, ...memory.addresses(row)];
+  const [lower, upper, begin, end] = parts.find(([from, to]) => from <= step && step < to) ?? parts[0] ?? own;
+  const [time, address] = [clamp(step, lower, upper - 1) + 0.5, (begin + end) / 2];
+  setView(time - (x1 - x0) / 2, x1 - x0, address - (y1 - y0) / 2, y1 - y0);
+  zoom(factor, factor, time, address);
 }
 
 // By parts of the view's width and height.
@@ -79,7 +86,7 @@ function pointed(event) {
 
 function ctrlText([source, target, lag]) {
   const when = lag ? ` of ${counted(lag, "iteration")} before` : "";
-  return `${shortened(plan.stepName(target), 48)} waits for ${shortened(plan.stepName(source), 48)}${when}`;
+  return `${shortened(plan.stepText(target), 60)} waits for ${shortened(plan.stepText(source), 60)}${when}`;
 }
 
 function tipLines({ step, memory, row, onCtrl }) {
@@ -89,7 +96,7 @@ function tipLines({ step, memory, row, onCtrl }) {
     const steps = `steps ${rank[memory.lower[row]]} to ${rank[memory.lastStep(row)]}`;
     const source = memory.overwrites[row] < 0 ? "" : `in place on ${shortened(memory.name[memory.overwrites[row]], 60)}`;
     const wholes = memory.partOf[row].slice(0, 1).map(([whole]) => `part of ${shortened(memory.name[whole], 60)}`);
-    return [memory.name[row], memory.shape[row], sizeText(memory.size[row]), `at ${exact(memory.offset[row])}, ${block}`, steps, source, ...wholes];
+    return [memory.name[row], memory.shape[row], registerSize(memory, row), `at ${exact(memory.offset[row])}, ${block}`, steps, source, ...wholes];
   }
   const reach = ((state.view.x1 - state.view.x0) / chart.width) * 4;
   const near = onCtrl ? plan.ctrl.filter((ctrl) => ctrl.slice(0, 2).some((end) => Math.abs(end - step) <= reach)) : [];

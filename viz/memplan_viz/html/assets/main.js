@@ -40,6 +40,8 @@ function applyColouring() {
   const entries = found.legend.map(([name, hue]) => element("span", {}, swatch(hue), shortened(name, 32)));
   const marks = [
     state.memory.overwrites.some((source) => source >= 0) && "▸ overwrites its input",
+    state.memory.faulty.length > 0 && "red outline: named in a fault",
+    state.memory.partOf.some((wholes) => wholes.length) && "dashed outline: a register with its parts",
     "# mem_shared_id",
     state.memory.capacity !== null && `╌ capacity${plan.hasTail ? " left for the head" : ""}`,
     state.old && "┈ baseline",
@@ -50,31 +52,50 @@ function applyColouring() {
   chart.recolour(hueOf);
 }
 
-function applySearch() {
+function showMatches() {
   const query = byId("search").value.trim();
-  state.matches = query ? state.memory.search(query) : null;
-  const elsewhere = query && !state.matches.length && plan.memories.find((memory) => memory.search(query).length);
-  if (elsewhere) {
-    applyMemory(plan.memories.indexOf(elsewhere));
-    state.matches = elsewhere.search(query);
-  }
-  byId("matches").textContent = query ? `${grouped(state.matches.length)} found` : "";
+  state.matches = query ? state.found.filter((match) => match.memory === state.memory).map((match) => match.row) : null;
+  const elsewhere = query ? state.found.length - state.matches.length : 0;
+  byId("matches").textContent = query ? `${grouped(state.found.length)} found${elsewhere ? `, ${grouped(elsewhere)} in other memories` : ""}` : "";
   showTable();
   chart.recolour(hueOf);
 }
 
+function showMemory(memory) {
+  if (memory !== state.memory) applyMemory(plan.memories.indexOf(memory));
+}
+
+function applySearch() {
+  const query = byId("search").value.trim();
+  state.found = query ? search(query) : [];
+  showMemory(state.found[0]?.memory ?? state.memory);
+  showMatches();
+}
+
 function nextMatch(direction) {
-  if (!state.matches?.length) return;
-  const now = state.matches.indexOf(state.row);
-  const index = now < 0 ? 0 : (now + direction + state.matches.length) % state.matches.length;
-  byId("matches").textContent = `${grouped(index + 1)} of ${grouped(state.matches.length)}`;
-  goToRow(state.matches[index]);
+  const { found } = state;
+  if (!found.length) return;
+  const now = found.findIndex((match) => match.memory === state.memory && match.row === state.row);
+  const index = now < 0 ? 0 : (now + direction + found.length) % found.length;
+  showMemory(found[index].memory);
+  byId("matches").textContent = `${grouped(index + 1)} of ${grouped(found.length)}`;
+  goToRow(found[index].row);
 }
 
 function find(query) {
   byId("search").value = query;
   applySearch();
-  if (state.memory.name[state.matches?.[0]] === query) goToRow(state.matches[0]);
+  if (state.found[0]?.rank === 2) goToRow(state.found[0].row);
+}
+
+function goToTable() {
+  (byId("registers").querySelector("tr.chosen button") ?? byId("registers").querySelector("button")).focus();
+}
+
+// A task of the graph shows the live bytes of its own memory.
+function goToTask(step) {
+  showMemory(step === plan.memories[0].peak ? plan.memories[0] : (plan.memories[plan.steps.memory[step]] ?? state.memory));
+  goToStep(step);
 }
 
 function applyChain() {
@@ -83,7 +104,7 @@ function applyChain() {
   applyColouring();
   fitView();
   choose(state.memory.peakStep(state.chain), -1);
-  showTable();
+  showMatches();
 }
 
 function applyMemory(index) {
@@ -115,6 +136,8 @@ const KEYS = {
   0: fitView,
   p: goToPeak,
   P: goToPeak,
+  t: goToTable,
+  T: goToTable,
   "/": () => byId("search").select(),
   Escape: clearChoices,
 };
@@ -134,34 +157,25 @@ function pressKey(event) {
 }
 
 function act(event) {
-  const node = event.target.closest("[data-row], [data-step], [data-find], #graph .node");
+  const node = event.target.closest("[data-row], [data-step], [data-layer], [data-find], #graph .node");
   if (!node) return;
-  const { row, step, find: query } = node.dataset;
+  const { row, step, layer, find: query } = node.dataset;
   if (row !== undefined) goToRow(Number(row));
   else if (query !== undefined) find(query);
-  else goToStep(Number(step ?? node.id.replace("step-", "")));
+  else if (layer !== undefined) find(LAYER_PREFIX + layer);
+  else if (step !== undefined) goToStep(Number(step));
+  else goToTask(Number(node.id.replace("step-", "")));
   byId("explorer").scrollIntoView({ block: "nearest" });
 }
 
 function centreGraphOnPeak() {
-  const [frame, node] = [byId("graph"), document.querySelector("#graph .peak")];
+  const [frame, node] = [byId("graph"), document.querySelector("#graph .collision") ?? document.querySelector("#graph .peak")];
   if (!node) return;
   const picture = frame.querySelector("svg");
   const natural = picture.width.baseVal.value;
-  picture.style.width = `${clamp(frame.clientWidth - 20, 0.7 * natural, 0.9 * natural)}px`; // any smaller is hard to read
+  picture.style.width = `${clamp(frame.clientWidth - 20, 0.7 * natural, 0.85 * natural)}px`; // any smaller is hard to read
   const [outer, inner] = [frame.getBoundingClientRect(), node.getBoundingClientRect()];
   frame.scrollBy(inner.x - outer.x + (inner.width - outer.width) / 2, inner.y - outer.y + (inner.height - outer.height) / 2);
-}
-
-function switchMemory() {
-  byId("search").value = "";
-  byId("matches").textContent = "";
-  applyMemory(Number(byId("memory").value));
-}
-
-function switchChain() {
-  applyChain();
-  applySearch();
 }
 
 const darkPreferred = matchMedia("(prefers-color-scheme: dark)");
@@ -171,13 +185,14 @@ const LISTENERS = [
   [darkPreferred, "change", () => setTheme(darkPreferred.matches)],
   [byId("theme"), "click", () => setTheme(document.documentElement.dataset.theme !== "dark")],
   [byId("search"), "input", applySearch],
-  [byId("memory"), "change", switchMemory],
-  [byId("chain"), "change", switchChain],
+  [byId("memory"), "change", () => applyMemory(Number(byId("memory").value))],
+  [byId("chain"), "change", applyChain],
   [byId("colour"), "change", applyColouring],
   [byId("zoom-in"), "click", () => zoomOnChoice(0.5)],
   [byId("zoom-out"), "click", () => zoomOnChoice(2)],
   [byId("reset"), "click", fitView],
   [byId("to-peak"), "click", goToPeak],
+  [byId("skip"), "click", goToTable],
   [byId("more"), "click", showMoreRows],
   [chart.canvas, "pointerdown", startDrag],
   [chart.canvas, "pointermove", movePointer],

@@ -91,13 +91,28 @@ class Memory {
     return Math.max(this.upper[row] - 1, this.lastUse(row));
   }
 
+  // Of all its copies.
+  unpadded(row) {
+    return BigInt(this.size[row]) - BigInt(this.padding[row]);
+  }
+
+  // As why_live in text/explanation.py.
   reason(row, step) {
-    if (this.hold[row]) return this.plan.holds[this.hold[row]];
     if (this.plan.kinds[this.kind[row]] === "scratch") return "the kernel's scratch";
-    const last = this.lastUse(row);
-    const { name, rank } = this.plan.steps;
-    if (last > step) return `needed until step ${rank[last]}${name[last] && `, by ${name[last]}`}`;
-    return this.users[row].length ? "used here for the last time" : "never read";
+    if (this.hold[row]) return this.plan.holds[this.hold[row]];
+    const [isWritten, isUsed, isNeeded] = [this.writer[row] === step, this.users[row].includes(step), this.users[row].at(-1) > step];
+    let now = isWritten ? "written here" : isUsed ? "used here" : "";
+    if (!isWritten && isNeeded && this.gaps[row].some(([lower, upper]) => lower <= step && step < upper)) now = now ? `${now}, in part` : "in part";
+    const covered = this.overlaps[row].reduce((sum, [, bytes]) => sum + BigInt(bytes), 0n);
+    if (isWritten && this.overlaps[row].length) now += ` over ${sizeText(covered)} of its input`;
+    if (!isNeeded) return isUsed ? `${now}, for the last time` : `${now || "given"}, and never read`;
+    return `${now && `${now}, `}needed until ${this.plan.stepText(this.lastUse(row))}`;
+  }
+
+  // Those that hold its writer back, and those that wait for one of its users.
+  ctrlOf(row) {
+    const users = new Set(this.users[row].length ? this.users[row] : [this.writer[row]]);
+    return this.plan.ctrl.filter(([source, target]) => target === this.writer[row] || users.has(source));
   }
 
   // The registers that follow each other in place, in order.
@@ -115,6 +130,15 @@ class Memory {
   partsIn(row) {
     const inside = (part) => this.partOf[part].filter(([whole]) => whole === row).map(([, start]) => [part, start]);
     return this.rows.flatMap(inside).sort((a, b) => a[1] - b[1]);
+  }
+
+  wholes() {
+    const boxes = new Map();
+    for (const [part, whole] of this.rows.flatMap((row) => this.partOf[row].map(([whole]) => [row, whole]))) {
+      const [lower, upper] = boxes.get(whole) ?? [this.lower[whole], this.upper[whole]];
+      boxes.set(whole, [Math.min(lower, this.lower[part]), Math.max(upper, this.upper[part]), ...this.addresses(whole)]);
+    }
+    return [...boxes.values()];
   }
 
   // For each of its bytes, the last register to hold it before, and the first after.
@@ -140,21 +164,6 @@ class Memory {
     }
     return [...found];
   }
-
-  // Exact names come first, then the largest.
-  search(query) {
-    const wanted = query.toLowerCase();
-    this.words ??= this.rows.map((row) => this.wordsOf(row));
-    const isExact = (row) => this.name[row] === query || this.id[row] === query;
-    const found = this.rows.filter((row) => this.words[row].includes(wanted));
-    return found.sort((a, b) => isExact(b) - isExact(a) || this.size[b] - this.size[a]);
-  }
-
-  wordsOf(row) {
-    const { name, op } = this.plan.steps;
-    const writer = this.writer[row] < 0 ? [] : [name[this.writer[row]], op[this.writer[row]]];
-    return [this.name[row], this.id[row], this.layer(row), ...this.views[row], ...writer].join("\n").toLowerCase();
-  }
 }
 
 class Plan {
@@ -178,7 +187,8 @@ class Plan {
 const plan = new Plan(JSON.parse(byId("data").textContent));
 
 // All that the reader has chosen. `old` is the baseline's memory of the same name; `view` is in steps and bytes.
+// `found` is what the search has found in all memories, and `matches` are the rows of it in this one.
 const state = {
-  memory: null, old: null, chain: ALL_CHAINS, step: 0, row: -1, family: [], matches: null, hovered: -1,
+  memory: null, old: null, chain: ALL_CHAINS, step: 0, row: -1, family: [], found: [], matches: null, hovered: -1,
   view: { x0: 0, x1: 1, y0: 0, y1: 1 },
 };

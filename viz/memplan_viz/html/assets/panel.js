@@ -13,9 +13,15 @@ function entryButton(name, bytes, largest, action, why = null) {
   return withAction(button, action);
 }
 
-function remainder(entries, noun) {
-  if (!entries.length) return [];
-  return [element("p", { className: "faint" }, `and ${counted(entries.length, noun)}, `, sizeElement(total(entries)))];
+// A list that is made only when it is opened, since it may have thousands of entries.
+function folded(items, toNode, ...summary) {
+  const details = element("details", {}, element("summary", { className: "faint" }, ...summary));
+  details.addEventListener("toggle", () => items.forEach((item) => details.append(toNode(item))), { once: true });
+  return items.length ? [details] : [];
+}
+
+function remainder(entries, toNode, noun) {
+  return folded(entries, toNode, `${counted(entries.length, noun)}, `, sizeElement(total(entries)));
 }
 
 function layerEntries(live) {
@@ -23,11 +29,8 @@ function layerEntries(live) {
   for (const { row, bytes } of live) sums.set(state.memory.layer(row), (sums.get(state.memory.layer(row)) ?? 0n) + bytes);
   if (sums.size === 1 && sums.has("(no layer)")) return [];
   const layers = [...sums].map(([layer, bytes]) => ({ layer, bytes })).sort((a, b) => Number(b.bytes - a.bytes));
-  const buttons = layers.map(({ layer, bytes }) => entryButton(layer, bytes, layers[0].bytes, { find: layer }));
-  const rest = layers.slice(MOST_LAYERS);
-  const summary = element("summary", { className: "faint" }, `${counted(rest.length, "more layer")}, `, sizeElement(total(rest)));
-  const folded = rest.length ? [element("details", {}, summary, ...buttons.slice(MOST_LAYERS, 200))] : [];
-  return [element("h4", {}, "By layer"), ...buttons.slice(0, MOST_LAYERS), ...folded];
+  const button = ({ layer, bytes }) => entryButton(layer, bytes, layers[0].bytes, { layer });
+  return [element("h4", {}, "By layer"), ...layers.slice(0, MOST_LAYERS).map(button), ...remainder(layers.slice(MOST_LAYERS), button, "more layer")];
 }
 
 function showStep() {
@@ -35,46 +38,65 @@ function showStep() {
   const live = memory.liveAt(step, state.chain);
   const { op, chain } = plan.steps;
   const facts = [counted(live.length, "register"), !plan.stepName(step).includes(op[step]) && op[step], memory.chains.length > 1 && chain[step] !== null && `chain ${chain[step]}`];
-  const ctrl = plan.ctrl.filter(([source, target]) => source === step || target === step).slice(0, MOST_LINKS);
+  const ctrl = plan.ctrl.filter(([source, target]) => source === step || target === step);
   const entry = ({ row, bytes }) => entryButton(memory.name[row], bytes, live[0].bytes, { row }, memory.reason(row, step));
   byId("step").replaceChildren(
     element("h3", {}, `${step === memory.peakStep(state.chain) ? "Peak: " : ""}${shortened(plan.stepText(step), 100)}`),
     element("p", { className: "faint" }, sizeElement(total(live)), ` live in ${shortened(facts.filter(Boolean).join(" · "), 100)}`),
-    ...ctrl.map((one) => element("p", { className: "faint" }, `ctrl: ${ctrlText(one)}`)),
+    ...limited(ctrl, (one) => element("p", { className: "faint" }, `ctrl: ${ctrlText(one)}`), []),
     ...(live.length ? [...layerEntries(live), element("h4", {}, "Live here, largest first")] : []),
     ...live.slice(0, MOST_LIVE).map(entry),
-    ...remainder(live.slice(MOST_LIVE), "smaller register"),
+    ...remainder(live.slice(MOST_LIVE), entry, "smaller register"),
   );
 }
 
 function limited(items, toNode, none = null) {
-  const more = items.length > MOST_LINKS ? [element("span", {}, `and ${grouped(items.length - MOST_LINKS)} more`)] : [];
-  return items.length ? [...items.slice(0, MOST_LINKS).map(toNode), ...more] : none;
+  const rest = items.slice(MOST_LINKS);
+  return items.length ? [...items.slice(0, MOST_LINKS).map(toNode), ...folded(rest, toNode, `${grouped(rest.length)} more`)] : none;
 }
 
+function registerSize(memory, row) {
+  const [copies, padding] = [BigInt(memory.copies[row]), BigInt(memory.padding[row])];
+  return sizeText(memory.unpadded(row) / copies) + (copies > 1 ? `, ${grouped(copies)} copies` : "") + (padding ? `, and ${exact(padding)} of padding` : "");
+}
+
+function shareOfPeak(memory, row) {
+  const bytes = memory.bytesAt(row, memory.peak);
+  if (bytes) return `${percent(bytes, total(memory.liveAt(memory.peak, ALL_CHAINS)))} of it; ${memory.reason(row, memory.peak)}`;
+  const isTied = memory.partOf[row].length || memory.partsIn(row).length;
+  if (isTied && memory.lower[row] <= memory.peak && memory.peak < memory.upper[row]) return "its bytes are counted as those of another register that lies on them";
+  return "not live, so shrinking it does not lower the peak";
+}
+
+// The facts of `explain --register`, under the same names, and the register's layer and ctrl registers.
 function registerFacts(memory, row) {
   const rowLink = (other) => link(memory.name[other], { row: other });
-  const placeLink = (other, start) => link(`${memory.name[other]} at byte ${grouped(start)}`, { row: other });
+  const placeLink = (other, start) => link(`${memory.name[other]} at byte ${grouped(BigInt(start))}`, { row: other });
   const stepLink = (step) => link(plan.stepText(step), { step });
+  const ctrlLink = (ctrl) => withAction(element("button", { className: "link" }, ctrlText(ctrl)), { step: ctrl[1] === memory.writer[row] ? ctrl[0] : ctrl[1] });
   const [before, after] = memory.neighbours(row);
-  const { rank } = plan.steps;
+  const [begin, { rank }] = [BigInt(memory.offset[row]), plan.steps];
+  const sharing = memory.block[row] < 0 ? "not shared" : `mem_shared_id ${memory.block[row]}`;
   return {
     id: memory.id[row],
     shape: memory.shape[row],
-    size: sizeText(memory.size[row]),
-    copies: memory.copies[row] > 1 && String(memory.copies[row]),
-    padding: memory.padding[row] && exact(memory.padding[row]),
-    offset: exact(memory.offset[row]),
-    sharing: memory.block[row] < 0 ? "not shared" : `mem_shared_id ${memory.block[row]}`,
-    live: `steps ${rank[memory.lower[row]]} to ${rank[memory.lastStep(row)]}${memory.hold[row] ? `: ${memory.reason(row)}` : ""}`,
+    size: registerSize(memory, row),
+    layer: memory.layer(row) !== "(no layer)" && [link(memory.layer(row), { layer: memory.layer(row) })],
+    place: `bytes ${grouped(begin)} to ${grouped(begin + BigInt(memory.size[row]))} of ${memory.title}, ${sharing}`,
+    live: `step ${rank[memory.lower[row]]} to step ${rank[memory.lastStep(row)]}${memory.hold[row] ? `: ${plan.holds[memory.hold[row]]}` : ""}`,
     writer: memory.writer[row] < 0 ? "none" : [stepLink(memory.writer[row])],
     readers: limited(memory.users[row], stepLink, "none"),
     views: limited(memory.views[row], (name) => element("span", {}, name)),
-    "in place with": limited(state.family.filter((other) => other !== row), rowLink),
+    "in place on": memory.overwrites[row] >= 0 && [rowLink(memory.overwrites[row])],
+    "overwritten by": limited(memory.rows.filter((other) => memory.overwrites[other] === row), rowLink),
+    overlaps: limited(memory.overlaps[row], ([other, bytes]) => element("span", {}, `${sizeText(bytes)} of `, rowLink(other))),
+    "overlapped by": limited(after.filter((other) => memory.overlaps[other].some(([source]) => source === row)), rowLink),
     "part of": limited(memory.partOf[row], ([whole, start]) => placeLink(whole, start)),
     parts: limited(memory.partsIn(row), ([part, start]) => placeLink(part, start)),
     "bytes before": limited(before, rowLink, "unused"),
     "bytes after": limited(after, rowLink, "unused"),
+    "at the peak": shareOfPeak(memory, row),
+    ctrl: limited(memory.ctrlOf(row), ctrlLink),
   };
 }
 

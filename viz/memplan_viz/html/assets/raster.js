@@ -3,7 +3,7 @@
 
 const HUES = ["#56b4e9", "#e69f00", "#1fb58c", "#d98cb6", "#f0e442", "#e8793a", "#5b8fd6"];
 const GREY = "#a3acb9";
-const KIND_HUES = [HUES[0], HUES[1], HUES[4], GREY, HUES[5]]; // no green or pink: to red-green blindness they are grey
+const KIND_HUES = [HUES[0], HUES[1], HUES[4], GREY, HUES[5], HUES[2], HUES[3]]; // green and pink, which can look grey, are for the rarest
 const LABEL_INK = "#10161e";
 
 const channels = (hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));

@@ -5,16 +5,34 @@ const byId = (id) => document.getElementById(id);
 const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 const grouped = new Intl.NumberFormat("en-US").format;
 const exact = (bytes) => `${grouped(BigInt(bytes))} B`;
+const powerOf = (bytes) => Math.min(Math.floor((BigInt(bytes).toString(2).length - 1) / 10), 6);
+const unitName = (power) => `${"KMGTPE"[power - 1]}iB`;
 const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-function binary(bytes, digits = 2) {
-  const size = Number(bytes);
-  if (size < 1024) return `${size} B`;
-  const power = Math.min(Math.floor(Math.log2(size) / 10), 6);
-  return `${(size / 1024 ** power).toFixed(digits)} ${"KMGTPE"[power - 1]}iB`;
+// As format_size in util/units.py, which rounds a half to the even digit where toFixed would round it up.
+function binary(bytes) {
+  if (Number(bytes) < 1024) return `${bytes} B`;
+  const power = powerOf(bytes);
+  const size = Number(bytes) / 1024 ** power;
+  const roundsDown = (size * 8) % 4 === 1; // .125 and .625; the only other halves are .375 and .875
+  return `${(roundsDown ? size - 0.001 : size).toFixed(2)} ${unitName(power)}`;
 }
 
-const sizeText = (bytes) => (Number(bytes) < 1024 ? exact(bytes) : `${binary(bytes)} (${exact(bytes)})`);
+// As percent in text/labels.py.
+function percent(part, whole) {
+  const share = Number(part) / Number(whole);
+  if (share < 0.001 || (share > 0.999 && share < 1)) return share < 0.001 ? "<0.1%" : ">99.9%";
+  return `${(100 * share - ((400 * share) % 4 === 1 ? 0.01 : 0)).toFixed(1)}%`;
+}
+
+// For an axis: with as many digits as tell apart addresses that are `tick` apart, or else in bytes.
+function addressText(address, tick, highest) {
+  const power = powerOf(Math.max(Math.floor(highest), 1));
+  const digits = Math.max(Math.ceil(Math.log10(1024 ** power / tick)), 0) + (2 * tick < 1024 ** power);
+  return !power || !address || digits > 5 ? exact(address) : `${(address / 1024 ** power).toFixed(digits)} ${unitName(power)}`;
+}
+
+const sizeText = (bytes) => (Number(bytes) < 1024 ? exact(bytes) : `${exact(bytes)} (${binary(bytes)})`);
 
 function shortened(text, most) {
   if (text.length <= most) return text;
@@ -33,7 +51,7 @@ function element(tag, properties = {}, ...children) {
 
 const sizeElement = (bytes) => element("span", { title: exact(bytes) }, binary(bytes));
 
-// One listener in main.js acts on every element that carries a data-row, data-step or data-find.
+// One listener in main.js acts on every element that carries a data-row, data-step, data-layer or data-find.
 function withAction(node, action) {
   Object.assign(node.dataset, action);
   return node;

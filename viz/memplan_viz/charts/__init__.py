@@ -1,0 +1,1 @@
+"""The charts of a plan, each laid out for the column of a pull request."""

@@ -1,0 +1,284 @@
+"""The lifetime chart: for each memory its live bytes, over a row for each register or mem_shared_id that matters."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from memplan.analysis.layers import layer_of, register_name
+from memplan.analysis.peaks import PeakProfile, live_curve
+from memplan.lifetimes.timeline import LiveRange
+from memplan.model.plans import NOT_SHARED
+from memplan.util.errors import counted
+from memplan.util.units import format_size
+from memplan_viz.charts import panels
+from memplan_viz.charts.subject import Subject
+from memplan_viz.drawing.furniture import Key, add_legend, add_sentence, columns, highest_by_pixel
+from memplan_viz.drawing.lettering import short_names, text_width
+from memplan_viz.drawing.shapes import (
+    BAD,
+    FAINT,
+    INK,
+    LABEL_INK,
+    MARGIN,
+    WELL,
+    Box,
+    Boxes,
+    Drawing,
+    Line,
+    Rect,
+    Text,
+)
+from memplan_viz.text.explanation import ctrl_text
+from memplan_viz.text.labels import label
+
+_NAME_WIDTH, _PLOT_X = 232, 322
+_ROW, _CURVE_HEIGHT = 17, 58
+_THINNEST, _THICKEST = 2, 15
+_MOST_MEMORIES, _MOST_ROWS, _FEWEST_ROWS, _MOST_ARROWS = 4, 46, 3, 40
+_AROUND_ROWS, _NOTES = 175, 130  # the most pixels that a memory needs beside its rows, and the notes at the end
+_UNSHARED_TURN = 5
+_GROUP, _CTRL_DASHES = "#9aa5b4", "3 2"
+
+
+class _Row(NamedTuple):
+    name: str
+    spans: Sequence[LiveRange]
+    is_block: bool = False
+
+    @property
+    def is_unshared(self) -> bool:
+        return self.spans[0].block == NOT_SHARED
+
+    @property
+    def size(self) -> int:
+        """A block is as large as its largest register with the padding."""
+        return max(span.size - span.padding * (not self.is_block) for span in self.spans)
+
+
+def lifetime_chart(subject: Subject) -> Drawing:
+    peaks = subject.peaks if subject.show_all else subject.peaks[:_MOST_MEMORIES]
+    drawing = panels.start_chart(subject, "when each register is live", [peak.memory for peak in peaks])
+    rows = [_ranked_rows(subject, peak) for peak in peaks]
+    counts = list(map(len, rows))
+    if not subject.show_all:
+        counts = _row_counts(subject, peaks, counts, int(drawing.room - _NOTES - _AROUND_ROWS * len(peaks)) // _ROW)
+    keys = [key for own in zip(peaks, rows, counts, strict=True) for key in _add_memory(drawing, subject, *own)]
+    add_legend(drawing, dict.fromkeys(keys))
+    add_sentence(
+        drawing,
+        "A bar's thickness shows its size. Sizes of registers leave out padding, which live bytes include. "
+        "Bold rows are live at the peak.",
+    )
+    panels.add_omitted_memories(drawing, subject.peaks[len(peaks) :])
+    return drawing
+
+
+def _row_counts(subject: Subject, peaks: Sequence[PeakProfile], wanted: Sequence[int], room: int) -> list[int]:
+    """A later memory in which nothing ever changes gets few. What one does not need goes to the others."""
+    is_dull = [peak is not peaks[0] and min(peak.curve) == peak.bytes and not subject.faults for peak in peaks]
+    wanted = [min(count, _FEWEST_ROWS) if dull else count for count, dull in zip(wanted, is_dull, strict=True)]
+    fitting = (most for most in range(_MOST_ROWS, _FEWEST_ROWS, -1) if sum(min(most, own) for own in wanted) <= room)
+    most = next(fitting, _FEWEST_ROWS)
+    return [min(most, own) for own in wanted]
+
+
+def _ranked_rows(subject: Subject, peak: PeakProfile) -> list[_Row]:
+    """First those in a fault, then by turns the largest at the peak and the largest of all.
+
+    Those that are never shared are mere stripes, so they get one turn in several.
+    """
+    blocks: dict[int, list[LiveRange]] = defaultdict(list)
+    rows = []
+    for span in (span for span in subject.timeline.memories[peak.memory] if span.size):
+        if subject.plan.options.mode == "blocks" and span.block != NOT_SHARED:
+            blocks[span.block].append(span)
+        else:
+            rows.append(_Row(register_name(span.register), [span]))
+    rows += [_Row(f"#{block}", spans, True) for block, spans in blocks.items()]
+    rows.sort(key=lambda row: -row.size)
+    live = {entry.span for entry in peak.live}
+    turns = {
+        index: _UNSHARED_TURN * turn for turn, index in enumerate(i for i, row in enumerate(rows) if row.is_unshared)
+    }
+    shared = [index for index in range(len(rows)) if index not in turns]
+    for ranking in (shared, [index for index in shared if not live.isdisjoint(rows[index].spans)]):
+        turns |= {index: turn for turn, index in enumerate(ranking)}
+    faults = [min(subject.faulty.get(span, len(subject.faulty)) for span in row.spans) for row in rows]
+    return [rows[index] for index in sorted(range(len(rows)), key=lambda index: (faults[index], turns[index]))]
+
+
+def _add_memory(drawing: Drawing, subject: Subject, peak: PeakProfile, ranked: Sequence[_Row], most: int) -> list[Key]:
+    """Returns what the legend needs for it."""
+    timeline = subject.timeline
+    rows, groups = _split(subject, ranked, most)
+    limit = panels.shown_limit(subject.arena_limit(peak.memory), peak.arena)
+    panels.add_memory_heading(drawing, subject, peak)
+    curve = Rect(_PLOT_X, drawing.y + 10, drawing.right - _PLOT_X, _CURVE_HEIGHT)
+    panels.add_curve(drawing, curve, peak, limit)
+    drawing.add(Text(MARGIN + 2, curve.y + 8, "live bytes", "axis", FAINT))
+    for key in panels.limit_keys(subject, peak.memory, limit):
+        drawing.add(Text(MARGIN + 2, curve.y + 24, key.text, "limit", BAD))
+    plot = curve._replace(y=curve.y + curve.height + 10, height=_ROW * (len(rows) + len(groups)))
+    stripes = [Rect(MARGIN, plot.y + _ROW * i, plot.right - MARGIN, _ROW) for i in range(0, len(rows) + len(groups), 2)]
+    drawing.add(Boxes(stripes, WELL))
+    places = _add_rows(drawing, subject, peak, plot, rows)
+    _add_groups(drawing, subject, plot._replace(y=plot.y + _ROW * len(rows)), groups)
+    _add_collisions(drawing, subject, plot, places)
+    arrows, waits = _add_arrows(drawing, subject, peak, plot, places)
+    if waits:
+        drawing.add(Text(MARGIN + 2, curve.y + 40, f"ctrl registers drawn: {arrows:,} of {waits:,}", "note", FAINT))
+    drawing.y = plot.y + plot.height
+    panels.add_peak_mark(drawing, panels.x_of(plot, timeline, peak.step + 0.5), curve.y, drawing.y)
+    panels.add_step_axis(drawing, plot, timeline)
+    keys = [*panels.colour_keys(subject, list(places)), panels.PEAK_KEY]
+    keys += [Key("idle, or counted as another's bytes", None, FAINT)] * any(map(_is_counted_elsewhere, places))
+    keys += [panels.FAULT_KEY._replace(colour=None)] * (not subject.faulty.keys().isdisjoint(places))
+    keys += [Key("capacity", BAD, dashes=panels.CAPACITY_DASHES)] * (limit is not None)
+    keys += [Key("the other registers by layer (how many), and the most that is live at once", _GROUP)] * bool(groups)
+    return keys + [Key("ctrl register", INK, dashes=_CTRL_DASHES)] * bool(arrows)
+
+
+def _split(subject: Subject, ranked: Sequence[_Row], most: int) -> tuple[list[_Row], list[_Row]]:
+    """The rows to draw, in their order on the page, and all other registers in a row for each layer."""
+    kept = len(ranked) if len(ranked) <= most else most - max(most // 4, 1)
+    layers = defaultdict(list)
+    for span in (span for row in ranked[kept:] for span in row.spans):
+        layers["not shared" if span.block == NOT_SHARED else layer_of(span, subject.layers)].append(span)
+    groups = sorted((_Row(*item) for item in layers.items()), key=lambda row: -sum(span.size for span in row.spans))
+    if len(groups) > (room := most - kept):
+        others = groups[room - 1 :]
+        name = counted(len(others), "other layer") if room > 1 else "all others"
+        groups[room - 1 :] = [_Row(name, [span for row in others for span in row.spans])]
+    return sorted(ranked[:kept], key=_place_on_page), groups
+
+
+def _place_on_page(row: _Row) -> tuple[int, ...]:
+    first = row.spans[0]
+    return (0, first.block) if row.is_block else (1, row.is_unshared, first.lower, first.upper)
+
+
+def _add_rows(
+    drawing: Drawing, subject: Subject, peak: PeakProfile, plot: Rect, rows: Sequence[_Row]
+) -> dict[LiveRange, float]:
+    """Returns the height at which each register is drawn."""
+    live, largest = {entry.span for entry in peak.live}, max((s.size for row in rows for s in row.spans), default=1)
+    names = short_names({row.name: _NAME_WIDTH / 1.1 for row in rows})  # bold is wider
+    places = {}
+    for index, row in enumerate(rows):
+        y, is_live = plot.y + _ROW * (index + 0.5), not live.isdisjoint(row.spans)
+        colour = INK if subject.faulty.keys().isdisjoint(row.spans) else BAD
+        kind = "block" if row.is_block else "register"
+        name = f"{row.name}, {counted(len(row.spans), 'register')}" if row.is_block else names[row.name]
+        drawing.add(Text(MARGIN + 2, y, name, kind, colour, bold=is_live, tip=label(row.name, 200)))
+        drawing.add(Text(plot.x - 6, y, format_size(row.size), "size", colour, "end", bold=is_live))
+        for span in row.spans:
+            drawing.add(*_bars(subject, peak, plot, span, y, largest, alone=not row.is_block))
+            places[span] = y
+    _add_bar_labels(drawing, subject, plot, {s: places[s] for row in rows if row.is_block for s in row.spans}, largest)
+    return places
+
+
+def _bars(
+    subject: Subject, peak: PeakProfile, plot: Rect, span: LiveRange, y: float, largest: int, *, alone: bool
+) -> Iterator[Box]:
+    def rect(lower: int, upper: int, size: int) -> Rect:
+        left, right = (panels.x_of(plot, subject.timeline, step) for step in (lower, upper))
+        thickness = max(_THICKEST * size / largest, _THINNEST)
+        return Rect(left, y - thickness / 2, max(right - left, 1.5), thickness)
+
+    tip, colour = panels.span_tip(span), panels.span_colour(subject, peak, span)
+    for lower, upper, begin, end in span.parts():
+        bar = rect(lower, upper, end - begin)
+        yield Box(bar, colour, FAINT if bar.width > 3 and bar.height > 3 else None, "bar", tip, thickness=0.5)
+    if alone and _is_counted_elsewhere(span):
+        whole = rect(span.lower, max(span.upper, span.last_use + 1), span.size)
+        yield Box(whole, None, FAINT, "extent", tip, thickness=0.7)
+
+
+def _is_counted_elsewhere(span: LiveRange) -> bool:
+    """For a while, some of its bytes are idle, or count as those of a result, a whole or a part that lies on them."""
+    return bool(span.gaps) or span.upper <= span.last_use
+
+
+def _add_bar_labels(
+    drawing: Drawing, subject: Subject, plot: Rect, places: Mapping[LiveRange, float], largest: int
+) -> None:
+    per_step = plot.width / len(subject.timeline.steps)
+    roomy = [span for span in places if _THICKEST * span.size / largest >= 10 and span not in subject.faulty]
+    widths: dict[str, float] = {}
+    for span in roomy:
+        name = register_name(span.register)
+        widths[name] = min((span.upper - span.lower) * per_step - 6, widths.get(name, plot.width))
+    names = short_names(widths)
+    for span in roomy:
+        if text := names[register_name(span.register)]:
+            drawing.add(Text(plot.x + span.lower * per_step + 3, places[span], text, "label", LABEL_INK))
+
+
+def _add_groups(drawing: Drawing, subject: Subject, plot: Rect, groups: Sequence[_Row]) -> None:
+    curves = [live_curve(group.spans, len(subject.timeline.steps)) for group in groups]
+    counts = [f" ({len(group.spans):,})" for group in groups]
+    names = short_names({g.name: _NAME_WIDTH - text_width(count) for g, count in zip(groups, counts, strict=True)})
+    top = max([1, *map(max, curves)])
+    for index, (group, curve, count) in enumerate(zip(groups, curves, counts, strict=True)):
+        row = plot._replace(y=plot.y + _ROW * index + 1, height=_THICKEST)
+        tip = f"{label(group.name, 200)}: {counted(len(group.spans), 'more register')}"
+        drawing.add(
+            Text(MARGIN + 2, row.middle, names[group.name] + count, "group", FAINT, tip=tip),
+            Text(plot.x - 6, row.middle, format_size(max(curve)), "size", FAINT, "end"),
+            Boxes(columns(row, highest_by_pixel(curve, int(plot.width)), top), _GROUP, "group", tip),
+        )
+
+
+def _add_collisions(drawing: Drawing, subject: Subject, plot: Rect, places: Mapping[LiveRange, float]) -> None:
+    """A red frame around each register of a fault, over the steps at which two of them collide, if they do."""
+    for fault in subject.faults:
+        spans = [span for span in subject.spans_of(fault) if span in places]
+        common = panels.collision_steps(*spans[:2]) if len(spans) > 1 else range(0)
+        middles = []
+        for span in spans:
+            steps = common or range(span.lower, max(span.upper, span.last_use + 1))
+            left, right = (panels.x_of(plot, subject.timeline, step) for step in (steps.start, steps.stop))
+            frame = Rect(left - 1, places[span] - _ROW / 2, right - left + 2, _ROW)
+            drawing.add(Box(frame, None, BAD, "collision", label(fault.message, 400), thickness=2))
+            middles.append(((left + right) / 2, places[span]))
+        if len(middles) > 1 and middles[0] != middles[1]:
+            drawing.add(Line(middles[:2], BAD, thickness=1.5))
+
+
+def _add_arrows(
+    drawing: Drawing, subject: Subject, peak: PeakProfile, plot: Rect, places: Mapping[LiveRange, float]
+) -> tuple[int, int]:
+    """From a bar that the source task uses, to one that the target writes; if it can be, on the same bytes.
+
+    Returns how many are drawn, of the ctrl registers that hold back a writer in this memory.
+    """
+    ends: dict[int, list[LiveRange]] = defaultdict(list)
+    starts: dict[int | None, list[LiveRange]] = defaultdict(list)
+    for span in places:
+        starts[span.writer].append(span)
+        for user in span.users or [span.last_use]:
+            ends[user].append(span)
+    writers = {span.writer for span in subject.timeline.memories[peak.memory]} - {None}
+    waits = [ctrl for ctrl in subject.plan.ctrl_registers if subject.step_of.get(ctrl.target) in writers]
+    drawn = 0
+    for ctrl in waits:
+        source, target = subject.step_of.get(ctrl.source, -1), subject.step_of[ctrl.target]
+        pairs = [(old, new) for old in ends[source][:20] for new in starts[target][:20]]
+        if pairs and (subject.show_all or drawn < _MOST_ARROWS):
+            old, new = max(pairs, key=_share_bytes)
+            (x0, x1), y0, y1 = (
+                (panels.x_of(plot, subject.timeline, s) for s in (source + 0.8, target + 0.2)),
+                places[old],
+                places[new],
+            )
+            bow = [(x0, y0), ((2 * x0 + x1) / 3, (2 * y0 + y1) / 3 - 12), ((x0 + 2 * x1) / 3, (y0 + 2 * y1) / 3 - 12)]
+            tip = ctrl_text(subject.timeline, source, target, ctrl.lag)
+            drawing.add(Line([*bow, (x1, y1)], INK, "ctrl", _CTRL_DASHES, 0.8, heads=1, tip=tip))
+            drawn += 1
+    return drawn, len(waits)
+
+
+def _share_bytes(pair: tuple[LiveRange, LiveRange]) -> bool:
+    one, other = pair
+    return one.offset < other.offset + other.size and other.offset < one.offset + one.size
