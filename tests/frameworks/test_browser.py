@@ -1,6 +1,7 @@
 """The report, opened as a file in real Chromium and Firefox. Any console message or other request fails a test."""
 
 import json
+import os
 import re
 
 import pytest
@@ -12,6 +13,7 @@ from drawn_plans import LENET, NAMES, PADDLE_LENET, SMALL_CNN, drawn_plan, tight
 from memplan.api.explaining import explanation_lines
 from memplan.util.units import format_size
 from memplan_viz.text.labels import label
+from mixed_seeds import mixed_plan
 from pipeline_programs import mlp_training
 from places import SAMPLES
 from report_cases import AWKWARD_NAMES, awkward_graph, line_of_tasks, saved
@@ -254,7 +256,7 @@ def test_a_pipeline_plan_shows_its_schedule_over_each_stages_memory(opened, stag
 
 
 def test_a_tiled_model_draws_its_scratch_its_parts_and_its_curve(opened):
-    page = opened(SMALL_CNN, "--target", "cortex-m4", "--tile", "--effort", 0.01)
+    page = opened(SMALL_CNN, "--target", "cortex-m4", "--tile", "--overlap", "--effort", 0.01)
     expect(page.locator("#legend")).to_contain_text("scratch")
     expect(page.locator("#legend")).to_contain_text("a register with its parts")
     assert page.locator("#tiling rect.point").count() == page.locator("#tiling tbody tr").count() > 1
@@ -270,9 +272,9 @@ def as_explain_lists(items):
     return ", ".join(texts[:8]) + (f" and {len(texts) - 8:,} more" if len(texts) > 8 else "")
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, *range(int(os.environ.get("MEMPLAN_SEEDS", 3)))])
 def test_every_figure_is_the_librarys(opened, name):
-    plan = drawn_plan(name)
+    plan = drawn_plan(name) if name in NAMES else mixed_plan(name, copies=True)[1]
     page, found = opened(plan, capacity=tight_capacity(plan)), memplan.explain(plan, capacity=tight_capacity(plan))
     registers, [over] = {register.id: register for register in plan.graph.registers}, found.verdict.excess_bytes
     figures = "(all) => all.map((node) => Number(node.title.replace(/\\D/g, '')))"
@@ -370,7 +372,7 @@ def test_a_card_opens_its_lists_in_full_and_links_to_its_ctrl_registers(opened):
     readers = page.locator("#register dt:text-is('readers') + dd")
     readers.locator("summary").click()
     expect(readers.locator("button")).to_have_count(19)
-    ctrl = next(ctrl for ctrl in plan.ctrl_registers if not ctrl.lag)
+    ctrl = plan.ctrl_registers[-1]
     page.click(f"#registers tbody td >> text='r{ctrl.target[1:]}'")
     page.locator("#register dt:text-is('ctrl') + dd button", has_text=f"waits for {ctrl.source} ").first.click()
     expect(page.locator("#step h3")).to_contain_text(f"{ctrl.source} (step")

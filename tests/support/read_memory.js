@@ -13,13 +13,13 @@ async (index) => {
   while (!document.getElementById("more").hidden) document.getElementById("more").click();
   const entries = (selector) => all(selector).map((entry) => [...entry.children].map((child) => child.title));
   const found = { live: entries("#step [data-row]"), layers: entries("#step [data-layer]"), option: choice.selectedOptions[0].text, cards: [] };
-  found.answer = all(".answer:not([hidden]) span[title$=' B']").map((node) => node.title);
+  found.answer = all(".answer:not([hidden]) span[title$=' B']:not(.faint)").map((node) => node.title);
   for (const row of all("#registers tbody tr")) {
     row.click();
     await unfold("#register");
     const facts = all("#register dt").map((dt) => [dt.textContent, items(dt.nextSibling)]);
     found.cards.push({ ...Object.fromEntries(facts), cells: [...row.cells].map(full) });
   }
-  found.rounded = all("span[title$=' B']").map((node) => [node.title, node.textContent]);
+  found.rounded = all("span[title$=' B']:not(.faint)").map((node) => [node.title, node.textContent]);
   return found;
 }

@@ -295,6 +295,15 @@ def test_a_step_that_states_no_categories_is_sorted_by_roles():
     assert chart.sizes("memory") == [format_size(peak.live_bytes)]
 
 
+def test_the_variables_of_oneflow_are_weights_and_optimizer_state():
+    found = memplan.report(drawn_plan("memories"), view="training")
+    sizes, live = legend(Chart(found.text)), found.peaks["cuda:0"].live
+    for category, ending in (("weights", r"\.(weight|bias)/out"), ("optimizer state", "-momentum/out")):
+        assert parsed(sizes[category]) == pytest.approx(
+            sum(r.bytes for r in live if re.search(ending, r.name)), rel=0.01
+        )
+
+
 def test_tiling():
     found = memplan.report(SMALL_CNN, view="tiling", target="cortex-m4", tile=True, **QUICK)
     chart = Chart(found.text)

@@ -2,6 +2,7 @@ import json
 import os
 import re
 import subprocess
+from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -10,6 +11,7 @@ import pytest
 import memplan
 from drawn_plans import PADDLE_LENET, QUICK, SMALL_CNN, drawn_plan, unsafe_plan
 from memplan_viz.dot import graphviz_runner
+from mixed_seeds import mixed_plan
 from places import CASES, MEMPLAN, SAMPLES
 from report_cases import AWKWARD_NAMES, awkward_graph, line_of_tasks, saved
 
@@ -219,6 +221,18 @@ def test_edge_cases_draw(name):
     plan = memplan.plan(memplan.load(CASES / name))
     boxes = ElementTree.fromstring(plan._repr_svg_()).findall(".//{*}rect[@class='bar']")
     assert len(boxes) == sum(bool(r.bytes and not r.view_of and not r.external) for r in plan.graph.registers)
+
+
+def test_mixed_plans_draw_within_the_column_even_with_every_register_on_the_same_bytes():
+    for seed in range(30):
+        plan = mixed_plan(seed // 2, copies=True)[1]
+        if seed % 2:
+            plan = replace(plan, placements={name: at._replace(offset=0) for name, at in plan.placements.items()})
+        for view in ("lifetimes", "arena", "conflicts"):
+            found = memplan.report(plan, view=view)
+            chart = ElementTree.fromstring(found.text)
+            assert chart.get("width") == "830" and int(chart.get("height")) <= 1600
+            assert ("Verified safe" in found.text) == (found.safe and found.fits)
 
 
 def test_graphviz_is_stopped_when_it_takes_too_long():

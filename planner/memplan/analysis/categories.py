@@ -1,7 +1,7 @@
 """What the bytes of a training step are for: weights, optimizer state, gradients, activations and the rest."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,13 +26,18 @@ class StepUsage:
         return list(map(sum, zip(*self.curves.values(), strict=True)))
 
 
-def step_usage(timeline: Timeline, memory: str, tasks: Sequence[Task], stated: Mapping[str, str]) -> StepUsage:
-    """`tasks` are the plan's, with their roles. `stated` has the categories that are known, by register."""
+def step_usage(
+    timeline: Timeline, memory: str, tasks: Sequence[Task], stated: Mapping[str, str], state: Collection[Storage]
+) -> StepUsage:
+    """`tasks` are the plan's, with their roles. `stated` has the categories that are known, by register.
+
+    `state` is what lasts from one step to the next.
+    """
     spans: dict[str, list[LiveRange]] = defaultdict(list)
     external: dict[str, int] = defaultdict(int)
     storages = [storage for storage in timeline.storage_map.storages if storage.register.memory == memory]
     for storage in storages:
-        category = stated.get(storage.register.id) or _category(storage, tasks)
+        category = stated.get(storage.register.id) or _category(storage, tasks, storage in state)
         if span := timeline.spans.get(storage.register.id):
             spans[category].append(span)
         else:
@@ -49,16 +54,15 @@ def step_usage(timeline: Timeline, memory: str, tasks: Sequence[Task], stated: M
     )
 
 
-def _category(storage: Storage, tasks: Sequence[Task]) -> str:
-    roles = {tasks[user].role for user in storage.users}
-    writer = None if storage.writer is None else tasks[storage.writer].role
-    register = storage.register
-    if writer == "feed" or (storage.is_input and not register.persistable):
+def _category(storage: Storage, tasks: Sequence[Task], is_state: bool) -> str:
+    roles = {tasks[user].role for user in storage.users if user != storage.writer}
+    writer = None if storage.writer is None else tasks[storage.writer]
+    if (writer and writer.role == "feed") or (storage.is_input and not storage.register.persistable):
         return "inputs"
-    if register.persistable or register.external or writer is None:
+    if is_state or writer is None:
         if "forward" in roles:
             return "weights"
         return "gradients" if any(tasks[user].role == "backward" for user in storage.updaters) else "optimizer state"
-    if writer == "forward" or tasks[storage.writer or 0].clone_of:
+    if writer.role == "forward" or writer.clone_of:
         return "activations"
-    return "gradients" if writer == "backward" and roles & {"optimizer", "communication"} else "temporaries"
+    return "gradients" if writer.role == "backward" and roles & {"optimizer", "communication"} else "temporaries"

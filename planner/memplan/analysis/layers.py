@@ -8,6 +8,7 @@ from memplan.analysis.peaks import LivePart
 from memplan.lifetimes.timeline import LiveRange
 from memplan.model.graph import Register, Task
 
+NO_LAYER = "(no layer)"
 _LEVEL = re.compile(r"[./]*[^./]+")
 _MOST_LEVELS = 6
 
@@ -37,7 +38,7 @@ def step_layers(steps: Sequence[Task | None]) -> list[str]:
         if 3 * max(counts.values(), default=0) <= len(named):
             break
     return [
-        "".join(path[:depth]) or (task and (task.op or task.role)) or "(no layer)"
+        "".join(path[:depth]) or (task and (task.op or task.role)) or NO_LAYER
         for path, task in zip(paths, steps, strict=True)
     ]
 

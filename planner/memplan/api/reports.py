@@ -18,6 +18,7 @@ from memplan.model.registry import VIEWS
 from memplan.runtimes.pytorch import EagerRuntime
 from memplan.runtimes.pytorch.assessment import category_curves, stated_categories
 from memplan.runtimes.verdict import judge
+from memplan.training.partition.flow import is_handed_out, is_state
 from memplan.training.partition.roles import has_backward, with_roles
 from memplan.util.errors import InputError, OutputError, located
 from memplan.verifier import check_plan
@@ -99,7 +100,8 @@ def with_usage(subject: "Subject") -> "Subject":
         return subject
     if not has_backward(graph):
         return subject
-    usage = step_usage(timeline, subject.peaks[0].memory, graph.tasks, stated_categories(graph))
+    state = {one for one in timeline.storage_map.storages if is_state(one) or is_handed_out(one, graph.tasks)}
+    usage = step_usage(timeline, subject.peaks[0].memory, graph.tasks, stated_categories(graph), state)
     if subject.plan.runtime.target == EagerRuntime.name:  # its allocator, and not our plan, says what is live
         curves = category_curves(graph, usage.memory)
         padded = {name: [0] * timeline.first_task + curve for name, curve in curves.items()}

@@ -18,6 +18,7 @@ from memplan_viz.text.labels import label
 _PLOT_X, _CURVE_HEIGHT, _TALLEST_MAP, _LOWEST_MAP = 84, 58, 400, 100
 _AROUND_MAP = 240  # the most pixels that a memory needs beside its map
 _MOST_BOXES, _MOST_MEMORIES, _MOST_LABELS = 5000, 4, 300
+_SHORTEST_LABEL = 13  # letters of a shortened name; fewer are a mere scrap
 _TAIL = "#a9b2be"
 KINDS = {
     "temporary": "#8ecbf0",
@@ -67,8 +68,8 @@ def arena_parts(subject: Subject) -> list[ArenaPart]:
     at_peak = (entry for peak in subject.peaks for entry in peak.live)
     scratch = min(sum(entry.bytes for entry in at_peak if is_scratch(entry.span.register)), runtime.head_bytes)
     return [
-        ArenaPart("head", runtime.head_bytes - scratch, "the tensors, and the holes between them"),
-        ArenaPart("scratch", scratch, "the rest of the head: the kernel's own buffers at the peak"),
+        ArenaPart("head", runtime.head_bytes - scratch, "without scratch: the tensors, and the holes between them"),
+        ArenaPart("scratch at the peak", scratch, "the rest of the head: the kernel's own buffers"),
         ArenaPart("start-up", runtime.total_bytes - runtime.head_bytes - runtime.tail_bytes, "needed only to start"),
         ArenaPart("tail", runtime.tail_bytes, "the runtime's records, and the kernels' lasting data"),
     ]
@@ -143,7 +144,7 @@ def _add_labels(drawing: Drawing, boxes: Sequence[tuple[Rect, LiveRange]]) -> No
             roomy.setdefault(register_name(span.register), rect)
     widths = {name: max(rect.width, rect.height) - 6 for name, rect in roomy.items()}
     for name, text in short_names(widths, (register_name(span.register) for _, span in boxes)).items():
-        rect = roomy[name]
+        rect, text = roomy[name], text if text == name or len(text) >= _SHORTEST_LABEL else ""
         if text and text_width(text) + 6 <= rect.width:
             drawing.add(Text(rect.x + 3, rect.middle, text, "label", LABEL_INK))
         elif text:
@@ -163,10 +164,10 @@ def _add_wholes(drawing: Drawing, subject: Subject, spans: Sequence[LiveRange], 
 
 
 def _add_head_and_tail(drawing: Drawing, subject: Subject, area: _Map) -> Iterator[Key]:
-    if not (parts := {part.name: part for part in arena_parts(subject)}):
+    if not (parts := arena_parts(subject)):
         return
-    total, tail = subject.plan.runtime.total_bytes, parts["tail"]
-    head = parts["head"].bytes + parts["scratch"].bytes
+    tensors, scratch, _, tail = parts
+    total, head = subject.plan.runtime.total_bytes, tensors.bytes + scratch.bytes
     band = area.rect(Rectangle(0, area.steps, total - tail.bytes, total))
     drawing.add(Box(band, _TAIL, role="tail", tip=f"tail: {tail.meaning}"))
     for name, rect in (("tail", band), ("head", area.rect(Rectangle(0, area.steps, 0, head)))):
@@ -174,9 +175,7 @@ def _add_head_and_tail(drawing: Drawing, subject: Subject, area: _Map) -> Iterat
         drawing.add(Line([(x, rect.y + 1), (x, rect.y + max(rect.height - 1, 2))], FAINT, thickness=2))
         drawing.add(Text(x + 5, rect.middle - 7 * (name == "tail" and rect.height < 14), name, "axis"))
     yield Key(f"tail, {format_size(tail.bytes)}", _TAIL)
-    yield Key(
-        f"head, {format_size(head)}, with {format_size(parts['scratch'].bytes)} of scratch at the peak", WELL, FAINT
-    )
+    yield Key(f"head, {format_size(head)}, with {format_size(scratch.bytes)} of scratch at the peak", WELL, FAINT)
 
 
 def _add_collisions(drawing: Drawing, subject: Subject, memory: str, area: _Map) -> list[Key]:

@@ -1,10 +1,11 @@
 """The lifetime chart: for each memory its live bytes, over a row for each register or mem_shared_id that matters."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from memplan.analysis.layers import layer_of, register_name
+from memplan.analysis.layers import NO_LAYER, layer_of, register_name
 from memplan.analysis.peaks import PeakProfile, live_curve
 from memplan.lifetimes.timeline import LiveRange
 from memplan.model.plans import NOT_SHARED
@@ -31,9 +32,9 @@ from memplan_viz.drawing.shapes import (
 from memplan_viz.text.explanation import ctrl_text
 from memplan_viz.text.labels import label
 
-_NAME_WIDTH, _PLOT_X = 232, 322
+_NAME_WIDTH, _SHORT_NAME, _PLOT_X = 232, 60, 322
 _ROW, _CURVE_HEIGHT = 17, 58
-_THINNEST, _THICKEST = 2, 15
+_THINNEST, _THICKEST = 1.5, 15
 _MOST_MEMORIES, _MOST_ROWS, _FEWEST_ROWS, _MOST_ARROWS = 4, 46, 3, 40
 _AROUND_ROWS, _NOTES = 175, 130  # the most pixels that a memory needs beside its rows, and the notes at the end
 _UNSHARED_TURN = 5
@@ -66,7 +67,7 @@ def lifetime_chart(subject: Subject) -> Drawing:
     add_legend(drawing, dict.fromkeys(keys))
     add_sentence(
         drawing,
-        "A bar's thickness shows its size. Sizes of registers leave out padding, which live bytes include. "
+        "The thicker a bar, the larger. Sizes of registers leave out padding, which live bytes include. "
         "Bold rows are live at the peak.",
     )
     panels.add_omitted_memories(drawing, subject.peaks[len(peaks) :])
@@ -96,7 +97,7 @@ def _ranked_rows(subject: Subject, peak: PeakProfile) -> list[_Row]:
             rows.append(_Row(register_name(span.register), [span]))
     rows += [_Row(f"#{block}", spans, True) for block, spans in blocks.items()]
     rows.sort(key=lambda row: -row.size)
-    live = {entry.span for entry in peak.live}
+    live = {entry.span for turn, entry in enumerate(peak.live) if turn < 3 or 200 * entry.bytes >= peak.bytes}
     turns = {
         index: _UNSHARED_TURN * turn for turn, index in enumerate(i for i, row in enumerate(rows) if row.is_unshared)
     }
@@ -121,8 +122,10 @@ def _add_memory(drawing: Drawing, subject: Subject, peak: PeakProfile, ranked: S
     plot = curve._replace(y=curve.y + curve.height + 10, height=_ROW * (len(rows) + len(groups)))
     stripes = [Rect(MARGIN, plot.y + _ROW * i, plot.right - MARGIN, _ROW) for i in range(0, len(rows) + len(groups), 2)]
     drawing.add(Boxes(stripes, WELL))
-    places = _add_rows(drawing, subject, peak, plot, rows)
-    _add_groups(drawing, subject, plot._replace(y=plot.y + _ROW * len(rows)), groups)
+    curves = [live_curve(group.spans, len(timeline.steps)) for group in groups]
+    largest = max([1, *(span.size for row in rows for span in row.spans), *map(max, curves)])
+    places = _add_rows(drawing, subject, peak, plot, rows, largest)
+    _add_groups(drawing, plot._replace(y=plot.y + _ROW * len(rows)), groups, curves, largest)
     _add_collisions(drawing, subject, plot, places)
     arrows, waits = _add_arrows(drawing, subject, peak, plot, places)
     if waits:
@@ -158,10 +161,10 @@ def _place_on_page(row: _Row) -> tuple[int, ...]:
 
 
 def _add_rows(
-    drawing: Drawing, subject: Subject, peak: PeakProfile, plot: Rect, rows: Sequence[_Row]
+    drawing: Drawing, subject: Subject, peak: PeakProfile, plot: Rect, rows: Sequence[_Row], largest: int
 ) -> dict[LiveRange, float]:
     """Returns the height at which each register is drawn."""
-    live, largest = {entry.span for entry in peak.live}, max((s.size for row in rows for s in row.spans), default=1)
+    live = {entry.span for entry in peak.live}
     names = short_names({row.name: _NAME_WIDTH / 1.1 for row in rows})  # bold is wider
     places = {}
     for index, row in enumerate(rows):
@@ -174,8 +177,25 @@ def _add_rows(
         for span in row.spans:
             drawing.add(*_bars(subject, peak, plot, span, y, largest, alone=not row.is_block))
             places[span] = y
+    _add_layers(drawing, subject, plot, rows)
     _add_bar_labels(drawing, subject, plot, {s: places[s] for row in rows if row.is_block for s in row.spans}, largest)
     return places
+
+
+def _add_layers(drawing: Drawing, subject: Subject, plot: Rect, rows: Sequence[_Row]) -> None:
+    """A register with no name has a mere id, such as v24, which says little and leaves room for the layer."""
+    unnamed = {i: row for i, row in enumerate(rows) if not (row.is_block or row.spans[0].register.name)}
+    short = {i: row for i, row in unnamed.items() if text_width(row.name, bold=True) <= _SHORT_NAME}
+    layers = {i: layer_of(row.spans[0], subject.layers) for i, row in short.items()}
+    texts = short_names(dict.fromkeys(layers.values(), _NAME_WIDTH - _SHORT_NAME - 10))
+    for index, layer in layers.items():
+        if layer != NO_LAYER:
+            drawing.add(Text(MARGIN + _SHORT_NAME + 10, plot.y + _ROW * (index + 0.5), texts[layer], "layer", FAINT))
+
+
+def _thickness(size: int, largest: int) -> float:
+    """By the square root, or all but the largest would be alike."""
+    return max(_THICKEST * math.sqrt(size / largest), _THINNEST)
 
 
 def _bars(
@@ -183,7 +203,7 @@ def _bars(
 ) -> Iterator[Box]:
     def rect(lower: int, upper: int, size: int) -> Rect:
         left, right = (panels.x_of(plot, subject.timeline, step) for step in (lower, upper))
-        thickness = max(_THICKEST * size / largest, _THINNEST)
+        thickness = _thickness(size, largest)
         return Rect(left, y - thickness / 2, max(right - left, 1.5), thickness)
 
     tip, colour = panels.span_tip(span), panels.span_colour(subject, peak, span)
@@ -204,7 +224,7 @@ def _add_bar_labels(
     drawing: Drawing, subject: Subject, plot: Rect, places: Mapping[LiveRange, float], largest: int
 ) -> None:
     per_step = plot.width / len(subject.timeline.steps)
-    roomy = [span for span in places if _THICKEST * span.size / largest >= 10 and span not in subject.faulty]
+    roomy = [span for span in places if _thickness(span.size, largest) >= 10 and span not in subject.faulty]
     widths: dict[str, float] = {}
     for span in roomy:
         name = register_name(span.register)
@@ -215,18 +235,20 @@ def _add_bar_labels(
             drawing.add(Text(plot.x + span.lower * per_step + 3, places[span], text, "label", LABEL_INK))
 
 
-def _add_groups(drawing: Drawing, subject: Subject, plot: Rect, groups: Sequence[_Row]) -> None:
-    curves = [live_curve(group.spans, len(subject.timeline.steps)) for group in groups]
+def _add_groups(
+    drawing: Drawing, plot: Rect, groups: Sequence[_Row], curves: Sequence[Sequence[int]], largest: int
+) -> None:
     counts = [f" ({len(group.spans):,})" for group in groups]
     names = short_names({g.name: _NAME_WIDTH - text_width(count) for g, count in zip(groups, counts, strict=True)})
-    top = max([1, *map(max, curves)])
     for index, (group, curve, count) in enumerate(zip(groups, curves, counts, strict=True)):
         row = plot._replace(y=plot.y + _ROW * index + 1, height=_THICKEST)
+        pixels = [size and round(_thickness(size, largest)) for size in highest_by_pixel(curve, int(plot.width))]
+        band = [rect._replace(y=row.middle - rect.height / 2) for rect in columns(row, pixels, _THICKEST)]
         tip = f"{label(group.name, 200)}: {counted(len(group.spans), 'more register')}"
         drawing.add(
             Text(MARGIN + 2, row.middle, names[group.name] + count, "group", FAINT, tip=tip),
             Text(plot.x - 6, row.middle, format_size(max(curve)), "size", FAINT, "end"),
-            Boxes(columns(row, highest_by_pixel(curve, int(plot.width)), top), _GROUP, "group", tip),
+            Boxes(band, _GROUP, "group", tip),
         )
 
 
@@ -249,7 +271,7 @@ def _add_collisions(drawing: Drawing, subject: Subject, plot: Rect, places: Mapp
 def _add_arrows(
     drawing: Drawing, subject: Subject, peak: PeakProfile, plot: Rect, places: Mapping[LiveRange, float]
 ) -> tuple[int, int]:
-    """From a bar that the source task uses, to one that the target writes; if it can be, on the same bytes.
+    """From a bar that the source task uses, to one that the target writes on the same bytes.
 
     Returns how many are drawn, of the ctrl registers that hold back a writer in this memory.
     """
@@ -265,8 +287,9 @@ def _add_arrows(
     for ctrl in waits:
         source, target = subject.step_of.get(ctrl.source, -1), subject.step_of[ctrl.target]
         pairs = [(old, new) for old in ends[source][:20] for new in starts[target][:20]]
+        pairs = list(filter(_share_bytes, pairs)) or pairs * subject.show_all
         if pairs and (subject.show_all or drawn < _MOST_ARROWS):
-            old, new = max(pairs, key=_share_bytes)
+            old, new = pairs[0]
             (x0, x1), y0, y1 = (
                 (panels.x_of(plot, subject.timeline, s) for s in (source + 0.8, target + 0.2)),
                 places[old],

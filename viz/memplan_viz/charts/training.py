@@ -1,14 +1,12 @@
 """A training step: weights, optimizer state, gradients and activations, stacked over its steps."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
 from memplan.analysis.categories import StepUsage
 from memplan.util.units import format_size
 from memplan_viz.charts import panels
 from memplan_viz.charts.subject import Subject
-from memplan_viz.drawing.furniture import Key, add_byte_axis, add_legend, add_sentence, columns
-from memplan_viz.drawing.lettering import text_width
+from memplan_viz.drawing.furniture import Key, add_byte_axis, add_legend, add_sentence, columns, highest_by_pixel
 from memplan_viz.drawing.shapes import BAD, FAINT, INK, WELL, Box, Boxes, Drawing, Rect, Text
 from memplan_viz.text.explanation import step_text
 from memplan_viz.text.labels import label
@@ -21,7 +19,8 @@ CATEGORY_COLOURS = {
     "activations": "#5aa9dd",
     "temporaries": "#e2aecb",
 }
-_PLOT_X, _PLOT_HEIGHT, _PHASE_HEIGHT = 84, 280, 18
+_PLOT_X, _PLOT_HEIGHT, _PHASE_HEIGHT = 84, 280, 14
+_PHASE_FILL = "#9aa5b4"
 _PHASES = ("forward", "backward", "optimizer")
 
 
@@ -44,10 +43,8 @@ def training_chart(subject: Subject, usage: StepUsage) -> Drawing:
     drawing.add(*reversed(areas))
     panels.add_limit(drawing, plot, (), top, limit)
     panels.add_peak_mark(drawing, panels.x_of(plot, timeline, step + 0.5), plot.y, plot.y + plot.height)
-    _add_phases(
-        drawing, plot._replace(y=plot.y + plot.height + 2, height=_PHASE_HEIGHT), [usage.roles[s] for s in steps]
-    )
-    drawing.y = plot.y + plot.height + _PHASE_HEIGHT + 4
+    drawing.y = plot.y + plot.height + 8
+    _add_phases(drawing, plot, usage.roles)
     panels.add_step_axis(drawing, plot, timeline)
     keys = [Key(f"{area.tip}, {format_size(usage.curves[area.tip][step])}", area.fill) for area in areas]
     keys.append(panels.PEAK_KEY)
@@ -68,12 +65,11 @@ def _fullest_steps(totals: Sequence[int], pixels: int) -> list[int]:
     return [max(range(p * count // pixels, (p + 1) * count // pixels), key=totals.__getitem__) for p in range(pixels)]
 
 
-def _add_phases(drawing: Drawing, strip: Rect, roles: Sequence[str | None]) -> None:
-    """`roles` has one for each pixel. A run is named if it has room."""
-    x = strip.x
-    for role, run in groupby(roles):
-        width = len(list(run))
-        if role in _PHASES and text_width(role) + 4 <= width:
-            drawing.add(Box(strip._replace(x=x + 1, width=width - 2), WELL, FAINT, thickness=0.5))
-            drawing.add(Text(x + width / 2, strip.middle, role, "phase", INK, "middle"))
-        x += width
+def _add_phases(drawing: Drawing, plot: Rect, roles: Sequence[str | None]) -> None:
+    """A strip for each, marked where its tasks run. Some programs mix them, and update weights as they go."""
+    for phase in (phase for phase in _PHASES if phase in roles):
+        strip = plot._replace(y=drawing.y + 2, height=_PHASE_HEIGHT - 6)
+        runs = highest_by_pixel([int(role == phase) for role in roles], int(plot.width))
+        drawing.add(Text(plot.x - 6, strip.middle, phase, "phase", FAINT, "end"), Box(strip, WELL))
+        drawing.add(Boxes(columns(strip, runs, 1), _PHASE_FILL))
+        drawing.y += _PHASE_HEIGHT

@@ -49,6 +49,7 @@ def add_legend(drawing: Drawing, keys: Iterable[Key], role: str = "key") -> None
 def add_byte_axis(drawing: Drawing, plot: Rect, top: int, *, ends_only: bool = False) -> None:
     """Ticks at the multiples of a power of two, from 0 at the plot's bottom to `top` at its upper edge."""
     tick = 1 << max(int(top * min(_TICK_GAP, plot.height / 2) / plot.height) - 1, 0).bit_length()
+    tick = max(tick, 1024 ** ((top.bit_length() - 1) // 10) // 4)  # or two decimals would not state it exactly
     for size in range(0, top + 1, top if ends_only else tick):
         y = height_of(plot, size, top)
         drawing.add(Line([(plot.x - 3, y), (plot.right, y)], GRID))
