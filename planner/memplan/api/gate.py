@@ -23,6 +23,7 @@ from memplan.gate.projects import entries_of, find_config, relative_path, unused
 from memplan.gate.protection import guard_baselines, refuse_output
 from memplan.gate.results import CheckResult, ModelResult
 from memplan.model.options import EACH_MEMORY, Capacity, Size, check_path, flag_option, named_values, size_option
+from memplan.model.plans import Plan, Verdict
 from memplan.model.source import Bindings, Dims, Shapes, Sizes
 from memplan.util.errors import InputError, OutputError
 
@@ -192,16 +193,23 @@ def write_reports(
             name += "_"
         names.add(name.lower())
         old = result.comparison.old if result.comparison else None
-        plan = result.plan
-        if not (result.verdict.fits or entry.as_is):
-            source = entry.source or read_source(entry.path, entry.bindings)
-            plan = with_ladder(plan, source, entry.options, result.verdict)
+        plan = _with_way_to_fit(entry, result.plan, result.verdict)
         subject = with_usage(subject_of(plan, result.verdict, result.label))
         page = report_html(subject, baseline=old, failures=result.failures)
         refuse_output(path := Path(folder, f"{name}.html"), taken, selection.config)
         make_folder(path.parent)
         write_whole(path, page.encode(errors="backslashreplace"))
         yield path
+
+
+def _with_way_to_fit(entry: ModelEntry, plan: Plan, verdict: Verdict) -> Plan:
+    """With the ladder of `fit`, unless the model came through a pipe, and cannot be read again."""
+    if verdict.fits or entry.as_is or not (entry.source or Path(entry.path).is_file()):
+        return plan
+    try:
+        return with_ladder(plan, entry.source or read_source(entry.path, entry.bindings), entry.options, verdict)
+    except InputError:  # the page then only points to `fit`, and the check keeps its own exit status
+        return plan
 
 
 def start_project(named: Sequence[str], options: Mapping[str, Any]) -> CheckResult:

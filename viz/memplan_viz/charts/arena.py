@@ -68,7 +68,7 @@ def arena_parts(subject: Subject) -> list[ArenaPart]:
     at_peak = (entry for peak in subject.peaks for entry in peak.live)
     scratch = min(sum(entry.bytes for entry in at_peak if is_scratch(entry.span.register)), runtime.head_bytes)
     return [
-        ArenaPart("head", runtime.head_bytes - scratch, "without scratch: the tensors, and the holes between them"),
+        ArenaPart("head without scratch", runtime.head_bytes - scratch, "the tensors, and the holes between them"),
         ArenaPart("scratch at the peak", scratch, "the rest of the head: the kernel's own buffers"),
         ArenaPart("start-up", runtime.total_bytes - runtime.head_bytes - runtime.tail_bytes, "needed only to start"),
         ArenaPart("tail", runtime.tail_bytes, "the runtime's records, and the kernels' lasting data"),

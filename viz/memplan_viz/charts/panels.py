@@ -28,6 +28,7 @@ CAPACITY_DASHES = "6 3"
 FAULT_KEY = Key("named in a fault", BAD_FILL, BAD)
 PEAK_KEY = Key("the peak", ACCENT, dashes="2 2")
 _MOST_MISSES = 3
+_EXCESS = "#e8112dab"  # what lies under it shows through
 _BY_ADDRESS = {
     "lies in the arena's lowest fifth": "#7fa6e0",
     "second": "#6fd0c8",
@@ -102,7 +103,7 @@ def add_limit(drawing: Drawing, plot: Rect, sizes: Sequence[int], top: int, limi
     if limit is None:
         return
     if excess := columns(plot, sizes, top, limit):
-        drawing.add(Boxes(excess, BAD, "excess"))
+        drawing.add(Boxes(excess, _EXCESS, "excess"))
     y = height_of(plot, limit, top)
     drawing.add(Line([(plot.x, y), (plot.right, y)], BAD, "capacity", CAPACITY_DASHES, 1.2))
 

@@ -72,7 +72,8 @@ def schedule_chart(subject: Subject, figures: PipelinePlan, width: int | None = 
 def _facts(figures: PipelinePlan) -> str:
     chunks = f" of {figures.chunks} chunks" if figures.chunks > 1 else ""
     batches = f"{figures.microbatches:,} micro-batch{'es' * (figures.microbatches != 1)}"
-    return f"{counted(len(figures.stages), 'stage')}{chunks} · {batches} · bubble {figures.bubble:.1%}"
+    stages = counted(len(figures.stages), "stage")
+    return f"{label(figures.schedule)} · {stages}{chunks} · {batches} · bubble {figures.bubble:.1%}"
 
 
 def _stages_that_fit(subject: Subject, figures: PipelinePlan, room: float) -> Sequence[Stage]:
