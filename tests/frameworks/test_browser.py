@@ -12,7 +12,6 @@ from browsers import BROWSERS, script, tab_in
 from drawn_plans import LENET, NAMES, PADDLE_LENET, SMALL_CNN, drawn_plan, tight_capacity, unsafe_plan
 from memplan.api.explaining import explanation_lines
 from memplan.util.units import format_size
-from memplan_viz.text.labels import label
 from mixed_seeds import mixed_plan
 from pipeline_programs import mlp_training
 from places import SAMPLES
@@ -267,9 +266,7 @@ READ_MEMORY = script("read_memory.js")
 
 
 def as_explain_lists(items):
-    named = [re.fullmatch(r"(.*?)( \(step \d+\))?", item).groups("") for item in items]
-    texts = [(label(name) if step or " " not in name else name) + step for name, step in named]
-    return ", ".join(texts[:8]) + (f" and {len(texts) - 8:,} more" if len(texts) > 8 else "")
+    return ", ".join(items[:8]) + (f" and {len(items) - 8:,} more" if len(items) > 8 else "")
 
 
 @pytest.mark.parametrize("name", [*NAMES, *range(int(os.environ.get("MEMPLAN_SEEDS", 3)))])
