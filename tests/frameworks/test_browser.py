@@ -12,6 +12,7 @@ from browsers import BROWSERS, script, tab_in
 from drawn_plans import LENET, NAMES, PADDLE_LENET, SMALL_CNN, drawn_plan, tight_capacity, unsafe_plan
 from memplan.api.explaining import explanation_lines
 from memplan.util.units import format_size
+from memplan_viz.text.labels import label
 from mixed_seeds import mixed_plan
 from pipeline_programs import mlp_training
 from places import SAMPLES
@@ -19,6 +20,7 @@ from report_cases import AWKWARD_NAMES, awkward_graph, line_of_tasks, saved
 from report_page import LAPTOP
 
 TRAINING = (SAMPLES / "training_step.json", "--dim", "batch=256")
+STEP = re.compile(r"(.*?)( \(step \d+\))?")
 PHONE = {"width": 400, "height": 760}
 
 
@@ -265,7 +267,10 @@ def test_a_tiled_model_draws_its_scratch_its_parts_and_its_curve(opened):
 READ_MEMORY = script("read_memory.js")
 
 
-def as_explain_lists(items):
+def as_explain_lists(key, items):
+    """It shortens long names and long lists."""
+    if key in ("writer", "readers", "bytes before", "bytes after"):
+        items = [label(name) + step for name, step in (STEP.fullmatch(item).groups("") for item in items)]
     return ", ".join(items[:8]) + (f" and {len(items) - 8:,} more" if len(items) > 8 else "")
 
 
@@ -300,7 +305,9 @@ def test_every_figure_is_the_librarys(opened, name):
             cells = card.pop("cells")
             register = registers[card.get("id", cells)[0]]
             told = dict(re.split("  +", line.strip(), maxsplit=1) for line in explanation_lines(found, register, 1)[1:])
-            assert {key: as_explain_lists(items) for key, items in card.items() if key not in ("layer", "ctrl")} == told
+            assert {
+                key: as_explain_lists(key, items) for key, items in card.items() if key not in ("layer", "ctrl")
+            } == told
             assert cells[1] == format_size(register.bytes * register.register_num)
             assert cells[4] == f"{found.lifetime(register.id).offset:,}"
 

@@ -289,12 +289,8 @@ def _add_arrows(
         pairs = [(old, new) for old in ends[source][:20] for new in starts[target][:20]]
         pairs = list(filter(_share_bytes, pairs)) or pairs * subject.show_all
         if pairs and (subject.show_all or drawn < _MOST_ARROWS):
-            old, new = pairs[0]
-            (x0, x1), y0, y1 = (
-                (panels.x_of(plot, subject.timeline, s) for s in (source + 0.8, target + 0.2)),
-                places[old],
-                places[new],
-            )
+            x0, x1 = (panels.x_of(plot, subject.timeline, step) for step in (source + 0.8, target + 0.2))
+            y0, y1 = (places[span] for span in pairs[0])
             bow = [(x0, y0), ((2 * x0 + x1) / 3, (2 * y0 + y1) / 3 - 12), ((x0 + 2 * x1) / 3, (y0 + 2 * y1) / 3 - 12)]
             tip = ctrl_text(subject.timeline, source, target, ctrl.lag)
             drawing.add(Line([*bow, (x1, y1)], INK, "ctrl", _CTRL_DASHES, 0.8, heads=1, tip=tip))
