@@ -146,11 +146,14 @@ def test_all_draws_everything(report, tmp_path, view):
 
 
 @pytest.mark.parametrize("view", ["lifetimes", "conflicts", "schedule"])
-def test_graphviz_renders_the_dot_with_the_same_texts(tmp_path, view):
+@pytest.mark.parametrize("which", [0, -1], ids=["system", "wheel"])
+def test_graphviz_renders_the_dot_with_the_same_texts(tmp_path, monkeypatch, view, which):
     def texts(svg):
-        return sorted(node.text for node in ElementTree.fromstring(svg).findall(".//{*}text"))
+        return sorted(node.text for node in ElementTree.fromstring(svg).findall(".//{*}text") if node.text)
 
-    plan = drawn_plan("pipeline")
+    command = graphviz_runner._commands()[which]
+    monkeypatch.setattr(graphviz_runner, "_commands", lambda: [command])
+    plan = drawn_plan("pipeline") if view == "schedule" else awkward_graph()
     source = memplan.report(plan, tmp_path / "chart.dot", view=view).text
     rendered = [text.replace("\xa0", " ") for text in texts(graphviz_runner.svg_of_dot(source))]
     assert rendered == texts(memplan.report(plan, view=view).text)

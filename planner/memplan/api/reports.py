@@ -103,9 +103,8 @@ def with_usage(subject: "Subject") -> "Subject":
     state = {one for one in timeline.storage_map.storages if is_state(one) or is_handed_out(one, graph.tasks)}
     usage = step_usage(timeline, subject.peaks[0].memory, graph.tasks, stated_categories(graph), state)
     if subject.plan.runtime.target == EagerRuntime.name:  # its allocator, and not our plan, says what is live
-        curves = category_curves(graph, usage.memory)
-        padded = {name: [0] * timeline.first_task + curve for name, curve in curves.items()}
-        usage = replace(usage, curves=padded, external_bytes=0, is_inferred=False)
+        curves = category_curves(graph, usage.memory, with_start=timeline.first_task > 0)
+        usage = replace(usage, curves=curves, external_bytes=0, is_inferred=False)
     return replace(subject, usage=usage)
 
 

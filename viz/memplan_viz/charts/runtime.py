@@ -166,8 +166,8 @@ def _add_task_edges(
         if source in tasks and target in tasks:
             x, (y0, y1) = _TASKS.x, (tasks[source].middle, tasks[target].middle)
             far = x - min(20 + abs(y1 - y0) / 4, 90)
-            style = (ACCENT, role, "", 1.5) if role == "sent" else (FAINT, role, "1 3", 1)
-            drawing.add(Line([(x, y0), (far, y0), (far, y1), (x, y1)], *style, heads=1))
+            arc = Line([(x, y0), (far, y0), (far, y1), (x, y1)], ACCENT, role, thickness=1.5, heads=1)
+            drawing.add(arc if role == "sent" else arc._replace(colour=FAINT, dashes="1 3", thickness=1))
 
 
 def _keys(nodes: RuntimeGraph) -> Iterator[Key]:

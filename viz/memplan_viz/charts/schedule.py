@@ -80,7 +80,7 @@ def _stages_that_fit(subject: Subject, figures: PipelinePlan, room: float) -> Se
     """If not all do, then those that are over their capacity, the last, and the first few."""
     if subject.show_all:
         return figures.stages
-    chosen = []
+    chosen: list[Stage] = []
     for stage in sorted(figures.stages, key=lambda s: (not s.excess_bytes, s is not figures.stages[-1])):
         room -= _WORK_ROW + (_CAPTION + _LOWEST) * len(stage.memories)
         chosen += [stage] * (room >= 0 or not chosen)

@@ -18,7 +18,7 @@ from memplan_viz.dot.runtime_chart import runtime_chart
 from memplan_viz.drawing.shapes import Drawing
 from memplan_viz.drawing.svg import svg_of
 
-_SMALL, _MOST_DRAWN = 100, 2000  # tasks in a picture of the runtime graph
+_MOST_DRAWN = 2000  # tasks in a picture of the runtime graph
 
 
 def draw_chart(subject: Subject, view: str, *, as_svg: bool) -> str:
@@ -57,5 +57,5 @@ def draw_runtime_graph(nodes: RuntimeGraph, title: str, *, is_coarse: bool, as_s
         drawing, is_whole = runtime_drawing(nodes, title, bundled=is_coarse, show_all=show_all and is_coarse)
         if is_coarse or is_whole:
             return svg_of(drawing)
-    source = runtime_chart(nodes, title, bundled=is_coarse, short_edges=as_svg and len(nodes.tasks) > _SMALL)
+    source = runtime_chart(nodes, title, bundled=is_coarse, short_edges=as_svg)
     return svg_of_dot(source) if as_svg else source

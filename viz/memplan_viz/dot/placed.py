@@ -1,16 +1,15 @@
 """A drawing in DOT. Every position is given, so Graphviz lays nothing out and its time is linear."""
 
 import math
+from html import escape
 from typing import Any
-
-import graphviz
 
 from memplan_viz.dot.styles import dot_label, new_chart
 from memplan_viz.drawing.lettering import text_width
 from memplan_viz.drawing.shapes import PAPER, Box, Boxes, Drawing, Line, Point, Rect, Text
 from memplan_viz.drawing.svg import HEAD_LENGTH
 
-_SIDES = {"start": (1, "\\l"), "middle": (0, ""), "end": (-1, "\\r")}
+_SIDES = {"start": (1, "left"), "middle": (0, "center"), "end": (-1, "right")}
 
 
 def dot_of(drawing: Drawing, name: str, *, directed: bool = True) -> str:
@@ -27,7 +26,7 @@ def dot_of(drawing: Drawing, name: str, *, directed: bool = True) -> str:
             case Boxes():
                 for number, rect in enumerate(shape.rects):
                     _add_box(chart, f"box{index}_{number}", Box(rect, shape.fill))
-            case Text():
+            case Text() if shape.text:
                 _add_text(chart, f"text{index}", shape)
             case Line():
                 _add_line(chart, f"line{index}", shape)
@@ -50,15 +49,17 @@ def _add_box(chart: Any, name: str, box: Box) -> None:
 
 
 def _add_text(chart: Any, name: str, text: Text) -> None:
-    width, (side, ending) = text_width(text.text, text.size, bold=text.bold), _SIDES[text.anchor]
+    width, (side, align) = text_width(text.text, text.size, bold=text.bold), _SIDES[text.anchor]
+    words = escape(text.text, quote=False).replace("\\", "\\\\")
+    cell = f'<td align="{align}">{f"<b>{words}</b>" if text.bold else words}</td>'
     chart.node(
         name,
-        graphviz.nohtml(dot_label(text.text) + ending),
+        f'<<table border="0" cellpadding="0" cellspacing="0" width="{round(width)}"><tr>{cell}</tr></table>>',
         shape="plaintext",
         style="",
         fontsize=str(text.size),
         fontcolor=text.colour,
-        fontname="Helvetica-Bold" if text.bold else None,
+        fixedsize="false",
         pos=_place((text.x + side * width / 2, text.y)),
         width=f"{width / 72:.4f}",
         height=f"{(text.size + 5) / 72:.4f}",

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 from memplan.training.partition.nodes import RuntimeGraph, TaskNode, VariableNode
@@ -29,7 +28,8 @@ Bundle = Sequence[VariableNode]
 def runtime_chart(nodes: RuntimeGraph, title: str, *, bundled: bool, short_edges: bool = False) -> str:
     """If `bundled`, the variables that join the same tasks are drawn as one.
 
-    Graphviz's time goes with the rows that edges cross, so a large picture needs `short_edges`.
+    Graphviz's time goes with the rows that edges cross, so a large picture needs `short_edges`. No edge then
+    leaves a stage, since Graphviz would put the stages in whatever order has the fewest crossings.
     """
     legend = "Boxes are tasks and ovals are variables. Two heads: updated in place. Dotted: order only."
     if any(task.inferred for task in nodes.tasks):
@@ -53,7 +53,7 @@ def runtime_chart(nodes: RuntimeGraph, title: str, *, bundled: bool, short_edges
         users = list(dict.fromkeys(variable.upstream + variable.downstream))
         top = min(rows[user] for user in users)
         for user in users:
-            is_far = rows[user] - top > _FAR
+            is_far = rows[user] - top > _FAR or (short_edges and stages[user] != variable.stage)
             end = f"{name}_{tasks[user]}" if is_far else name
             if is_far:
                 contents[stages[user]].append((end, {**style, "penwidth": "0"}))
@@ -65,11 +65,12 @@ def runtime_chart(nodes: RuntimeGraph, title: str, *, bundled: bool, short_edges
                 frame.node(name, **style)
             if len(contents) > 1:
                 frame.node(f"anchor{stage}", "", shape="point", style="invis")
-    with chart.subgraph(graph_attr={"rank": "same"}) as row:  # edges within a rank go from left to right
-        for one, other in pairwise(sorted(contents)):
-            row.edge(f"anchor{one}", f"anchor{other}", style="invis")
+    if len(contents) > 1:  # Graphviz keeps the edges that leave this node in order, and if it can the frames
+        chart.node("top", "", shape="point", style="invis", ordering="out")
+        for stage in sorted(contents):
+            chart.edge("top", f"anchor{stage}", style="invis")
     for source, target in bare_edges(nodes):
-        if rows[target] - rows[source] <= _FAR:
+        if rows[target] - rows[source] <= _FAR and not (short_edges and stages[source] != stages[target]):
             chart.edge(tasks[source], tasks[target], style="dotted")
     return str(chart.source)
 

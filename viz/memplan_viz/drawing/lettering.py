@@ -98,7 +98,9 @@ def _without_common_words(words: list[str], counts: Mapping[str, int], width: fl
         if text_width(text) <= width:
             break
         kept[index] = "…"
-        text = re.sub("…+", "…", "".join(kept))
+        if text_width(shorter := re.sub("…+", "…", "".join(kept))) < width / 2:
+            return fit_text(text, width)  # a part of a long word is better than none of it
+        text = shorter
     if text_width(text) > width and words:
         text = stems[order[-1]] + "…" * (order[-1] < len(words) - 1)
     return fit_text(text if len(text.replace("…", "")) >= _SHORTEST - 2 else "".join(words), width)

@@ -95,13 +95,13 @@ def _peak(graph: Graph, memory: str) -> tuple[int, Counter[str]]:
     return step, parts
 
 
-def category_curves(graph: Graph, memory: str) -> dict[str, list[int]]:
-    """The bytes of each category at each task. Their highest sum is the peak that `assess` gives."""
-    changes = {words: [0] * (max(len(graph.tasks), 1) + 1) for words in _WORDS.values()}
+def category_curves(graph: Graph, memory: str, *, with_start: bool) -> dict[str, list[int]]:
+    """The bytes of each category at each task, and `with_start` before the first. The highest sum is the peak."""
+    changes = {name: [0] * (len(graph.tasks) + 2) for name in _WORDS}
     for life in _lives(graph, memory):
-        changes[_WORDS[life.category]][life.start] += life.size
-        changes[_WORDS[life.category]][life.stop] -= life.size
-    return {words: list(accumulate(change[: len(graph.tasks)])) for words, change in changes.items()}
+        changes[life.category][life.start + (life.start > 0 or life.category not in _RESIDENT)] += life.size
+        changes[life.category][life.stop + 1] -= life.size
+    return {_WORDS[name]: list(accumulate(change))[0 if with_start else 1 : -1] for name, change in changes.items()}
 
 
 def stated_categories(graph: Graph) -> dict[str, str]:
