@@ -262,13 +262,13 @@ def test_an_onnx_model_that_returns_its_gradients(tmp_path):
     assert (tasks["r"].stage, tasks["q"].stage) == (0, 1)
 
 
-def test_graphviz_keeps_the_stages_in_order(cli, tmp_path):
+def test_a_large_picture_keeps_the_stages_in_order(cli, tmp_path):
     call = ("graph", "-", "--grain", "fine", "--stages", 4, "-o", tmp_path / "graph.svg")
     assert cli(*call, stdin=json.dumps(training_step(12))).exit_code == 0
-    texts = ElementTree.parse(tmp_path / "graph.svg").findall(".//{*}g[@class='cluster']/{*}text")
-    assert [text.text for text in sorted(texts, key=lambda text: float(text.get("x")))] == [
-        f"stage {n}" for n in range(4)
-    ]
+    chart = ElementTree.parse(tmp_path / "graph.svg").getroot()
+    assert [text.text for text in chart.findall("{*}text[@class='stage']")] == [f"stage {n}" for n in range(4)]
+    stages = sorted(chart.findall("{*}svg"), key=lambda stage: float(stage.get("y")))
+    assert all(f"{n}>{n + 1}" in " ".join(stages[n].itertext()) for n in range(3))
 
 
 def test_a_large_picture_repeats_variables_and_dot_does_not(cli, tmp_path):

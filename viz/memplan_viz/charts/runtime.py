@@ -48,7 +48,7 @@ class _Band(NamedTuple):
 
 def runtime_drawing(nodes: RuntimeGraph, title: str, *, bundled: bool, show_all: bool = False) -> tuple[Drawing, bool]:
     """Also whether it has every task and variable."""
-    drawing = Drawing(f"{label(title)}: the runtime graph, in {counted(len(nodes.stages), 'stage')}")
+    drawing = Drawing(title)
     add_sentence(drawing, drawing.title, "title", INK, 15, bold=True)
     every, room = list(_bands(nodes, bundled)), drawing.room - _FOOT
     bands = every if show_all else list(_bands_that_fit(every, room))

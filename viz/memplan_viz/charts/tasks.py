@@ -1,11 +1,9 @@
 """The task graph: Graphviz lays it out, and it is cut down until its text can be read in the column."""
 
-import re
-
 from memplan_viz.charts import panels
 from memplan_viz.charts.subject import Subject
 from memplan_viz.charts.task_graph import FONT_SIZE, MOST_TASKS, NEIGHBOURHOOD, TASK_FILL, TaskGraph, task_graph
-from memplan_viz.dot.graphviz_runner import svg_of_dot
+from memplan_viz.dot.graphviz_runner import bare_svg, size_of, svg_of_dot
 from memplan_viz.drawing.furniture import Key, add_legend, add_sentence
 from memplan_viz.drawing.shapes import ACCENT, FAINT, MARGIN, PEAK_FILL, Drawing, Inset, Rect
 
@@ -24,7 +22,7 @@ def task_chart(subject: Subject) -> Drawing:
             continue  # so many are worth drawing only if they are all
         graph = task_graph(subject, most)
         svg = bare_svg(svg_of_dot(graph.source))
-        width, height = (float(size) for size in re.findall(r'(?:width|height)="([\d.]+)pt"', svg)[:2])
+        width, height = size_of(svg)
         scale = min((drawing.right - MARGIN) / width, (drawing.room - _FOOT) / height, _LARGEST_SCALE)
         if scale >= _SMALLEST_SCALE:
             break
@@ -49,8 +47,3 @@ def task_source(subject: Subject) -> str:
 def default_graph(subject: Subject, heading: list[str] | None = None) -> TaskGraph:
     count = len(subject.plan.graph.tasks)
     return task_graph(subject, count if subject.show_all or count <= MOST_TASKS else NEIGHBOURHOOD, heading)
-
-
-def bare_svg(svg: str) -> str:
-    """Graphviz's comments and titles hold only generated ids, and a title would hide the tooltip."""
-    return re.sub(r"<!--.*?-->\n?|<title>.*?</title>\n?", "", svg)

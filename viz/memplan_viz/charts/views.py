@@ -2,9 +2,10 @@
 
 from memplan.training.partition.nodes import RuntimeGraph
 from memplan.training.pipeline.figures import figures_of
-from memplan.util.errors import InputError, OutputError
+from memplan.util.errors import InputError, OutputError, counted
 from memplan_viz.charts.arena import arena_chart
 from memplan_viz.charts.conflicts import conflict_chart
+from memplan_viz.charts.large_runtime import large_runtime_drawing
 from memplan_viz.charts.lifetimes import lifetime_chart
 from memplan_viz.charts.runtime import runtime_drawing
 from memplan_viz.charts.schedule import schedule_chart
@@ -12,11 +13,11 @@ from memplan_viz.charts.subject import Subject
 from memplan_viz.charts.tasks import task_chart, task_source
 from memplan_viz.charts.tiling import tiling_chart
 from memplan_viz.charts.training import training_chart
-from memplan_viz.dot.graphviz_runner import svg_of_dot
 from memplan_viz.dot.placed import dot_of
-from memplan_viz.dot.runtime_chart import runtime_chart
+from memplan_viz.dot.runtime_chart import legend_of, runtime_chart
 from memplan_viz.drawing.shapes import Drawing
 from memplan_viz.drawing.svg import svg_of
+from memplan_viz.text.labels import label
 
 _MOST_DRAWN = 2000  # tasks in a picture of the runtime graph
 
@@ -47,15 +48,14 @@ def _drawing(subject: Subject, view: str) -> Drawing:
     return charts[view](subject)
 
 
-def draw_runtime_graph(nodes: RuntimeGraph, title: str, *, is_coarse: bool, as_svg: bool, show_all: bool) -> str:
+def draw_runtime_graph(nodes: RuntimeGraph, name: str, *, is_coarse: bool, as_svg: bool, show_all: bool) -> str:
     """A fine graph that is too large for the column is left to Graphviz, whole and at whatever size that takes."""
     if as_svg and len(nodes.tasks) > _MOST_DRAWN:
         raise OutputError(
             f"{len(nodes.tasks):,} tasks are too many to draw (the most is {_MOST_DRAWN:,}); write a .dot or .json file"
         )
-    if as_svg:
-        drawing, is_whole = runtime_drawing(nodes, title, bundled=is_coarse, show_all=show_all and is_coarse)
-        if is_coarse or is_whole:
-            return svg_of(drawing)
-    source = runtime_chart(nodes, title, bundled=is_coarse, short_edges=as_svg)
-    return svg_of_dot(source) if as_svg else source
+    title = f"{label(name)}: the runtime graph, in {counted(len(nodes.stages), 'stage')}"
+    if not as_svg:
+        return runtime_chart(nodes, [title, legend_of(nodes)], bundled=is_coarse)
+    drawing, is_whole = runtime_drawing(nodes, title, bundled=is_coarse, show_all=show_all and is_coarse)
+    return svg_of(drawing if is_coarse or is_whole else large_runtime_drawing(nodes, title))

@@ -4,6 +4,7 @@ Either runs in a child process, since Graphviz cannot be interrupted and some gr
 """
 
 import importlib
+import re
 import shutil
 import subprocess
 import sys
@@ -38,6 +39,16 @@ def svg_of_dot(source: str, timeout: float = TIMEOUT_SECONDS) -> str:
             return svg[svg.index("<svg") :]
         problem = f"failed: {done.stderr.decode(errors='replace').strip()[-200:] or done.returncode}"
     raise OutputError(f"Graphviz {problem}")
+
+
+def bare_svg(svg: str) -> str:
+    """Graphviz's comments and titles hold only generated ids, and a title would hide the tooltip."""
+    return re.sub(r"<!--.*?-->\n?|<title>.*?</title>\n?", "", svg)
+
+
+def size_of(svg: str) -> list[float]:
+    """Width and height, in points."""
+    return [float(size) for size in re.findall(r'(?:width|height)="([\d.]+)pt"', svg)[:2]]
 
 
 if __name__ == "__main__":

@@ -25,18 +25,12 @@ _FAR = 6  # rows
 Bundle = Sequence[VariableNode]
 
 
-def runtime_chart(nodes: RuntimeGraph, title: str, *, bundled: bool, short_edges: bool = False) -> str:
+def runtime_chart(nodes: RuntimeGraph, heading: Sequence[str], *, bundled: bool, short_edges: bool = False) -> str:
     """If `bundled`, the variables that join the same tasks are drawn as one.
 
-    Graphviz's time goes with the rows that edges cross, so a large picture needs `short_edges`. No edge then
-    leaves a stage, since Graphviz would put the stages in whatever order has the fewest crossings.
+    Graphviz's time goes with the rows that edges cross, so a large picture needs `short_edges`.
     """
-    legend = "Boxes are tasks and ovals are variables. Two heads: updated in place. Dotted: order only."
-    if any(task.inferred for task in nodes.tasks):
-        legend += " Dashed box: role inferred."
-    legend += " No outline: drawn again beside a far user. Long dotted edges are left out." * short_edges
-    heading = dot_label(f"{label(title)}: the runtime graph", legend)
-    chart = new_chart("runtime", label=heading, nodesep="0.25", ranksep="0.22", bgcolor="white")
+    chart = new_chart("runtime", label=dot_label(*heading), nodesep="0.25", ranksep="0.22", bgcolor="white")
     chart.attr(newrank="true")  # or each stage would be ranked by itself, and time would not run down the page
     if short_edges:
         chart.attr(nslimit="1", mclimit="0.2")
@@ -53,7 +47,7 @@ def runtime_chart(nodes: RuntimeGraph, title: str, *, bundled: bool, short_edges
         users = list(dict.fromkeys(variable.upstream + variable.downstream))
         top = min(rows[user] for user in users)
         for user in users:
-            is_far = rows[user] - top > _FAR or (short_edges and stages[user] != variable.stage)
+            is_far = rows[user] - top > _FAR
             end = f"{name}_{tasks[user]}" if is_far else name
             if is_far:
                 contents[stages[user]].append((end, {**style, "penwidth": "0"}))
@@ -70,9 +64,14 @@ def runtime_chart(nodes: RuntimeGraph, title: str, *, bundled: bool, short_edges
         for stage in sorted(contents):
             chart.edge("top", f"anchor{stage}", style="invis")
     for source, target in bare_edges(nodes):
-        if rows[target] - rows[source] <= _FAR and not (short_edges and stages[source] != stages[target]):
+        if rows[target] - rows[source] <= _FAR:
             chart.edge(tasks[source], tasks[target], style="dotted")
     return str(chart.source)
+
+
+def legend_of(nodes: RuntimeGraph) -> str:
+    legend = "Boxes are tasks and ovals are variables. Two heads: updated in place. Dotted: order only."
+    return legend + " Dashed box: role inferred." * any(task.inferred for task in nodes.tasks)
 
 
 def bundles_of(variables: Sequence[VariableNode], bundled: bool) -> list[Bundle]:

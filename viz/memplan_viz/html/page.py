@@ -18,10 +18,10 @@ from memplan.util.errors import OutputError, counted
 from memplan_viz.charts.arena import arena_parts
 from memplan_viz.charts.schedule import schedule_chart
 from memplan_viz.charts.subject import Subject
-from memplan_viz.charts.tasks import bare_svg, default_graph
+from memplan_viz.charts.tasks import default_graph
 from memplan_viz.charts.tiling import tiling_chart
 from memplan_viz.charts.training import training_chart
-from memplan_viz.dot.graphviz_runner import svg_of_dot
+from memplan_viz.dot.graphviz_runner import bare_svg, svg_of_dot
 from memplan_viz.drawing.svg import svg_of
 from memplan_viz.html.advice import advice_lines
 from memplan_viz.html.page_data import plan_data, script_json
