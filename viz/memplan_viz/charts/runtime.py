@@ -32,6 +32,7 @@ from memplan_viz.text.labels import label
 
 _LEFT, _TASKS, _RIGHT = Rect(18, 0, 190, 0), Rect(282, 0, 270, 0), Rect(602, 0, 210, 0)
 _TALLEST_ROW, _LOWEST_ROW, _BAND_HEAD, _BAND_FOOT = 26, 17, 24, 12
+_TO_THE_LEFT = ("state", "input")
 _FOOT = 90  # pixels for the legend and the notes
 
 
@@ -55,8 +56,9 @@ def runtime_drawing(nodes: RuntimeGraph, title: str, *, bundled: bool, show_all:
     rows = max(sum(band.rows for band in bands), 1)
     pitch = int(min(max((room - (_BAND_HEAD + _BAND_FOOT) * len(bands)) / rows, _LOWEST_ROW), _TALLEST_ROW))
     tasks: dict[str, Rect] = {}
+    names = _variable_names(bands)
     for band in bands:
-        tasks |= _add_band(drawing, band, pitch)
+        tasks |= _add_band(drawing, band, pitch, names)
     _add_task_edges(drawing, nodes, [bundle for band in every for bundle in (*band.left, *band.right)], tasks)
     add_legend(drawing, _keys(nodes))
     notes = "Boxes are tasks, and ovals are variables. An arrow with two heads is an update in place."
@@ -74,7 +76,7 @@ def _bands(nodes: RuntimeGraph, bundled: bool) -> Iterator[_Band]:
     for task in nodes.tasks:
         tasks[task.stage].append(task)
     for bundle in bundles_of(nodes.variables, bundled):
-        sides[bundle[0].stage, bundle[0].kind in ("state", "input")].append(bundle)
+        sides[bundle[0].stage, bundle[0].kind in _TO_THE_LEFT].append(bundle)
     for side in sides.values():
         side.sort(key=lambda bundle: sorted(position[user] for user in bundle[0].upstream + bundle[0].downstream))
     for totals in nodes.stages:
@@ -92,7 +94,22 @@ def _bands_that_fit(bands: Sequence[_Band], room: float) -> Iterator[_Band]:
         room -= _BAND_HEAD + _BAND_FOOT + _LOWEST_ROW * band.rows
 
 
-def _add_band(drawing: Drawing, band: _Band, pitch: int) -> dict[str, Rect]:
+def _variable_names(bands: Sequence[_Band]) -> dict[str, str]:
+    """Shortened all at once, so that they differ from band to band too."""
+    widths: dict[str, float] = {}
+    for band in bands:
+        for bundle in (*band.left, *band.right):
+            (name, more), column = bundle_name(bundle), _LEFT if bundle[0].kind in _TO_THE_LEFT else _RIGHT
+            width = column.width - 18 - text_width(_size(bundle) + more)
+            widths[name] = min(width, widths.get(name, width))
+    return short_names(widths)
+
+
+def _size(bundle: Bundle) -> str:
+    return format_size(sum(variable.bytes for variable in bundle))
+
+
+def _add_band(drawing: Drawing, band: _Band, pitch: int, variable_names: Mapping[str, str]) -> dict[str, Rect]:
     """Returns where its tasks are."""
     totals, top, height = band.totals, drawing.y + 4 + _BAND_HEAD, pitch * band.rows
     frame = Rect(MARGIN, drawing.y + 4, drawing.right - MARGIN, _BAND_HEAD + height + _BAND_FOOT - 8)
@@ -109,7 +126,7 @@ def _add_band(drawing: Drawing, band: _Band, pitch: int) -> dict[str, Rect]:
         box = Box(tasks[task.id], ROLE_COLOURS[task.role], FAINT, "task", tip, radius=3, dashed=task.inferred)
         _add_node(drawing, box, names[task.id], facts_of[task.id])
     for column, bundles in ((_LEFT, band.left), (_RIGHT, band.right)):
-        _add_variables(drawing, bundles, _spread(column, area, len(bundles), pitch), tasks)
+        _add_variables(drawing, bundles, _spread(column, area, len(bundles), pitch), tasks, variable_names)
     drawing.y += _BAND_HEAD + height + _BAND_FOOT
     return tasks
 
@@ -133,14 +150,14 @@ def _add_node(drawing: Drawing, box: Box, name: str, facts: str) -> None:
 
 
 def _add_variables(
-    drawing: Drawing, bundles: Sequence[Bundle], rects: Sequence[Rect], tasks: Mapping[str, Rect]
+    drawing: Drawing,
+    bundles: Sequence[Bundle],
+    rects: Sequence[Rect],
+    tasks: Mapping[str, Rect],
+    names: Mapping[str, str],
 ) -> None:
-    sizes = [format_size(sum(variable.bytes for variable in bundle)) for bundle in bundles]
-    titles = list(map(bundle_name, bundles))
-    spare = max((text_width(size + more) for size, (_, more) in zip(sizes, titles, strict=True)), default=0)
-    names = short_names({name: rect.width - 18 - spare for (name, _), rect in zip(titles, rects, strict=True)})
-    for bundle, rect, size, (name, more) in zip(bundles, rects, sizes, titles, strict=True):
-        first = bundle[0]
+    for bundle, rect in zip(bundles, rects, strict=True):
+        first, size, (name, more) = bundle[0], _size(bundle), bundle_name(bundle)
         tip = label(f"{first.kind}: " + ", ".join(variable.name or variable.id for variable in bundle[:20]), 600)
         fill = STATE_FILL if first.kind == "state" else PAPER
         _add_node(drawing, Box(rect, fill, FAINT, "variable", tip, radius=rect.height / 2), names[name] + more, size)
