@@ -1,6 +1,7 @@
 """The library gives what the commands give, from a path, a graph or a plan."""
 
 import json
+import re
 from importlib.metadata import version
 
 import pytest
@@ -56,7 +57,8 @@ def test_a_path_a_graph_and_a_plan_give_the_same():
     path = SAMPLES / "pipeline.json"
     models = (path, str(path), json.loads(path.read_text()), memplan.load(path), memplan.plan(memplan.load(path)))
     assert len({repr(memplan.explain(model).peaks) for model in models}) == 1
-    assert len({memplan.report(model, view="arena").text for model in models}) == 1
+    charts = (memplan.report(model, view="arena").text for model in models)
+    assert len({re.sub(r'[^">]*: where each register lies', "", chart) for chart in charts}) == 1  # but for the name
     assert all(memplan.diff(models[0], model).same for model in models)
     assert all(memplan.check(model, capacity=14592).passed for model in models)
     assert not any(memplan.check(model, capacity=14591).passed for model in models)

@@ -212,6 +212,14 @@ def test_conflicts_join_registers_that_are_live_together(report, tmp_path):
     assert sorted(re.findall(r"r(\d) -- r(\d)", dot)) == [("0", "1"), ("1", "2"), ("2", "3")]
 
 
+def test_no_edge_of_the_conflict_graph_passes_a_box():
+    chart = ElementTree.fromstring(memplan.report(drawn_plan("memories"), view="conflicts").text)
+    right = max(float(box.get("x")) + float(box.get("width")) for box in chart.findall("{*}rect[@class='node']"))
+    edges = [re.findall(r"[\d.]+", edge.get("d")) for edge in chart.findall("{*}path[@class='conflict']")]
+    assert len(edges) > 15
+    assert all(float(x) >= right for edge in edges for x in edge[::2])  # a curve stays among its control points
+
+
 def test_a_large_task_graph_is_cut_to_the_neighbourhood_of_the_peak(report, tmp_path):
     path = saved(tmp_path, line_of_tasks([1] * 300 + [99] + [1] * 300))
     steps = re.findall(r'id="step-(\d+)"', report(path, "--view", "graph", name="chart.dot").read_text())
