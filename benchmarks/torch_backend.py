@@ -163,7 +163,7 @@ def compare_first_steps(backends: list[str], layers: int, device: str) -> None:
     for backend in backends:
         with tempfile.TemporaryDirectory() as folder:
             caches = dict.fromkeys(("MEMPLAN_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"), folder)
-            code = f"from torch_backend import first_step; print(f'{{first_step{backend, layers, device}:.1f}} s')"
+            code = f"from torch_backend import first_step; print(round(first_step{backend, layers, device}, 1), 's')"
             for run in ("first run", "second run"):
                 print(f"{backend}, {run}: ", end="", flush=True)
                 subprocess.run(
