@@ -1,7 +1,8 @@
-"""Seeded interval problems of three shapes."""
+"""Seeded interval problems of three shapes, and long graphs."""
 
+import json
 import random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,3 +71,20 @@ def scattered(count: int, seed: int, live: int = 100) -> Instance:
     lower = rng.integers(0, count, count)
     upper = lower + 1 + rng.exponential(live, count).astype(np.int64)
     return Instance(f"random {count} #{seed}", lower, upper, rng.integers(1, 1 << 20, count))
+
+
+def graph_file(count: int, execution: str, training: bool) -> str:
+    """Each task reads two recent results. In a training graph, the second half also reads the first, mirrored."""
+    rng = random.Random(0)
+    registers: list[dict[str, Any]] = []
+    tasks = []
+    for index in range(count):
+        sources = {max(index - rng.randint(1, reach), 0) for reach in (3, 20)} - {index}
+        if training and 2 * index >= count:
+            sources = {index - 1, count - 1 - index}
+        reads = [f"r{source}" for source in sorted(sources)]
+        registers.append({"id": f"r{index}", "shape": [rng.randint(1, 64), 256], "dtype": "float32"})
+        if rng.random() < 0.3:
+            registers[-1]["may_overwrite"] = reads
+        tasks.append({"id": f"t{index}", "reads": reads, "writes": [f"r{index}"], "order_in_graph": index})
+    return json.dumps({"execution": execution, "alignment": 256, "registers": registers, "tasks": tasks})

@@ -40,6 +40,7 @@ def use_everything():
     memplan.plan(memplan.load(SAMPLES / "pipeline.json"), mode="blocks", effort=0.001)
     training = memplan.load(SAMPLES / "training_step.json", dims={"batch": 32})
     memplan.plan(training, reorder=True, recompute=True, capacity=1, effort=0.001)
+    memplan.pipeline(training, stages=2, microbatches=2, effort=0)
 
 
 def mutated(rng, value):

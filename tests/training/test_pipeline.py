@@ -8,9 +8,9 @@ from itertools import product
 import pytest
 
 import memplan
-from memplan.model.graph import Task
+from memplan.training.pipeline import unrolling
 from memplan.training.pipeline.planner import plan_pipelines
-from memplan.training.pipeline.unrolling import order_of_starts
+from memplan.training.pipeline.schedules import device_orders
 from pipeline_programs import mlp_training
 from places import ROOT
 
@@ -142,7 +142,7 @@ def test_ctrl_registers_hold_the_schedule_and_none_for_memory_is_redundant(sched
         )
 
 
-def test_a_schedule_that_cannot_run_is_refused():
-    blocks = [Task(id=name, order_in_graph=rank) for rank, name in enumerate("ab")]
-    with pytest.raises(memplan.InputError, match="would deadlock: 'b' waits for 'a'"):
-        order_of_starts(blocks, [{}, {0: True}], [[(1, 0), (0, 0)]])
+def test_a_schedule_that_cannot_run_is_refused(monkeypatch):
+    monkeypatch.setattr(unrolling, "device_orders", lambda *given: [own[::-1] for own in device_orders(*given)])
+    with pytest.raises(memplan.InputError, match=r"would deadlock: 'stage\d/backward.*' waits for 'stage\d/"):
+        memplan.pipeline(mlp_training(4, stages=2), microbatches=2)

@@ -7,14 +7,17 @@ import random
 import numpy as np
 import pytest
 
-from memplan.model.graph import Register, Task, new_register, new_task
-from memplan.util.bulk import ints
+from memplan.model.graph import Register, Task
+from memplan.util.bulk import ints, quick_constructor
 from memplan.util.ragged import group_by_owner, ragged
 
 
 @pytest.mark.parametrize(
     ("quick", "plain", "fields"),
-    [(new_register, Register, {"id": "r", "bytes": 4}), (new_task, Task, {"id": "t", "order_in_graph": 3})],
+    [
+        (quick_constructor(Register), Register, {"id": "r", "bytes": 4}),
+        (quick_constructor(Task), Task, {"id": "t", "order_in_graph": 3}),
+    ],
 )
 def test_a_quickly_made_record_is_an_ordinary_one(quick, plain, fields):
     made = quick(**fields)

@@ -24,11 +24,15 @@ _COMMON_MISTAKES = {
 }
 
 
-def parse_json(content: str) -> Any:
+def refuse_too_many_values(content: str) -> None:
     if len(content) > MAX_JSON_VALUES and sum(map(content.count, ",[{")) > MAX_JSON_VALUES:
         raise InputError(f"the JSON holds more than {MAX_JSON_VALUES:,} values, which is past the limit")
+
+
+def parse_json(content: str) -> Any:
+    refuse_too_many_values(content)
     try:
-        return json.loads(content, object_pairs_hook=_without_repeats)
+        return json.loads(content, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         raise InputError(f"line {error.lineno}, column {error.colno}: not valid JSON: {_cause(error)}") from None
     except RecursionError:
@@ -49,7 +53,7 @@ def _cause(error: json.JSONDecodeError) -> str:
     return error.msg.removesuffix(" at")
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result = dict(pairs)
     if len(result) < len(pairs):
         seen: set[str] = set()
@@ -110,6 +114,10 @@ def free_form(value: Any) -> Any:
     except (TypeError, ValueError) as error:
         raise InputError(f"cannot be stored as JSON: {error}") from None
     return value
+
+
+def attributes(value: Any) -> Any:
+    return free_form(mapping(value))
 
 
 def array(value: Any) -> list[Any] | tuple[Any, ...]:

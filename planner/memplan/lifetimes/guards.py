@@ -2,18 +2,20 @@
 
 from dataclasses import replace
 
-from memplan.model.graph import Graph
+from memplan.model.graph import Graph, register_columns
 
 
 def without_guards(graph: Graph) -> Graph:
-    return _without_registers(graph, {register.id for register in graph.registers if register.guard})
+    return _without_registers(graph, "guard")
 
 
 def without_ordering(graph: Graph) -> Graph:
-    return _without_registers(graph, {register.id for register in graph.registers if register.ordering})
+    return _without_registers(graph, "ordering")
 
 
-def _without_registers(graph: Graph, unwanted: set[str]) -> Graph:
+def _without_registers(graph: Graph, key: str) -> Graph:
+    columns = register_columns(graph)
+    unwanted = {columns["id"][row] for row in columns.rows_with(key)}
     if not unwanted:
         return graph
     tasks = [

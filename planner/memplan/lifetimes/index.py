@@ -4,21 +4,18 @@ A row is a place in `graph.registers`, and a position is one in `graph.tasks`. A
 view, together with all views of it, and goes by that register's row.
 """
 
-import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from memplan.model.graph import Graph
-from memplan.model.numbering import Numbering, number_graph
+from memplan.model.graph import Graph, register_columns
+from memplan.model.numbering import Numbering, kept_with_columns, number_graph
 from memplan.util.bulk import Ints
 from memplan.util.ragged import Ragged, group_by_owner
 
 START = -1  # the position before the first task, at which inputs are live
-
-_indexes: dict[int, "GraphIndex"] = {}  # by the graph's id, for as long as it lives; hashing a graph would be slow
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,15 +23,24 @@ class GraphIndex(Numbering):
     views: list[tuple[int, int]]  # the rows of each view and its base, bases before their views
     # By row:
     storage: Ints
+    start: Ints  # in bytes, into its storage
     writer: Ints  # START if it has none
     users: Ragged  # of a storage, rising and with its writer; empty for a view
 
     @cached_property
+    def updaters(self) -> Ragged:
+        """By row, and like `users`."""
+        return group_by_owner(self.storage[self.updates.items], self.updates.owners, len(self.storage))
+
+    @cached_property
+    def first_user(self) -> Ints:
+        """By row; START if it has none."""
+        return np.where(self.users.lengths > 0, np.append(self.users.items, START)[self.users.starts], START)
+
+    @cached_property
     def last_user(self) -> Ints:
         """By row. A storage is live from its `writer` up to this position, unless a rule holds it for longer."""
-        last = np.full(len(self.row), START)
-        np.maximum.at(last, self.users.owners, self.users.items)
-        return last
+        return np.where(self.users.lengths > 0, np.append(START, self.users.items)[self.users.stops], START)
 
     @cached_property
     def writers(self) -> Mapping[str, int]:
@@ -44,27 +50,22 @@ class GraphIndex(Numbering):
         }
 
 
+@kept_with_columns
 def index_of(graph: Graph) -> GraphIndex:
-    if id(graph) not in _indexes:
-        _indexes[id(graph)] = _build_index(graph)
-        weakref.finalize(graph, _indexes.pop, id(graph), None)
-    return _indexes[id(graph)]
-
-
-def _build_index(graph: Graph) -> GraphIndex:
-    numbers, count = number_graph(graph), len(graph.registers)
-    views = list(_sort_views(graph, numbers.row))
-    storage, writer = np.arange(count), np.full(count, START)
+    numbers, registers = number_graph(graph), register_columns(graph)
+    views, count = list(_sort_views(graph, numbers.row)), len(registers)
+    storage, start, writer = np.arange(count), np.zeros(count, dtype=np.int64), np.full(count, START)
     for view, base in views:
-        storage[view] = storage[base]
+        storage[view], start[view] = storage[base], start[base] + registers["view_offset"][view]
     writer[numbers.writes.items] = numbers.writes.owners
     used, user = numbers.uses()
     users = group_by_owner(storage[used], user, count)
-    return GraphIndex(**vars(numbers), views=views, storage=storage, writer=writer, users=users)
+    return GraphIndex(**vars(numbers), views=views, storage=storage, start=start, writer=writer, users=users)
 
 
 def _sort_views(graph: Graph, row_of: Mapping[str, int]) -> Iterator[tuple[int, int]]:
-    base_of = {row: row_of[r.view_of] for row, r in enumerate(graph.registers) if r.view_of is not None}
+    registers = register_columns(graph)
+    base_of = {row: row_of[registers["view_of"][row]] for row in registers.rows_with("view_of")}
     for row in list(base_of):
         unresolved = []
         while row in base_of:

@@ -3,14 +3,45 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from memplan.lifetimes.storages import Storage, StorageMap
+from memplan.model.columns import Columns
 from memplan.model.dtypes import BITS
-from memplan.model.graph import Register
+from memplan.model.graph import Register, register_columns
+from memplan.model.numbering import number_overwritable
+from memplan.util.bulk import Bools, Ints, distinct, is_among
 from memplan.util.errors import quoted
-from memplan.util.units import round_up
+
+NO_OBSTACLE = -1
+# In the order of the rules in `_obstacles`.
+_OBSTACLES = (
+    "a view has no bytes of its own",
+    "it has {size:,} B and {operand} has {operand_size:,} B",
+    "{operand} is only a part of {source}",
+    "the caller reads {operand} after the last task",
+    "{operand} may not share its bytes",
+    "{result} may not share its bytes",
+    "{operand} is used in another chain",
+    "{operand} is in another memory",
+    "one of the two has gaps",
+)
+
+
+class Claims(NamedTuple):
+    """Every entry of a `may_overwrite`, by rising result. Registers are rows."""
+
+    result: Ints
+    operand: Ints
+    source: Ints  # the operand's storage
+    obstacle: Ints  # what keeps the result from running in place on it, whatever the order of the tasks
+    is_sole: Bools  # the result's writer touches the source in no other way
+
+    @property
+    def is_open(self) -> Bools:
+        return np.asarray(self.is_sole & (self.obstacle == NO_OBSTACLE))
 
 
 class _Family(NamedTuple):
@@ -23,26 +54,38 @@ class _Family(NamedTuple):
 
 def choose_inplace(storage_map: StorageMap) -> dict[str, str]:
     """For each result that runs in place, the input that it overwrites. Results are in rank order."""
-    contested = _contested_pins(storage_map)
-    families: dict[Storage, _Family] = {}
-    taken: set[Storage] = set()
-    overwrites = {}
-    results = [storage for storage in storage_map.storages if storage.register.may_overwrite and storage.may_share]
-    operands = {writer: sole_operands(storage_map, writer) for writer in {result.users[0] for result in results}}
-    for result in sorted(results, key=lambda storage: storage.users[0]):
-        for name in result.register.may_overwrite:
-            source = storage_map.aliases[name].storage
-            dies_here = source.users[-1] == result.writer
-            is_free = source not in taken and name in operands[result.users[0]]
-            if not (is_free and dies_here) or inplace_obstacle(storage_map, result, name):
+    claims, index, registers = inplace_claims(storage_map), storage_map.index, register_columns(storage_map.graph)
+    usable = np.flatnonzero(claims.is_open & (index.last_user[claims.source] == index.writer[claims.result]))
+    usable = usable[np.argsort(index.writer[claims.result[usable]], kind="stable")]
+    ids, pins, alignments = registers["id"], registers["pinned_offset"], storage_map.sharing.alignment
+    contested, has_pins = _contested_pins(storage_map), bool(registers.rows_with("pinned_offset"))
+    families: dict[int, _Family] = {}
+    taken: set[int] = set()
+    overwrites: dict[str, str] = {}
+    for result, operand, source in zip(*(column[usable].tolist() for column in claims[:3]), strict=True):
+        if source in taken or ids[result] in overwrites:
+            continue
+        if has_pins:
+            earlier, own = (_Family(pins[row], int(alignments[row]), row in contested) for row in (source, result))
+            if not (family := _join_families(families.get(source, earlier), own)):
                 continue
-            earlier = families.get(source) or _family_of(source, contested)
-            if family := _join_families(earlier, _family_of(result, contested)):
-                families[result] = family
-                taken.add(source)
-                overwrites[result.register.id] = name
-                break
+            families[result] = family
+        taken.add(source)
+        overwrites[ids[result]] = ids[operand]
     return overwrites
+
+
+def inplace_claims(storage_map: StorageMap) -> Claims:
+    listed, index = number_overwritable(storage_map.graph), storage_map.index
+    result, operand, source = listed.owners, listed.items, index.storage[listed.items]
+    if not len(result):
+        return Claims(result, operand, source, result, result > 0)
+    reads = distinct(index.reads.owners << 32 | index.reads.items)
+    uses = np.concatenate([reads, *(part.owners << 32 | part.items for part in (index.writes, index.updates))])
+    touches, task = np.sort(uses >> 32 << 32 | index.storage[uses & 0xFFFFFFFF]), index.writer[result] << 32
+    is_once = np.searchsorted(touches, task | source, side="right") - np.searchsorted(touches, task | source) == 1
+    obstacle = _obstacles(storage_map, result, operand)
+    return Claims(result, operand, source, obstacle, is_once & is_among(task | operand, reads))
 
 
 def sole_operands(storage_map: StorageMap, position: int) -> set[str]:
@@ -54,43 +97,46 @@ def sole_operands(storage_map: StorageMap, position: int) -> set[str]:
 
 def inplace_candidates(storage_map: StorageMap, results: Iterable[Storage]) -> Iterator[tuple[Storage, Storage]]:
     """Each result with the sources that it may overwrite, in an order of the tasks in which they die at its writer."""
-    operands = cache(partial(sole_operands, storage_map))
-    for result in results:
-        for name in result.register.may_overwrite if result.may_share else ():
-            if name in operands(result.users[0]) and not inplace_obstacle(storage_map, result, name):
-                yield result, storage_map.storage_of(name)
+    claims, sources = inplace_claims(storage_map), defaultdict(list)
+    for row, source in zip(claims.result[claims.is_open].tolist(), claims.source[claims.is_open].tolist(), strict=True):
+        sources[row].append(storage_map.by_row[source])
+    return ((result, source) for result in results for source in sources.get(result.row, ()))
 
 
-def inplace_obstacle(storage_map: StorageMap, result: Storage, name: str) -> str | None:
-    """What keeps the result from running in place on the operand `name`, whatever the order of the tasks."""
-    source, start = storage_map.aliases[name]
-    operand, own = storage_map.graph.registers[storage_map.index.row[name]], result.register
-    if result.size != round_up(operand.bytes, storage_map.graph.alignment) or not _elements_line_up(own, operand):
-        return f"it has {own.bytes:,} B and {quoted(name)} has {operand.bytes:,} B"
-    if start or source.size != result.size:
-        return f"{quoted(name)} is only a part of {quoted(source.register.id)}"
-    if source.outlives_graph:
-        return f"the caller reads {quoted(name)} after the last task"
-    if not (source.may_share and result.may_share):
-        return f"{quoted(own.id if source.may_share else name)} may not share its bytes"
-    if source.chain != result.chain or source.outside_chains:
-        return f"{quoted(name)} is used in another chain"
-    if source.register.memory != own.memory:
-        return f"{quoted(name)} is in another memory"
-    return "one of the two has gaps" if source.register.gaps or own.gaps else None
+def _obstacles(storage_map: StorageMap, result: Ints, operand: Ints) -> Ints:
+    registers, index, own = register_columns(storage_map.graph), storage_map.index, storage_map.sharing
+    source, memory, has_gaps = index.storage[operand], registers.labels("memory"), registers.has("gaps")
+    differs = own.size[result] != own.size[operand]
+    rounded = np.flatnonzero(~differs & (registers.ints("bytes")[result] != registers.ints("bytes")[operand]))
+    pairs = zip(result[rounded].tolist(), operand[rounded].tolist(), strict=True)
+    differs[rounded] = [not _elements_line_up(registers, *pair) for pair in pairs]
+    rules = (
+        index.storage[result] != result,
+        differs,
+        (index.start[operand] != 0) | (own.size[source] != own.size[result]),
+        own.outlives_graph[source],
+        ~own.may_share[source],
+        ~own.may_share[result],
+        (own.chain[source] != own.chain[result]) | own.leaves_chain[source],
+        memory[source] != memory[result],
+        has_gaps[source] | has_gaps[result],
+    )
+    return np.select(rules, list(range(len(_OBSTACLES))), NO_OBSTACLE)
 
 
-def _elements_line_up(result: Register, operand: Register) -> bool:
-    """Rounding can hide a cast or a broadcast. With no dtypes to go by, either shows as a factor of 2 or more."""
-    if result.bytes == operand.bytes:
-        return True
-    if result.dtype and operand.dtype:
-        return result.bytes < operand.bytes and BITS[result.dtype] == BITS[operand.dtype]
-    return max(result.bytes, operand.bytes) < 2 * min(result.bytes, operand.bytes)
+def describe_obstacle(storage_map: StorageMap, claims: Claims, number: int) -> str:
+    registers = register_columns(storage_map.graph)
+    result, operand, source = (registers.at(column[number]) for column in claims[:3])
+    names = {"result": quoted(result.id), "operand": quoted(operand.id), "source": quoted(source.id)}
+    return _OBSTACLES[int(claims.obstacle[number])].format(size=result.bytes, operand_size=operand.bytes, **names)
 
 
-def _family_of(storage: Storage, contested: set[Storage]) -> _Family:
-    return _Family(storage.register.pinned_offset, storage.alignment, storage in contested)
+def _elements_line_up(registers: Columns[Register], result: int, operand: int) -> bool:
+    """Of two whose bytes differ. Rounding can hide a cast or a broadcast. With no dtypes, a factor of 2 shows it."""
+    sizes, dtypes = registers["bytes"], registers["dtype"]
+    if dtypes[result] and dtypes[operand]:
+        return bool(sizes[result] < sizes[operand] and BITS[dtypes[result]] == BITS[dtypes[operand]])
+    return bool(max(sizes[result], sizes[operand]) < 2 * min(sizes[result], sizes[operand]))
 
 
 def _join_families(one: _Family, other: _Family) -> _Family | None:
@@ -104,17 +150,17 @@ def _join_families(one: _Family, other: _Family) -> _Family | None:
     return pinned._replace(alignment=alignment)
 
 
-def _contested_pins(storage_map: StorageMap) -> set[Storage]:
-    by_memory = defaultdict(list)
-    for storage in storage_map.storages:
-        if storage.register.pinned_offset is not None and storage.size:
-            by_memory[storage.register.memory].append((storage.register.pinned_offset, storage))
-    contested: set[Storage] = set()
+def _contested_pins(storage_map: StorageMap) -> set[int]:
+    registers, by_memory = register_columns(storage_map.graph), defaultdict(list)
+    for row in registers.rows_with("pinned_offset"):
+        if size := int(storage_map.sharing.size[row]):
+            by_memory[registers["memory"][row]].append((registers["pinned_offset"][row], row, size))
+    contested: set[int] = set()
     for pins in by_memory.values():
         reach, highest = 0, pins[0][1]
-        for offset, storage in sorted(pins, key=lambda pin: pin[0]):
+        for offset, row, size in sorted(pins):
             if offset < reach:
-                contested.update((storage, highest))
-            if offset + storage.size > reach:
-                reach, highest = offset + storage.size, storage
+                contested.update((row, highest))
+            if offset + size > reach:
+                reach, highest = offset + size, row
     return contested

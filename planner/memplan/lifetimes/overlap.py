@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from memplan.lifetimes.inplace import sole_operands
 from memplan.lifetimes.storages import Storage, StorageMap
-from memplan.model.graph import Copy
+from memplan.model.graph import Copy, register_columns
 from memplan.model.options import Options
 from memplan.model.plans import Plan
 from memplan.util.units import round_up
@@ -35,7 +35,11 @@ def overlap_candidates(
     storage_map: StorageMap, overwrites: Mapping[str, str], options: Options
 ) -> list[OverlapCandidate]:
     """The packer takes those that pay. Of a task's results, only the largest that has any candidates is offered."""
-    if not options.overlap or options.mode == "blocks":
+    if (
+        not options.overlap
+        or options.mode == "blocks"
+        or not register_columns(storage_map.graph).rows_with("may_overlap")
+    ):
         return []
     taken = storage_map.storages_of(overwrites.values())
     by_writer: dict[int, list[Storage]] = {}

@@ -7,8 +7,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from memplan.lifetimes.index import START
-from memplan.lifetimes.storages import Storage, StorageMap, mergeable_chains
-from memplan.model.graph import Register
+from memplan.lifetimes.sharing import mergeable_chains
+from memplan.lifetimes.storages import Storage, StorageMap
+from memplan.model.graph import Register, register_columns
 from memplan.model.options import Options
 from memplan.util.errors import quoted
 from memplan.util.units import round_up
@@ -86,9 +87,9 @@ def choose_parts(storage_map: StorageMap, overwrites: Mapping[str, str], slices_
 
 
 def usable_copies(storage_map: StorageMap) -> list[CopiedBytes]:
-    results = [storage for storage in storage_map.storages if storage.register.copy_of]
-    if not results or storage_map.graph.execution != "sequential":
+    if not register_columns(storage_map.graph).rows_with("copy_of") or storage_map.graph.execution != "sequential":
         return []
+    results = [storage for storage in storage_map.storages if storage.register.copy_of]
     rules = CopyRules(storage_map)
     copies: list[CopiedBytes] = []
     for position in sorted({result.users[0] for result in results}):

@@ -1,13 +1,13 @@
 """Notes on what a graph file permits, and a plan could not use."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from memplan.lifetimes.inplace import inplace_obstacle, sole_operands
+from memplan.lifetimes.inplace import NO_OBSTACLE, Claims, describe_obstacle, inplace_claims
 from memplan.lifetimes.parts import CopyRules
 from memplan.lifetimes.storages import StorageMap, gaps_in_steps, map_storages
-from memplan.model.graph import Copy, Register
-from memplan.model.plans import Plan
+from memplan.model.columns import evolve
+from memplan.model.graph import Copy, Register, register_columns, task_columns
+from memplan.model.plans import Plan, placement_columns
 from memplan.util.errors import quoted
 
 _HEADS = (
@@ -22,18 +22,20 @@ _MOST_NAMED = 5
 def with_notes_on_unused(plan: Plan) -> Plan:
     """The notes of an earlier plan of the same graph are replaced, since other options may have been in force."""
     graph, options = plan.graph, plan.options
-    claiming = [r for r in graph.registers if r.may_overwrite or r.may_overlap or r.gaps or r.copy_of]
-    notes = [note for note in graph.notes if not note.startswith(_HEADS)]
-    if claiming:
+    registers, notes = register_columns(graph), [note for note in graph.notes if not note.startswith(_HEADS)]
+    if any(map(registers.rows_with, ("may_overwrite", "may_overlap", "gaps", "copy_of"))):
         storage_map = map_storages(graph, options.keep_inputs)
+        overlapping, gapped, copying = (
+            list(map(registers.at, registers.rows_with(key))) for key in ("may_overlap", "gaps", "copy_of")
+        )
         found = (
-            _unused_overwrites(plan, storage_map, claiming) if options.inplace else (),
-            _unused_overlaps(plan, storage_map, claiming) if options.overlap else (),
-            _unused_gaps(plan, storage_map, claiming),
-            _unused_copies(plan, storage_map, claiming) if options.inplace else (),
+            _unused_overwrites(plan, storage_map) if options.inplace else (),
+            _unused_overlaps(plan, storage_map, overlapping) if options.overlap else (),
+            _unused_gaps(plan, storage_map, gapped),
+            _unused_copies(plan, storage_map, copying) if options.inplace else (),
         )
         notes += [_note(head, reasons) for head, own in zip(_HEADS, found, strict=True) if (reasons := list(own))]
-    return plan if tuple(notes) == graph.notes else replace(plan, graph=replace(graph, notes=tuple(notes)))
+    return plan if tuple(notes) == graph.notes else evolve(plan, graph=evolve(graph, notes=tuple(notes)))
 
 
 def _note(head: str, reasons: Sequence[tuple[str, str]]) -> str:
@@ -42,34 +44,38 @@ def _note(head: str, reasons: Sequence[tuple[str, str]]) -> str:
     return f"{head}{named}{f'; nor for {rest:,} more' if rest > 0 else ''}."
 
 
-def _unused_overwrites(plan: Plan, storage_map: StorageMap, registers: Sequence[Register]) -> Iterator[tuple[str, str]]:
-    taken = {storage_map.aliases[spot.overwrites].storage for spot in plan.placements.values() if spot.overwrites}
-    for register in registers:
-        spot = plan.placements.get(register.id)
-        if not (register.may_overwrite and register.bytes) or (spot and spot.overwrites):
-            continue
-        name, result = register.may_overwrite[0], storage_map.aliases[register.id].storage
-        source = storage_map.aliases[name].storage
-        if register.view_of is not None:
-            yield register.id, "a view has no bytes of its own"
-        elif obstacle := inplace_obstacle(storage_map, result, name):
-            yield register.id, obstacle
-        elif source.users[-1] != result.writer:
-            yield register.id, f"task {quoted(storage_map.graph.tasks[source.users[-1]].id)} needs {quoted(name)} later"
-        elif name not in sole_operands(storage_map, result.users[0]):
-            yield register.id, f"its writer also uses the bytes of {quoted(name)} in another way"
-        elif source in taken:
-            yield register.id, f"another result has taken {quoted(name)}"
-        elif register.pinned_offset is not None or source.register.pinned_offset is not None:
-            yield register.id, f"a pin keeps it apart from {quoted(name)}"
-        else:
-            yield register.id, "the plan is no smaller with it, or a pin that it would inherit is in the way"
+def _unused_overwrites(plan: Plan, storage_map: StorageMap) -> Iterator[tuple[str, str]]:
+    """Only those that will be named get a reason, which is that of their first claim."""
+    registers, used = register_columns(plan.graph), placement_columns(plan).overwrites
+    unused = [row for row in registers.rows_with("may_overwrite") if registers["bytes"][row] and row not in used]
+    claims, index = inplace_claims(storage_map), storage_map.index
+    taken = set(index.storage[[index.row[name] for name in used.values()]].tolist())
+    for row in unused[:_MOST_NAMED]:
+        yield registers["id"][row], _why_not_in_place(storage_map, claims, int(claims.result.searchsorted(row)), taken)
+    yield from ((registers["id"][row], "") for row in unused[_MOST_NAMED:])
+
+
+def _why_not_in_place(storage_map: StorageMap, claims: Claims, number: int, taken: set[int]) -> str:
+    registers, index = register_columns(storage_map.graph), storage_map.index
+    result, operand, source = (int(column[number]) for column in claims[:3])
+    name = quoted(registers["id"][operand])
+    if claims.obstacle[number] != NO_OBSTACLE:
+        return describe_obstacle(storage_map, claims, number)
+    if index.last_user[source] != index.writer[result]:
+        return f"task {quoted(task_columns(storage_map.graph)['id'][index.last_user[source]])} needs {name} later"
+    if not claims.is_sole[number]:
+        return f"its writer also uses the bytes of {name} in another way"
+    if source in taken:
+        return f"another result has taken {name}"
+    if any(registers["pinned_offset"][row] is not None for row in (result, source)):
+        return f"a pin keeps it apart from {name}"
+    return "the plan is no smaller with it, or a pin that it would inherit is in the way"
 
 
 def _unused_overlaps(plan: Plan, storage_map: StorageMap, registers: Sequence[Register]) -> Iterator[tuple[str, str]]:
     """Only claims that no layout could use. Among the others the packer takes those that pay."""
-    writers = storage_map.index.writers
-    for register in (register for register in registers if register.may_overlap):
+    for register in registers:
+        writers = storage_map.index.writers
         reads = plan.graph.tasks[writers[register.id]].reads if register.id in writers else ()
         if plan.options.mode == "blocks":
             yield register.id, "it needs --mode offsets"
@@ -80,7 +86,7 @@ def _unused_overlaps(plan: Plan, storage_map: StorageMap, registers: Sequence[Re
 
 
 def _unused_gaps(plan: Plan, storage_map: StorageMap, registers: Sequence[Register]) -> Iterator[tuple[str, str]]:
-    for register in (register for register in registers if register.gaps and register.bytes):
+    for register in (register for register in registers if register.bytes):
         if plan.options.mode == "blocks":
             yield register.id, "they need --mode offsets"
         elif storage_map.graph.execution != "sequential":
@@ -89,9 +95,8 @@ def _unused_gaps(plan: Plan, storage_map: StorageMap, registers: Sequence[Regist
             yield register.id, "it is an input or output, may not share, or is used in another chain"
 
 
-def _unused_copies(plan: Plan, storage_map: StorageMap, registers: Sequence[Register]) -> Iterator[tuple[str, str]]:
+def _unused_copies(plan: Plan, storage_map: StorageMap, results: Sequence[Register]) -> Iterator[tuple[str, str]]:
     """Only claims that no layout could use. The others are used where they lower the arena."""
-    results = [register for register in registers if register.copy_of]
     if plan.options.mode == "blocks":
         yield from ((result.id, "it needs --mode offsets") for result in results)
     elif plan.graph.execution != "sequential":

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from memplan.model.columns import Columnar, Columns, columns_of
 from memplan.model.registry import imported_late
-from memplan.util.bulk import quick_constructor
 from memplan.util.large_files import LargeFile, whole
 
 REGISTER_TYPES = ("dense", "selected_rows", "other")
@@ -97,10 +97,6 @@ def is_scratch(register: Register) -> bool:
     return bool(register.attrs and register.attrs.get(SCRATCH))
 
 
-# For making them by the hundred thousand.
-new_register, new_task = quick_constructor(Register), quick_constructor(Task)
-
-
 @dataclass(frozen=True)
 class Origin:
     """The file behind a graph. Writing a plan back into a framework's format needs its bytes."""
@@ -126,7 +122,7 @@ class Origin:
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True, kw_only=True)
-class Graph:
+class Graph(Columnar):
     """Tasks and the registers that they pass to each other. `memplan.load` makes one."""
 
     name: str | None = None
@@ -148,3 +144,15 @@ class Graph:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as a graph file, which every command reads."""
         imported_late("memplan.api.saving:save_graph")(self, path)  # the formats are built on this module
+
+    def _states(self, key: str) -> bool:
+        """Whether any register or task has this key. For a pass's declaration, which may not import this module."""
+        return any(key in own.defaults and own.rows_with(key) for own in (register_columns(self), task_columns(self)))
+
+
+def register_columns(graph: Graph) -> Columns[Register]:
+    return columns_of(graph, "registers", Register)
+
+
+def task_columns(graph: Graph) -> Columns[Task]:
+    return columns_of(graph, "tasks", Task)

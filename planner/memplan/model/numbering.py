@@ -1,14 +1,19 @@
 """A graph with numbers for names. On a large one, looking names up again and again takes most of the time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import wraps
+from itertools import chain, count
+from typing import TypeVar
 
 import numpy as np
 
-from memplan.model.graph import Graph
+from memplan.model.dtypes import element_size
+from memplan.model.graph import Graph, register_columns, task_columns
 from memplan.util.bulk import Ints
 from memplan.util.ragged import Ragged
+
+Derived = TypeVar("Derived")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,19 +32,45 @@ class Numbering:
         return np.concatenate([part.items for part in parts]), np.concatenate([part.owners for part in parts])
 
 
+def kept_with_columns(derive: Callable[[Graph], Derived]) -> Callable[[Graph], Derived]:
+    """For what depends on nothing but a graph's registers and tasks. It is worked out once."""
+
+    @wraps(derive)
+    def lookup(graph: Graph) -> Derived:
+        registers, kept = register_columns(graph), task_columns(graph).derived
+        if derive not in kept or kept[derive][0] is not registers:
+            kept[derive] = registers, derive(graph)
+        return kept[derive][1]  # type: ignore[no-any-return]
+
+    return lookup
+
+
+@kept_with_columns
 def number_graph(graph: Graph) -> Numbering:
-    row = {register.id: index for index, register in enumerate(graph.registers)}
-    position = {task.id: index for index, task in enumerate(graph.tasks)}
+    tasks = task_columns(graph)
+    row, position = dict(zip(register_columns(graph)["id"], count())), dict(zip(tasks["id"], count()))
     return Numbering(
         row=row,
         position=position,
-        reads=_numbers([task.reads for task in graph.tasks], row),
-        writes=_numbers([task.writes for task in graph.tasks], row),
-        updates=_numbers([task.updates for task in graph.tasks], row),
-        after=_numbers([task.after for task in graph.tasks], position),
+        reads=_numbers(tasks["reads"], row),
+        writes=_numbers(tasks["writes"], row),
+        updates=_numbers(tasks["updates"], row),
+        after=_numbers(tasks["after"], position),
     )
+
+
+@kept_with_columns
+def number_overwritable(graph: Graph) -> Ragged:
+    """For each register, its `may_overwrite`."""
+    return _numbers(register_columns(graph)["may_overwrite"], number_graph(graph).row)
+
+
+def element_sizes(graph: Graph) -> Ints:
+    dtypes = register_columns(graph)["dtype"]
+    sizes = {dtype: element_size(dtype) for dtype in set(dtypes)}
+    return np.fromiter(map(sizes.__getitem__, dtypes), np.int64, len(dtypes))
 
 
 def _numbers(names: Sequence[Sequence[str]], number: Mapping[str, int]) -> Ragged:
     items = np.fromiter(map(number.__getitem__, chain.from_iterable(names)), np.int64)
-    return Ragged(items, np.fromiter(map(len, names), np.int64))
+    return Ragged(items, np.fromiter(map(len, names), np.int64) if len(items) else np.zeros(len(names), np.int64))

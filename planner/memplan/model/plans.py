@@ -1,13 +1,18 @@
 """A plan: a graph, and where its registers lie."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple
 
-from memplan.model.graph import Graph
+import numpy as np
+
+from memplan.model.columns import Columnar, Columns, Held, columns_of
+from memplan.model.graph import Graph, register_columns, task_columns
 from memplan.model.options import Options
 from memplan.model.registry import imported_late
+from memplan.util.bulk import Bools, Ints, exact_ints, paused_gc
 from memplan.util.errors import counted, quoted
 from memplan.util.units import size_text
 
@@ -20,6 +25,22 @@ class Placement(NamedTuple):
     offset: int  # bytes from the start of its memory's arena
     mem_shared_id: int = NOT_SHARED
     overwrites: str | None = None
+
+
+class PlacementColumns(Held):
+    """The placements of a graph's registers, by row. Offsets and blocks mean nothing where `is_placed` is false."""
+
+    def __init__(self, ids: Sequence[str], is_placed: Bools, offset: Ints, block: Ints, overwrites: Mapping[int, str]):
+        self.ids, self.is_placed, self.offset, self.block, self.overwrites = ids, is_placed, offset, block, overwrites
+        self.by_id: dict[str, Placement] | None = None
+
+    def objects(self) -> dict[str, Placement]:
+        if self.by_id is None:
+            sources = map(self.overwrites.get, range(len(self.ids)))
+            spots = map(Placement, self.offset.tolist(), self.block.tolist(), sources)
+            with paused_gc():
+                self.by_id = dict(compress(zip(self.ids, spots, strict=True), self.is_placed.tolist()))
+        return self.by_id
 
 
 class CtrlRegister(NamedTuple):
@@ -173,7 +194,7 @@ class TilingPoint(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Plan:
+class Plan(Columnar):
     """The graph that was planned, and the answer. `memplan.plan` and `memplan.load_plan` make one."""
 
     graph: Graph
@@ -203,7 +224,8 @@ class Plan:
 
     def __str__(self) -> str:
         summary = self.summary
-        contents = f"{counted(len(self.graph.tasks), 'task')} and {counted(len(self.graph.registers), 'register')}"
+        tasks, registers = len(task_columns(self.graph)), len(register_columns(self.graph))
+        contents = f"{counted(tasks, 'task')} and {counted(registers, 'register')}"
         floor = "which is optimal" if summary.optimal else f"with a floor of {size_text(summary.lower_bound_bytes)}"
         lines = [f"A plan for {contents} in {size_text(summary.arena_bytes)}, {floor}."]
         for name, size in self.needed_bytes.items():
@@ -218,3 +240,24 @@ class Plan:
     def _repr_svg_(self) -> str:
         """A notebook shows the arena. The view is looked up only then, as the library does not depend on it."""
         return str(imported_late("memplan.api.reports:notebook_svg")(self))
+
+
+def ctrl_columns(plan: Plan) -> Columns[CtrlRegister]:
+    return columns_of(plan, "ctrl_registers", CtrlRegister)
+
+
+def placement_columns(plan: Plan) -> PlacementColumns:
+    """Once a caller has been handed the dictionary, which it could change, only that counts."""
+    ids, held = register_columns(plan.graph)["id"], plan._held.get("placements")
+    if isinstance(held, PlacementColumns) and held.by_id is None and (held.ids is ids or held.ids == ids):
+        return held
+    found = list(map(plan.placements.get, ids))
+    offset, block = exact_ints([s.offset if s else 0 for s in found]), [s.mem_shared_id if s else 0 for s in found]
+    overwrites = {row: spot.overwrites for row, spot in enumerate(found) if spot and spot.overwrites is not None}
+    return PlacementColumns(ids, np.fromiter(map(bool, found), np.bool_), offset, exact_ints(block), overwrites)
+
+
+def share_placements(one: Plan, other: Plan) -> bool:
+    """Whether they hold the very same object."""
+    mine, theirs = one._held.get("placements"), other._held.get("placements")
+    return mine is theirs if mine and theirs else one.placements is other.placements

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from memplan.model.columns import Columnar, Columns, evolve
 from memplan.model.graph import Gap, Graph, Origin, Register, Task
 from memplan.model.options import Options
 from memplan.model.plans import Memory, Region, Summary
-from memplan.util.bulk import Ints
+from memplan.util.bulk import Ints, distinct
 from memplan.util.errors import InputError
 from memplan.util.units import MAX_BYTES
 
@@ -32,13 +33,13 @@ class Table:
 
     def aligned(self, unit: int) -> "Table":
         """With sizes rounded up to `unit`, and offsets held to multiples of it."""
-        if math.lcm(unit, *np.unique(self.alignment).tolist()) > MAX_BYTES:
+        if math.lcm(unit, *distinct(self.alignment).tolist()) > MAX_BYTES:
             raise InputError(f"an alignment of {unit} is too large for this table")
         return replace(self, size=self.size + -self.size % unit, alignment=np.lcm(self.alignment, unit))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TablePlan:
+class TablePlan(Columnar):
     table: Table
     offsets: Ints
     memories: Mapping[str, Memory]
@@ -53,29 +54,29 @@ class TablePlan:
 
 def graph_of_table(table: Table) -> Graph:
     """The steps have effects, since a table does not show what ties them together: no pass may move or clone one."""
+    ids = list(map(str, table.ids))
     writes: dict[int, list[str]] = defaultdict(list)
     reads: dict[int, list[str]] = defaultdict(list)
-    steps: set[int] = set()
-    registers = []
-    columns = (table.lower, table.upper, table.size, table.alignment, table.offset, table.hint)
-    for row, (name, *numbers) in enumerate(zip(map(str, table.ids), *(c.tolist() for c in columns), strict=True)):
-        lower, upper, size, alignment, offset, hint = numbers
-        gaps = table.gaps.get(row, ())
+    for name, lower, upper in zip(ids, table.lower.tolist(), table.upper.tolist(), strict=True):
         writes[lower].append(name)
         if upper - 1 > lower:
             reads[upper - 1].append(name)
-        steps.update(step for gap in gaps for step in (gap.lower, gap.upper) if step < upper)
-        register = Register(
-            id=name,
-            bytes=size,
-            alignment=alignment,
-            pinned_offset=None if offset == UNSET else offset,
-            hint=None if hint == UNSET else hint,
-            gaps=gaps,
-        )
-        registers.append(register)
-    tasks = (
-        Task(id=f"step {step}", reads=tuple(reads[step]), writes=tuple(writes[step]), order_in_graph=step, effects=True)
-        for step in sorted(steps.union(writes, reads))
-    )
-    return Graph(registers=tuple(registers), tasks=tuple(tasks), notes=table.notes, origin=table.origin)
+    turns = {step for row, gaps in table.gaps.items() for gap in gaps for step in gap[:2] if step < table.upper[row]}
+    steps = sorted(turns.union(writes, reads))
+    registers = {
+        "id": ids,
+        "bytes": table.size.tolist(),
+        "alignment": table.alignment.tolist(),
+        "pinned_offset": [None if offset == UNSET else offset for offset in table.offset.tolist()],
+        "hint": [None if hint == UNSET else hint for hint in table.hint.tolist()],
+        "gaps": [table.gaps.get(row, ()) for row in range(len(ids))],
+    }
+    tasks: dict[str, Sequence[object]] = {
+        "id": [f"step {step}" for step in steps],
+        "reads": [tuple(reads.get(step, ())) for step in steps],
+        "writes": [tuple(writes.get(step, ())) for step in steps],
+        "order_in_graph": steps,
+        "effects": [True] * len(steps),
+    }
+    empty = Graph(registers=(), tasks=(), notes=table.notes, origin=table.origin)
+    return evolve(empty, registers=Columns(Register, len(ids), registers), tasks=Columns(Task, len(steps), tasks))

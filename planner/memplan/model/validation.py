@@ -1,36 +1,74 @@
 """The checks that every loader's graph must pass."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, pairwise
+from typing import NamedTuple
 
+import numpy as np
+
+from memplan.model.columns import Columns, evolve
 from memplan.model.dtypes import element_size
 from memplan.model.exclusion import deadlocked_chains
-from memplan.model.graph import DEFAULT_MEMORY, Gap, Graph, Register, Task
+from memplan.model.graph import DEFAULT_MEMORY, Gap, Graph, Register, Task, register_columns, task_columns
+from memplan.model.numbering import Numbering, number_graph, number_overwritable
 from memplan.model.order import first_ready_order
+from memplan.util.bulk import Ints, ints, is_among
 from memplan.util.errors import InputError, listed, located, quoted, suggestion
+from memplan.util.ragged import Ragged
+
+_NONE = -1  # for a writer or a base
+
+
+class _Waits(NamedTuple):
+    """Each task in `target` waits for the one beside it in `source`. Tasks are numbered as the file lists them."""
+
+    source: Ints
+    target: Ints
 
 
 def validate_graph(graph: Graph, *, ranked: bool = True) -> Graph:
     """The graph with its tasks in rank order. Unless `ranked`, the ranks are assigned here."""
-    if not graph.registers:
+    registers, tasks = register_columns(graph), task_columns(graph)
+    if not len(registers):
         raise InputError("there are no registers to plan")
-    _check_unique("register", [register.id for register in graph.registers])
-    _check_unique("task", [task.id for task in graph.tasks])
-    registers = {register.id: register for register in graph.registers}
-    _check_references(graph, registers)
-    writers = _check_writers(graph, registers)
-    nearest_writer, roots = _check_views(registers, writers)
-    waits_for = _predecessors(graph.tasks, registers, nearest_writer)
-    order = _rank_order(graph.tasks, waits_for) if ranked else _file_order(graph.tasks, waits_for)
-    tasks = [graph.tasks[index] for index in order]
-    if not ranked:
-        tasks = [replace(task, order_in_graph=rank) for rank, task in enumerate(tasks)]
-    graph = replace(graph, tasks=tuple(tasks))
+    graph = evolve(graph, registers=registers, tasks=tasks)
+    numbers = _check_names(graph)
+    writer = _check_writers(graph, numbers)
+    nearest_writer, roots = _check_views(graph, numbers, writer)
+    waits = _predecessors(graph, numbers, nearest_writer)
+    order = _rank_order(graph, waits) if ranked else _file_order(graph, waits)
+    if (order[1:] < order[:-1]).any():
+        tasks = tasks.take(order.tolist())
+    if not ranked and tasks["order_in_graph"] != (ranks := list(range(len(tasks)))):
+        tasks = tasks.with_lists(order_in_graph=ranks)
+    graph = evolve(graph, tasks=tasks)
     _check_gaps(graph, roots)
-    _check_exclusive_chains(graph, order, waits_for, roots)
+    _check_exclusive_chains(graph, order, waits, roots)
     return graph
+
+
+def _check_names(graph: Graph) -> Numbering:
+    """Numbering looks every name up. Only if that fails is the first bad one searched for."""
+    registers, tasks = register_columns(graph), task_columns(graph)
+    try:
+        numbers = number_graph(graph)
+        number_overwritable(graph)
+        claims = (claim for key in ("may_overlap", "copy_of") for claim in chain.from_iterable(registers[key]))
+        bases = map(registers["view_of"].__getitem__, registers.rows_with("view_of"))
+        named = chain(graph.inputs, graph.outputs, bases, (claim.register for claim in claims))
+        is_sound = (
+            (len(numbers.row), len(numbers.position)) == (len(registers), len(tasks))
+            and all(map(numbers.row.__contains__, named))
+            and all({*tasks["statistics"][at]} <= {*tasks["updates"][at]} for at in tasks.rows_with("statistics"))
+        )
+    except KeyError:
+        is_sound = False
+    if not is_sound:
+        _check_unique("register", registers["id"])
+        _check_unique("task", tasks["id"])
+        _check_references(graph, {register.id: register for register in graph.registers})
+    return number_graph(graph)
 
 
 def _check_unique(noun: str, ids: Sequence[str]) -> None:
@@ -64,54 +102,63 @@ def _check_references(graph: Graph, registers: Mapping[str, Register]) -> None:
             _require(named, registers, f"register {quoted(register.id)}")
 
 
-def _check_writers(graph: Graph, registers: Mapping[str, Register]) -> dict[str, int]:
-    writers: dict[str, int] = {}
-    for index, task in enumerate(graph.tasks):
-        for name in task.writes:
-            if writers.setdefault(name, index) != index:
-                both = f"{quoted(graph.tasks[writers[name]].id)} and {quoted(task.id)}"
-                raise InputError(
-                    f"register {quoted(name)} has two writers, {both}; list it under 'updates' in the second"
-                )
-    inputs = set(graph.inputs)
-    in_place_writers = {
-        writers[name] for name, register in registers.items() if register.may_overwrite and name in writers
-    }
-    operands = {index: {*graph.tasks[index].reads, *graph.tasks[index].updates} for index in in_place_writers}
-    for name, register in registers.items():
-        given = name in inputs or register.external or register.persistable
-        if given and name in writers:
-            raise InputError(
-                f"task {quoted(graph.tasks[writers[name]].id)} writes {quoted(name)}, but inputs, external "
-                "registers and state have no writer; list it under 'updates'"
-            )
-        if not given and name not in writers and register.view_of is None:
-            raise InputError(f"register {quoted(name)} has no writer, and is not an input, external or persistable")
-        if name in inputs and register.view_of is not None:
-            raise InputError(f"input {quoted(name)} is a view; make the register that it views the input")
-        if (register.guard or register.ordering) and register.bytes:
-            purpose = "a guard" if register.guard else "only for ordering"
-            raise InputError(f"register {quoted(name)} is {purpose}, so it must have 0 bytes")
-        if register.may_overwrite:
-            _check_overwritten(register, operands.get(writers.get(name, -1), ()))
-        if register.copy_of:
-            _check_copied(register, registers, graph.tasks[writers[name]].reads if name in writers else ())
-    return writers
-
-
-def _check_overwritten(register: Register, operands: Container[str]) -> None:
-    if others := [name for name in register.may_overwrite if name not in operands]:
+def _check_writers(graph: Graph, numbers: Numbering) -> Ints:
+    """Returns each register's writer."""
+    registers, tasks, writes = register_columns(graph), task_columns(graph), numbers.writes
+    writer = np.full(len(registers), len(tasks))
+    np.minimum.at(writer, writes.items, writes.owners)
+    for at in np.flatnonzero(writer[writes.items] != writes.owners)[:1].tolist():
+        row = writes.items[at]
+        name, both = registers["id"][row], [quoted(tasks["id"][task]) for task in (writer[row], writes.owners[at])]
         raise InputError(
-            f"register {quoted(register.id)}: may_overwrite names {listed(others)}, which its writer does not read"
+            f"register {quoted(name)} has two writers, {' and '.join(both)}; list it under 'updates' in the second"
         )
+    writer[writer == len(tasks)] = _NONE
+    is_input, is_view = np.zeros(len(registers), dtype=np.bool_), registers.has("view_of")
+    is_input[[numbers.row[name] for name in graph.inputs]] = True
+    given, is_solid = is_input | registers.has("external") | registers.has("persistable"), registers.ints("bytes") != 0
+    is_written = writer != _NONE
+    for wrong, message in (
+        (
+            given & is_written,
+            "task {task} writes {name}, but inputs, external registers and state have no writer; "
+            "list it under 'updates'",
+        ),
+        (
+            ~(given | is_written | is_view),
+            "register {name} has no writer, and is not an input, external or persistable",
+        ),
+        (is_input & is_view, "input {name} is a view; make the register that it views the input"),
+        (registers.has("guard") & is_solid, "register {name} is a guard, so it must have 0 bytes"),
+        (registers.has("ordering") & is_solid, "register {name} is only for ordering, so it must have 0 bytes"),
+    ):
+        for row in np.flatnonzero(wrong)[:1].tolist():
+            task = None if writer[row] == _NONE else tasks["id"][writer[row]]
+            raise InputError(message.format(name=quoted(registers["id"][row]), task=quoted(task)))
+    _check_overwritten(graph, numbers, writer)
+    for row in registers.rows_with("copy_of"):
+        _check_copied(graph, registers.at(row), () if writer[row] == _NONE else tasks["reads"][writer[row]])
+    return writer
 
 
-def _check_copied(register: Register, registers: Mapping[str, Register], reads: Sequence[str]) -> None:
+def _check_overwritten(graph: Graph, numbers: Numbering, writer: Ints) -> None:
+    claims, ids = number_overwritable(graph), register_columns(graph)["id"]
+    if not len(claims.items):
+        return
+    operands = np.concatenate([part.owners << 32 | part.items for part in (numbers.reads, numbers.updates)])
+    unread = claims.only(~is_among(writer[claims.owners] << 32 | claims.items, operands))
+    for row in unread.owners[:1].tolist():
+        others = listed([ids[other] for other in unread.at(row)])
+        raise InputError(f"register {quoted(ids[row])}: may_overwrite names {others}, which its writer does not read")
+
+
+def _check_copied(graph: Graph, register: Register, reads: Sequence[str]) -> None:
+    sizes, row = register_columns(graph)["bytes"], number_graph(graph).row
     place, reach = f"register {quoted(register.id)}: copy_of", 0
     if strangers := {claim.register for claim in register.copy_of}.difference(reads):
         raise InputError(f"{place} names {listed(sorted(strangers))}, which its writer does not read")
     for name, offset in sorted(register.copy_of, key=lambda claim: claim.offset):
-        begin, end = max(offset, 0), min(offset + registers[name].bytes, register.bytes)
+        begin, end = max(offset, 0), min(offset + sizes[row[name]], register.bytes)
         if begin >= end:
             raise InputError(f"{place} puts {quoted(name)} at {offset}, where none of its bytes is in the result")
         if begin < reach:
@@ -119,79 +166,78 @@ def _check_copied(register: Register, registers: Mapping[str, Register], reads: 
         reach = end
 
 
-def _check_views(
-    registers: Mapping[str, Register], writers: Mapping[str, int]
-) -> tuple[dict[str, int], dict[str, str]]:
+def _check_views(graph: Graph, numbers: Numbering, writer: Ints) -> tuple[Ints, dict[str, str]]:
     """Returns each register's writer (for a view with none, its nearest base's), and each view's last base."""
-    nearest = dict(writers)
-    roots: dict[str, tuple[Register, int]] = {}
-    for register in registers.values():
-        path: dict[str, Register] = {}
-        while register.view_of is not None and register.id not in roots:
-            if register.id in path:
-                raise InputError(f"registers {listed(path)} are views of each other")
-            path[register.id] = register
-            register = registers[register.view_of]
-        root, start = roots.get(register.id, (register, 0))
-        for view in reversed(path.values()):
-            start += view.view_offset
-            _check_view(view, root, start)
-            roots[view.id] = root, start
-            if view.view_of in nearest:
-                nearest.setdefault(view.id, nearest[view.view_of])
-    return nearest, {name: root.id for name, (root, _) in roots.items()}
+    registers, nearest = register_columns(graph), writer.copy()
+    ids, bases, offsets = registers["id"], registers["view_of"], registers["view_offset"]
+    roots: dict[int, tuple[int, int]] = {}
+    for row in registers.rows_with("view_of"):
+        path: dict[int, int] = {}  # from each view to its base
+        while bases[row] is not None and row not in roots:
+            if row in path:
+                raise InputError(f"registers {listed([ids[view] for view in path])} are views of each other")
+            path[row] = numbers.row[bases[row]]
+            row = path[row]
+        root, start = roots.get(row, (row, 0))
+        for view, base in reversed(path.items()):
+            start += offsets[view]
+            if problem := _view_problem(registers, view, root, start):
+                names = {"root": quoted(ids[root]), "memory": quoted(registers["memory"][view])}
+                raise InputError(f"view {quoted(ids[view])} {problem.format(**names)}")
+            roots[view] = root, start
+            if nearest[view] == _NONE:
+                nearest[view] = nearest[base]
+    return nearest, {ids[view]: ids[root] for view, (root, _) in roots.items()}
 
 
-def _check_view(view: Register, root: Register, start: int) -> None:
-    place = f"view {quoted(view.id)}"
-    if start + view.bytes > root.bytes:
-        raise InputError(
-            f"{place} spans bytes {start} to {start + view.bytes} of {quoted(root.id)}, which has {root.bytes}"
-        )
-    for unit in (view.alignment, element_size(view.dtype)):
+def _view_problem(registers: Columns[Register], view: int, root: int, start: int) -> str | None:
+    sizes, memories, external = registers["bytes"], registers["memory"], registers["external"]
+    if start + sizes[view] > sizes[root]:
+        return f"spans bytes {start} to {start + sizes[view]} of {{root}}, which has {sizes[root]}"
+    for unit in (registers["alignment"][view], element_size(registers["dtype"][view])) if start else ():
         if start % unit:
-            raise InputError(f"{place} starts {start} bytes into {quoted(root.id)}: not a multiple of {unit}")
-    if view.memory not in (DEFAULT_MEMORY, root.memory):
-        raise InputError(f"{place} is in memory {quoted(view.memory)}, but {quoted(root.id)} is not")
-    if view.pinned_offset is not None or view.gaps:
-        raise InputError(f"{place} has no bytes of its own to pin or free; do that to {quoted(root.id)}")
-    if view.external and not root.external:
-        raise InputError(f"{place} is external, but {quoted(root.id)} is not")
+            return f"starts {start} bytes into {{root}}: not a multiple of {unit}"
+    if memories[view] not in (DEFAULT_MEMORY, memories[root]):
+        return "is in memory {memory}, but {root} is not"
+    if registers["pinned_offset"][view] is not None or registers["gaps"][view]:
+        return "has no bytes of its own to pin or free; do that to {root}"
+    return "is external, but {root} is not" if external[view] and not external[root] else None
 
 
-def _predecessors(
-    tasks: Sequence[Task], registers: Mapping[str, Register], writers: Mapping[str, int]
-) -> list[list[int]]:
-    index_of = {task.id: index for index, task in enumerate(tasks)}
-    waits_for = []
-    for index, task in enumerate(tasks):
-        earlier = [writers[name] for name in task.reads if name in writers]
-        earlier += [index_of[name] for name in task.after]
-        bases = [base for name in task.writes if (base := registers[name].view_of) is not None]
-        earlier += [writers[name] for name in (*task.updates, *bases) if writers.get(name, index) != index]
-        waits_for.append(earlier)
-    return waits_for
+def _predecessors(graph: Graph, numbers: Numbering, writer: Ints) -> _Waits:
+    registers, base = register_columns(graph), np.full(len(writer), _NONE)
+    views = registers.rows_with("view_of")
+    base[views] = [numbers.row[registers["view_of"][view]] for view in views]
+    reads, after, updates = numbers.reads, numbers.after, numbers.updates
+    viewing = numbers.writes.only(base[numbers.writes.items] != _NONE)
+    source = np.concatenate([writer[reads.items], after.items, writer[updates.items], writer[base[viewing.items]]])
+    target = np.concatenate([part.owners for part in (reads, after, updates, viewing)])
+    may_be_own = np.arange(len(source)) >= len(reads.items) + len(after.items)
+    kept = (source != _NONE) & ~(may_be_own & (source == target))
+    return _Waits(source[kept], target[kept])
 
 
-def _file_order(tasks: Sequence[Task], waits_for: Sequence[Sequence[int]]) -> list[int]:
-    return first_ready_order([task.id for task in tasks], waits_for)
+def _file_order(graph: Graph, waits: _Waits) -> Ints:
+    ids = task_columns(graph)["id"]
+    if (waits.source < waits.target).all():
+        return np.arange(len(ids))
+    by_target = waits.source[np.argsort(waits.target, kind="stable")]
+    return ints(first_ready_order(ids, Ragged(by_target, np.bincount(waits.target, minlength=len(ids))).tolist()))
 
 
-def _rank_order(tasks: Sequence[Task], waits_for: Sequence[Sequence[int]]) -> list[int]:
-    ranks = [task.order_in_graph for task in tasks]
-    order = sorted(range(len(tasks)), key=ranks.__getitem__)
-    for one, other in pairwise(order):
-        if ranks[one] == ranks[other]:
-            both = f"{quoted(tasks[one].id)} and {quoted(tasks[other].id)}"
-            raise InputError(f"tasks {both} both have order_in_graph {ranks[one]}")
-    for index in order:
-        for source in waits_for[index]:
-            if ranks[source] >= ranks[index]:
-                _file_order(tasks, waits_for)  # a cycle, if there is one, is the deeper cause
-                raise InputError(
-                    f"order_in_graph contradicts the edge {quoted(tasks[source].id)} -> "
-                    f"{quoted(tasks[index].id)}: their ranks are {ranks[source]} and {ranks[index]}"
-                )
+def _rank_order(graph: Graph, waits: _Waits) -> Ints:
+    ids, ranks = task_columns(graph)["id"], task_columns(graph).ints("order_in_graph")
+    order = np.argsort(ranks, kind="stable")
+    for at in np.flatnonzero(ranks[order[1:]] == ranks[order[:-1]])[:1].tolist():
+        both = f"{quoted(ids[order[at]])} and {quoted(ids[order[at + 1]])}"
+        raise InputError(f"tasks {both} both have order_in_graph {ranks[order[at]]}")
+    if len(backward := np.flatnonzero(ranks[waits.source] >= ranks[waits.target])):
+        _file_order(graph, waits)  # a cycle, if there is one, is the deeper cause
+        source, target = (ends[backward[ranks[waits.target[backward]].argmin()]] for ends in waits)
+        raise InputError(
+            f"order_in_graph contradicts the edge {quoted(ids[source])} -> "
+            f"{quoted(ids[target])}: their ranks are {ranks[source]} and {ranks[target]}"
+        )
     return order
 
 
@@ -214,7 +260,8 @@ def _uses(graph: Graph, roots: Mapping[str, str]) -> Iterator[tuple[int, Task, s
 
 
 def _check_gaps(graph: Graph, roots: Mapping[str, str]) -> None:
-    gaps = {register.id: register for register in graph.registers if register.gaps}
+    registers = register_columns(graph)
+    gaps = {register.id: register for register in map(registers.at, registers.rows_with("gaps"))}
     for name, register in gaps.items():
         with located(f"register {quoted(name)}"):
             check_gaps(register.gaps, register.bytes)
@@ -237,17 +284,15 @@ def _update_edges(graph: Graph, roots: Mapping[str, str]) -> Iterator[tuple[int,
             since[root].append(position)
 
 
-def _check_exclusive_chains(
-    graph: Graph, order: Sequence[int], waits_for: Sequence[Sequence[int]], roots: Mapping[str, str]
-) -> None:
+def _check_exclusive_chains(graph: Graph, order: Ints, waits: _Waits, roots: Mapping[str, str]) -> None:
     if not graph.exclusive_chains:
         return
-    chains = {task.chain_id for task in graph.tasks}
-    if unknown := [chain for group in graph.exclusive_chains for chain in group if chain not in chains]:
+    chains = set(task_columns(graph)["chain_id"])
+    if unknown := [one for group in graph.exclusive_chains for one in group if one not in chains]:
         raise InputError(f"exclusive_chains: no task is in chain {listed(unknown)}")
-    position = {index: place for place, index in enumerate(order)}
-    edges = ((position[source], position[index]) for index in order for source in waits_for[index])
-    if deadlocked := deadlocked_chains(graph, [*edges, *_update_edges(graph, roots)]):
+    position = np.argsort(order)
+    edges = zip(position[waits.source].tolist(), position[waits.target].tolist(), strict=True)
+    if deadlocked := deadlocked_chains(graph, chain(edges, _update_edges(graph, roots))):
         raise InputError(
             f"exclusive_chains: chains {listed(deadlocked)} wait for each other, so they cannot run one after the other"
         )

@@ -2,7 +2,7 @@
 
 from memplan.model.registry import WAITS, Pass, imported_late
 
-_mergeable_chains = imported_late("memplan.lifetimes.storages:mergeable_chains")
+_mergeable_chains = imported_late("memplan.lifetimes.sharing:mergeable_chains")
 
 PASS = Pass(
     name="across_chains",

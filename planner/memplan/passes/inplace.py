@@ -7,5 +7,5 @@ PASS = Pass(
     help="Let results overwrite inputs that allow it, and copies lie on their source.",
     changes=LAYOUT,
     default=ALWAYS,
-    applies_to=lambda graph: any(register.may_overwrite or register.copy_of for register in graph.registers),
+    applies_to=lambda graph: graph._states("may_overwrite") or graph._states("copy_of"),
 )

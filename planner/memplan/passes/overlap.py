@@ -19,7 +19,7 @@ PASS: Pass = Pass(
     help="Let a result lie partly over an input that dies.",
     changes=LAYOUT,
     price="only with the kernels it was derived for",
-    applies_to=lambda graph: any(register.may_overlap for register in graph.registers),
+    applies_to=lambda graph: graph._states("may_overlap"),
     obstacle=_obstacle,
     affects_order=True,
 )

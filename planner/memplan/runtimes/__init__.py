@@ -1,8 +1,8 @@
 """What will really run a plan. A runtime adjusts the graph before planning, and assesses the plan afterwards."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
+from memplan.model.columns import evolve
 from memplan.model.graph import Graph
 from memplan.model.plans import Assessment, Plan
 
@@ -32,7 +32,7 @@ class Runtime:
 
     def assess(self, plan: Plan) -> Plan:
         """The plan as it stands, with its `runtime`."""
-        return replace(plan, runtime=Assessment(target=self.name, total_bytes=plan.summary.arena_bytes))
+        return evolve(plan, runtime=Assessment(target=self.name, total_bytes=plan.summary.arena_bytes))
 
     def candidates(self, plan: Plan, place_again: PlaceAgain) -> Sequence[Plan]:
         """Assessed plans that the runtime could run in place of ours. Of those that need least, the first wins."""

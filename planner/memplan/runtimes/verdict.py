@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
+from memplan.model.columns import evolve
 from memplan.model.options import Capacity, capacity_by_memory
 from memplan.model.plans import Plan, Verdict
 from memplan.model.table import TablePlan
@@ -38,6 +39,6 @@ def _divide(total: int, needed: Mapping[str, int]) -> dict[str, int]:
 def with_status(plan: AnyPlan, *, is_ruled_out: bool = False) -> AnyPlan:
     """A miss is "infeasible" if a solver has proved it, and "unknown" otherwise."""
     if judge(plan).fits:
-        return replace(plan, summary=replace(plan.summary, status="fits", proof=()))
+        return evolve(plan, summary=replace(plan.summary, status="fits", proof=()))
     status = "infeasible" if is_ruled_out or plan.summary.proof else "unknown"
-    return replace(plan, summary=replace(plan.summary, status=status))
+    return evolve(plan, summary=replace(plan.summary, status=status))

@@ -1,6 +1,5 @@
 """A graph as one interval problem for each memory."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,24 +11,30 @@ from memplan.lifetimes.index import START
 from memplan.lifetimes.overlap import OverlapCandidate
 from memplan.lifetimes.parts import NO_PARTS, Parts
 from memplan.lifetimes.storages import Storage, StorageMap, gaps_in_steps
-from memplan.model.graph import Gap, Graph
+from memplan.model.graph import Gap, Graph, register_columns, task_columns
 from memplan.model.table import UNSET
 from memplan.solve.overlaps import with_overlaps
 from memplan.solve.parts import floor_with_any_parts, join_parts, without_dead_bytes
 from memplan.solve.problem import PRIVATE, AllowedOverlap, Intervals, MemoryProblem
-from memplan.util.bulk import Ints, indices_by_label, ints, labels_of
+from memplan.util.bulk import Ints, distinct, exact_product, indices_by_label, ints
 from memplan.util.errors import InputError, quoted
 from memplan.util.units import MAX_BYTES
-
-Family = Sequence[Storage]  # storages that follow each other in place, and so are one buffer
 
 
 @dataclass(frozen=True)
 class MemoryIntervals:
     problem: MemoryProblem
-    families: Sequence[Family]
-    buffer: Ints  # of the problem, for each family
-    start: Ints  # of each family in its buffer
+    storages: Ints  # the rows of those in this memory
+    buffer: Ints  # of the problem, for each of them
+    start: Ints  # of each in its buffer
+
+
+class _Families(NamedTuple):
+    """Storages that follow each other in place are one buffer. A family goes by the row of its first."""
+
+    first: Ints  # by row
+    last: Ints  # by family
+    intervals: Intervals  # likewise
 
 
 class _Lifetime(NamedTuple):
@@ -43,97 +48,119 @@ def interval_problems(
     candidates: Sequence[OverlapCandidate] = (),
     parts: Parts = NO_PARTS,
 ) -> dict[str, MemoryIntervals]:
-    graph, families = storage_map.graph, _families(storage_map, overwrites)
-    # One pass in the file's order. Going through a large graph memory by memory would keep missing the cache.
-    table, by_memory = ints([_row(graph, family) for family in families]), {}
-    for own in indices_by_label(labels_of(family[0].register.memory for family in families)).values():
-        members = [families[index] for index in own.tolist()]
-        problem, moments = _memory_problem(storage_map, members, table[own], candidates)
-        by_memory[members[0][0].register.memory] = _with_parts(problem, members, parts, moments, graph.alignment)
+    registers, families = register_columns(storage_map.graph), _families(storage_map, overwrites)
+    placed, by_memory = storage_map.rows[~registers.has("external")[storage_map.rows]], {}
+    for places in indices_by_label(registers.labels("memory")[placed]).values():
+        rows = placed[places]
+        firsts = rows[families.first[rows] == rows]
+        buffer = np.searchsorted(firsts, families.first[rows])
+        own = MemoryIntervals(_memory_problem(storage_map, families, firsts), rows, buffer, np.zeros_like(rows))
+        if candidates or parts.copies:
+            own = _with_overlaps_and_parts(own, storage_map, candidates, parts)
+        by_memory[registers["memory"][rows[0]]] = own
     return dict(sorted(by_memory.items()))
 
 
-def _families(storage_map: StorageMap, overwrites: Mapping[str, str]) -> list[list[Storage]]:
-    placed = (storage for storage in storage_map.storages if not storage.register.external)
-    families = {storage: [storage] for storage in placed if storage.register.id not in overwrites}
-    roots = list(families.values())
-    for result, source in overwrites.items():
-        family = families[storage_map.aliases[source].storage]
-        family.append(storage_map.aliases[result].storage)
-        families[family[-1]] = family
-    return roots
+def _families(storage_map: StorageMap, overwrites: Mapping[str, str]) -> _Families:
+    registers, index, sharing = register_columns(storage_map.graph), storage_map.index, storage_map.sharing
+    first, last = np.arange(len(registers)), np.arange(len(registers))
+    results = [index.row[name] for name in overwrites]
+    first_of: dict[int, int] = {}
+    for row, source in zip(results, index.storage[[index.row[n] for n in overwrites.values()]].tolist(), strict=True):
+        first_of[row] = first_of.get(source, source)
+    last_of = {family: row for row, family in first_of.items()}
+    first[results], last[list(last_of)] = list(first_of.values()), list(last_of.values())
+    upper = np.where(sharing.lasting[last], len(index.position), index.last_user[last]) + 1
+    pin = registers.ints("pinned_offset", UNSET).copy()
+    np.maximum.at(pin, first[results], pin[results])
+    size, alignment = _demands(storage_map, first, results)
+    hint = ints(registers.ints("hint", UNSET))
+    return _Families(first, last, Intervals(index.writer, upper, size, alignment, ints(pin), hint))
 
 
-def _row(graph: Graph, family: Family) -> tuple[int, ...]:
-    first = family[0]
-    return *_lifetime(graph, family), *_demands(family), first.may_share, first.region, bool(first.register.gaps)
+def _demands(storage_map: StorageMap, first: Ints, results: Sequence[int]) -> tuple[Ints, Ints]:
+    """Each family's size and alignment."""
+    registers, sharing = register_columns(storage_map.graph), storage_map.sharing
+    copies, alignment = registers.ints("register_num"), sharing.alignment.copy()
+    np.lcm.at(alignment, first[results], alignment[results])
+    is_family = (first == np.arange(len(first))) & ~registers.has("view_of") & ~registers.has("external")
+    size, alignment = np.where(is_family, exact_product(sharing.size, copies), 0), np.where(is_family, alignment, 1)
+    for row in np.flatnonzero((size > MAX_BYTES) | (alignment > MAX_BYTES))[:1].tolist():
+        raise InputError(f"register {quoted(registers['id'][row])} needs more than 2^62 bytes")
+    for row in np.flatnonzero((copies > 1) & (sharing.size % alignment != 0))[:1].tolist():
+        unit = alignment[row]
+        raise InputError(
+            f"register {quoted(registers['id'][row])} must be aligned to {unit}, but its {copies[row]} copies lie "
+            f"{sharing.size[row]} bytes apart; make its size a multiple of {unit}, or plan with --align {unit}"
+        )
+    return ints(size), ints(alignment)
 
 
-def _memory_problem(
-    storage_map: StorageMap, families: Sequence[Family], table: Ints, candidates: Sequence[OverlapCandidate]
-) -> tuple[MemoryProblem, int]:
-    """Also returns how many moments each task takes on its clock."""
-    graph, merged = storage_map.graph, storage_map.merged_chains
-    lower, upper, size, alignment, pin, hint, may_share, region, has_gaps = ints(table.T)
-    sharers = np.flatnonzero(may_share)
-    regions, region_number = np.unique(region[sharers], return_inverse=True)
+def _memory_problem(storage_map: StorageMap, families: _Families, firsts: Ints) -> MemoryProblem:
+    graph, sharing, merged = storage_map.graph, storage_map.sharing, storage_map.merged_chains
+    sharers = np.flatnonzero(sharing.may_share[firsts])
+    region = sharing.region[firsts[sharers]]
+    regions = distinct(region)
     groups, overlapping = chain_groups(graph, set(regions.tolist()))
     group_of = {chain: index for index, chains in enumerate(groups) for chain in chains}
-    labels = np.full(len(families), PRIVATE)
-    labels[sharers] = ints([group_of[chain] for chain in regions.tolist()])[region_number]
-    takes_turns = np.isin(labels, [group for group, chains in enumerate(groups) if len(chains) > 1])
-    ranks = [task.order_in_graph for task in graph.tasks] if has_gaps.any() else []
+    labels = np.full(len(firsts), PRIVATE)
+    labels[sharers] = ints([group_of[chain] for chain in regions.tolist()])[np.searchsorted(regions, region)]
+    in_merged = tuple(distinct(sharing.chain[firsts[sharers[region == merged[0]]]]).tolist()) if merged else ()
+    problem = MemoryProblem(
+        intervals=families.intervals.take(firsts),
+        names=list(map(register_columns(graph)["id"].__getitem__, firsts.tolist())),
+        group=labels,
+        chains=[in_merged if chains == merged[:1] else chains for chains in groups],
+        groups_add_up=not overlapping,
+    )
+    has_gaps = register_columns(graph).rows_with("gaps")
+    return (
+        _with_gaps(problem, storage_map, families, firsts, groups)
+        if has_gaps or len(groups) < len(regions)
+        else problem
+    )
+
+
+def _with_gaps(
+    problem: MemoryProblem,
+    storage_map: StorageMap,
+    families: _Families,
+    firsts: Ints,
+    groups: Sequence[tuple[int, ...]],
+) -> MemoryProblem:
+    """Those that registers state, and those that arise where exclusive chains take turns."""
+    graph, ranks = storage_map.graph, task_columns(storage_map.graph)["order_in_graph"]
+    lower, upper = problem.intervals.lower.copy(), problem.intervals.upper.copy()
     gaps, hulls_are_exact = {}, True
-    for index in np.flatnonzero(takes_turns | has_gaps).tolist():
-        family = families[index]
-        if takes_turns[index]:
-            lifetime = _Lifetime(int(lower[index]), int(upper[index]))
-            (lower[index], upper[index]), idle = _lifetime_in_turns(graph, family, lifetime, groups[labels[index]])
+    for index, (row, group) in enumerate(zip(firsts.tolist(), problem.group.tolist(), strict=True)):
+        first = storage_map.by_row[row]
+        if group != PRIVATE and len(groups[group]) > 1:
+            ends, lifetime = (first, storage_map.by_row[families.last[row]]), (int(lower[index]), int(upper[index]))
+            (lower[index], upper[index]), idle = _lifetime_in_turns(graph, ends, _Lifetime(*lifetime), groups[group])
             hulls_are_exact &= not idle
         else:
-            idle = () if family[0].region in merged[:1] else gaps_in_steps(graph, family[0], ranks)
+            idle = () if first.region in storage_map.merged_chains[:1] else gaps_in_steps(graph, first, ranks)
         if idle:
             gaps[index] = idle
-    intervals, moments = Intervals(lower, upper, size, alignment, pin, hint, gaps), 1
-    if candidates:
-        intervals, moments = with_overlaps(intervals, _allowances(families, candidates), graph.alignment)
-    problem = MemoryProblem(
-        intervals=intervals,
-        names=[family[0].register.id for family in families],
-        group=labels,
-        chains=[_chains_in(families, merged[0]) if chains == merged[:1] else chains for chains in groups],
-        groups_add_up=not overlapping,
-        hulls_are_exact=hulls_are_exact,
-    )
-    return problem, moments
+    intervals = replace(problem.intervals, lower=lower, upper=upper, gaps=gaps)
+    return replace(problem, intervals=intervals, hulls_are_exact=hulls_are_exact)
 
 
-def _with_parts(
-    problem: MemoryProblem, families: Sequence[Family], parts: Parts, moments: int, unit: int
+def _with_overlaps_and_parts(
+    own: MemoryIntervals, storage_map: StorageMap, candidates: Sequence[OverlapCandidate], parts: Parts
 ) -> MemoryIntervals:
-    rows = _rows(families) if parts.copies else {}
+    problem, unit, moments = own.problem, storage_map.graph.alignment, 1  # that each task takes on the problem's clock
+    rows = dict(zip(map(storage_map.by_row.__getitem__, own.storages.tolist()), own.buffer.tolist(), strict=True))
+    if candidates:
+        allowed = [AllowedOverlap(rows[a], rows[b], distance) for a, b, distance in candidates if a in rows]
+        intervals, moments = with_overlaps(problem.intervals, allowed, unit)
+        problem = replace(problem, intervals=intervals)
     if not any(copy.result in rows for copy in parts.copies):
-        return MemoryIntervals(problem, families, np.arange(len(families)), np.zeros(len(families), dtype=np.int64))
+        return replace(own, problem=problem)
     problem = replace(problem, intervals=without_dead_bytes(problem.intervals, parts, rows, moments, unit))
     problem = replace(problem, highest_floor=floor_with_any_parts(problem, parts, rows, moments, unit))
     problem, buffer, start = join_parts(problem, parts, rows)
-    return MemoryIntervals(problem, families, buffer, start)
-
-
-def _rows(families: Sequence[Family]) -> dict[Storage, int]:
-    return {storage: index for index, family in enumerate(families) for storage in family}
-
-
-def _allowances(families: Sequence[Family], candidates: Sequence[OverlapCandidate]) -> list[AllowedOverlap]:
-    row = _rows(families)
-    return [
-        AllowedOverlap(row[result], row[source], distance) for result, source, distance in candidates if result in row
-    ]
-
-
-def _chains_in(families: Sequence[Family], region: int) -> tuple[int, ...]:
-    firsts = (family[0] for family in families)
-    return tuple(sorted({first.chain for first in firsts if first.may_share and first.region == region}))
+    return MemoryIntervals(problem, own.storages, buffer[own.buffer], start[own.buffer])
 
 
 def chain_groups(graph: Graph, chains: set[int]) -> tuple[list[tuple[int, ...]], bool]:
@@ -148,21 +175,14 @@ def chain_groups(graph: Graph, chains: set[int]) -> tuple[list[tuple[int, ...]],
     return sorted(groups + [(chain,) for chain in free]), overlapping
 
 
-def _lifetime(graph: Graph, family: Family) -> _Lifetime:
-    first, last = family[0], family[-1]
-    lower = START if first.writer is None else first.writer
-    if last.lasting:
-        return _Lifetime(lower, len(graph.tasks) + 1)
-    return _Lifetime(lower, (last.users[-1] if last.users else START) + 1)
-
-
 def _lifetime_in_turns(
-    graph: Graph, family: Family, lifetime: _Lifetime, chains: tuple[int, ...]
+    graph: Graph, family: tuple[Storage, Storage], lifetime: _Lifetime, chains: tuple[int, ...]
 ) -> tuple[_Lifetime, tuple[Gap, ...]]:
     """The lifetime, and its gaps, on a clock that runs through exclusive chains one after the other.
 
     A buffer that is needed outside its chain's run must meet every buffer of the other chains. The last
-    chain's clock runs backwards, so that for it, as for the first, this mostly needs no gap.
+    chain's clock runs backwards, so that for it, as for the first, this mostly needs no gap. `family`
+    has the first and the last storage of the buffer.
     """
     period = len(graph.tasks) + 2
     turn, end = bisect_left(chains, family[0].chain), period * len(chains)
@@ -180,23 +200,5 @@ def ends_with_its_run(graph: Graph, storage: Storage) -> bool:
     if storage.outlives_graph or not storage.outside_chains:
         return not storage.outlives_graph
     # No ctrl register can join tasks that run at different rates, so there the promise has to cover them.
-    rivals = {chain for chains in graph.exclusive_chains if storage.chain in chains for chain in chains}
-    return graph.tasks[storage.users[0]].runs > 1 and rivals.isdisjoint(storage.outside_chains)
-
-
-def _demands(family: Family) -> tuple[int, int, int, int]:
-    """Size, alignment, pin and hint."""
-    first = family[0].register
-    size, alignment, pin = family[0].size * first.register_num, 1, UNSET
-    for storage in family:
-        alignment = math.lcm(alignment, storage.alignment)
-        if storage.register.pinned_offset is not None:
-            pin = storage.register.pinned_offset
-    if max(size, alignment) > MAX_BYTES:
-        raise InputError(f"register {quoted(first.id)} needs more than 2^62 bytes")
-    if first.register_num > 1 and family[0].size % alignment:
-        raise InputError(
-            f"register {quoted(first.id)} must be aligned to {alignment}, but its {first.register_num} copies lie "
-            f"{family[0].size} bytes apart; make its size a multiple of {alignment}, or plan with --align {alignment}"
-        )
-    return size, alignment, pin, UNSET if first.hint is None else first.hint
+    groups = (chains for chains in graph.exclusive_chains if storage.chain in chains)
+    return graph.tasks[storage.users[0]].runs > 1 and all(map(storage.outside_chains.isdisjoint, groups))

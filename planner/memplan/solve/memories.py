@@ -12,7 +12,7 @@ from memplan.solve.budget import Budget
 from memplan.solve.layout import MemoryLayout, lay_out
 from memplan.solve.problem import PRIVATE, MemoryProblem
 from memplan.solve.proof import proof_of_excess
-from memplan.util.bulk import indices_by_label
+from memplan.util.bulk import distinct, indices_by_label
 from memplan.util.errors import located, quoted
 
 
@@ -32,7 +32,7 @@ def solve_memories(problems: Mapping[str, MemoryProblem], options: Options, budg
         capacity = options.capacity.get(name)
         with located(f"memory {quoted(name)}" if len(problems) > 1 else None):
             layouts[name] = layout = lay_out(problem, options.mode, capacity, budget)
-        memories[name] = Memory(layout.height, math.lcm(*np.unique(problem.intervals.alignment).tolist()))
+        memories[name] = Memory(layout.height, math.lcm(*distinct(problem.intervals.alignment).tolist()))
         regions += _regions(name, problem, layout)
         if capacity is not None and layout.floor > capacity and not proof:
             proof = tuple(str(problem.names[i]) for i in proof_of_excess(problem, options.mode, capacity, budget))
@@ -60,6 +60,7 @@ def _regions(memory: str, problem: MemoryProblem, layout: MemoryLayout) -> Itera
         if group == PRIVATE:
             yield Region(memory, (), len(rows), total, total, total)
             continue
-        blocks = [rows[part] for part in indices_by_label(layout.block[rows]).values()]
-        used = sum(int(ends[block].max() - layout.offsets[block].min()) for block in blocks)
+        rows = rows[np.argsort(layout.block[rows], kind="stable")]
+        blocks = np.flatnonzero(np.diff(layout.block[rows], prepend=layout.block[rows[0]] - 1))
+        used = int((np.maximum.reduceat(ends[rows], blocks) - np.minimum.reduceat(layout.offsets[rows], blocks)).sum())
         yield Region(memory, problem.chains[group], len(rows), total, used, layout.group_floors[group])

@@ -1,23 +1,27 @@
 """From a graph, as it stands, to a plan that is yet to be verified."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
 from importlib.metadata import version
 
+import numpy as np
+
 from memplan.lifetimes.inplace import choose_inplace
 from memplan.lifetimes.overlap import overlap_candidates
 from memplan.lifetimes.parts import allows_parts, choose_parts
-from memplan.lifetimes.storages import Storage, StorageMap, map_storages
-from memplan.model.graph import Graph
+from memplan.lifetimes.storages import StorageMap, map_storages
+from memplan.model.columns import evolve
+from memplan.model.graph import Graph, register_columns
 from memplan.model.options import Options
-from memplan.model.plans import NOT_SHARED, Placement, Plan, Summary
+from memplan.model.plans import NOT_SHARED, PlacementColumns, Plan, Summary
 from memplan.solve.bounds import group_peaks
 from memplan.solve.budget import Budget
 from memplan.solve.ctrl import ctrl_registers
 from memplan.solve.intervals import MemoryIntervals, interval_problems
 from memplan.solve.layout import MemoryLayout
 from memplan.solve.memories import SolvedMemories, solve_memories
+from memplan.util.bulk import exact_product, exact_sum
 
 Problems = Mapping[str, MemoryIntervals]  # by memory
 
@@ -37,18 +41,18 @@ def place_graph(graph: Graph, options: Options, budget: Budget, merge_chains: bo
         by_memory, outcome = _with_or_without_parts(by_memory, joined, options, budget)
     else:
         outcome = _solve(by_memory, options, budget)
-    spots = dict(_storage_placements(by_memory, outcome.layouts))
-    ctrl = ctrl_registers(storage_map, {storage: spot.offset for storage, spot in spots.items()})
-    return Plan(
+    placements = _placements(storage_map, by_memory, outcome.layouts, overwrites)
+    ctrl = ctrl_registers(storage_map, placements.offset)
+    plan = Plan(
         graph=graph,
-        placements=_placements(storage_map, spots, overwrites),
+        placements={},
         memories=outcome.memories,
-        ctrl_registers=ctrl,
         summary=replace(_with_graph_totals(outcome.summary, storage_map), ctrl_registers=len(ctrl)),
         options=options,
         made_by=dict(_versions()),
         regions=outcome.regions,
     )
+    return evolve(plan, placements=placements, ctrl_registers=ctrl)
 
 
 def _solve(by_memory: Problems, options: Options, budget: Budget) -> SolvedMemories:
@@ -91,35 +95,30 @@ def _versions() -> dict[str, str]:
     return {package: version(package) for package in ("memplan", "ortools")}
 
 
-def _storage_placements(
-    by_memory: Problems, layouts: Mapping[str, MemoryLayout]
-) -> Iterator[tuple[Storage, Placement]]:
-    first_id = 0
+def _placements(
+    storage_map: StorageMap, by_memory: Problems, layouts: Mapping[str, MemoryLayout], overwrites: Mapping[str, str]
+) -> PlacementColumns:
+    registers, index, first_id = register_columns(storage_map.graph), storage_map.index, 0
+    offset, block = np.zeros_like(index.storage), np.zeros_like(index.storage)
     for name, layout in layouts.items():
         own = by_memory[name]
-        columns = (own.families, (layout.offsets[own.buffer] + own.start).tolist(), layout.block[own.buffer].tolist())
-        for family, offset, block in zip(*columns, strict=True):
-            spot = Placement(offset, NOT_SHARED if block == NOT_SHARED else first_id + block)
-            for storage in family:
-                yield storage, spot
+        offset[own.storages] = layout.offsets[own.buffer] + own.start
+        block[own.storages] = np.where(layout.block == NOT_SHARED, NOT_SHARED, layout.block + first_id)[own.buffer]
         first_id += int(layout.block.max()) + 1
-
-
-def _placements(
-    storage_map: StorageMap, spots: Mapping[Storage, Placement], overwrites: Mapping[str, str]
-) -> dict[str, Placement]:
-    placements = {}
-    for register in storage_map.graph.registers:
-        storage, start = storage_map.aliases[register.id]
-        if spot := spots.get(storage):
-            if start or register.id in overwrites:
-                spot = Placement(spot.offset + start, spot.mem_shared_id, overwrites.get(register.id))
-            placements[register.id] = spot
-    return placements
+    return PlacementColumns(
+        registers["id"],
+        ~registers.has("external")[index.storage],
+        offset[index.storage] + index.start,
+        block[index.storage],
+        {index.row[result]: source for result, source in overwrites.items()},
+    )
 
 
 def _with_graph_totals(summary: Summary, storage_map: StorageMap) -> Summary:
     """The solvers see neither external registers, nor the results that run in place."""
-    placed = sum(s.size * s.register.register_num for s in storage_map.storages if not s.register.external)
-    external = sum(s.register.bytes * s.register.register_num for s in storage_map.storages if s.register.external)
+    registers, rows = register_columns(storage_map.graph), storage_map.rows
+    is_external = registers.has("external")[rows]
+    size = np.where(is_external, registers.ints("bytes")[rows], storage_map.sharing.size[rows])
+    size = exact_product(size, registers.ints("register_num")[rows])
+    placed, external = exact_sum(size[~is_external]), exact_sum(size[is_external])
     return replace(summary, unshared_bytes=max(placed, summary.arena_bytes), external_bytes=external)

@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from memplan.util.bulk import Ints
+from memplan.util.bulk import Ints, distinct
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +57,5 @@ def ragged(lists: Sequence[Sequence[int]]) -> Ragged:
 
 def group_by_owner(owners: Ints, items: Ints, count: int) -> Ragged:
     """For each of `count` owners, its items, rising and without repeats. Both must be below 2^31."""
-    keys = np.sort(owners << 32 | items)
-    keys = keys[np.diff(keys, prepend=-1) != 0]
+    keys = distinct(owners << 32 | items)
     return Ragged(keys & 0xFFFFFFFF, np.bincount(keys >> 32, minlength=count))

@@ -1,19 +1,18 @@
 """Values that can be overwritten while a task, or the caller, still needs them."""
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from memplan.model.faults import Fault
-from memplan.util.bulk import Ints, indices_by_label, ints, labels_of
+from memplan.util.bulk import Ints, indices_by_label, ints, is_among
 from memplan.util.errors import listed, quoted
 from memplan.util.ragged import Ragged
 from memplan.verifier.exclusive_chains import overwrites_to_check
 from memplan.verifier.reachability import edge_array, unawaited_users
 from memplan.verifier.uses import GIVEN, MemoryUses
-from memplan.verifier.values import Groups, StoredValue, all_values, are_exclusive, groups_of, user_lists
+from memplan.verifier.values import Groups, StoredValue, Values, all_values, are_exclusive, groups_of, user_lists
 
 
 class _Overwrite(NamedTuple):
@@ -21,38 +20,29 @@ class _Overwrite(NamedTuple):
     new: StoredValue
 
 
-class _Columns(NamedTuple):
-    """Of all values, since nearly all overwrites can be judged together."""
-
-    values: Sequence[StoredValue]
-    born: Ints
-    row: Ints
-    users: Ragged
-
-    def overwrite(self, pair: Ints) -> _Overwrite:
-        return _Overwrite(self.values[pair[0]], self.values[pair[1]])
+def _overwrite(values: Values, pair: Ints) -> _Overwrite:
+    return _Overwrite(values.at(pair[0]), values.at(pair[1]))
 
 
 def find_clobbers(uses: MemoryUses, edges: Ints) -> tuple[list[Fault], list[str]]:
     """The faults, and what had to be assumed."""
     groups = groups_of(uses)
     values = all_values(uses, groups)
-    users = user_lists(uses).take(ints([value.users for value in values]))
-    columns = _Columns(values, ints([value.born for value in values]), ints([value.row for value in values]), users)
+    users = user_lists(uses)
     faults: list[Fault] = []
     excused: set[tuple[int, ...]] = set()
     overlapping: set[int] = set()  # tasks
-    pairs = _distinct_overwrites(uses, columns, groups, excused)
-    must_wait = users.lengths[pairs[:, 0]] > 0
-    for index in _special_overwrites(uses, columns, pairs):
-        old, new = overwrite = columns.overwrite(pairs[index])
+    pairs = _distinct_overwrites(uses, values, groups, excused)
+    must_wait = users.lengths[values.users[pairs[:, 0]]] > 0
+    for index in _special_overwrites(uses, values, pairs):
+        old, new = overwrite = _overwrite(values, pairs[index])
         if are_exclusive(groups, old.confined_to, new.confined_to):
             excused.add(tuple(sorted(value.confined_to for value in overwrite if value.confined_to is not None)))
             must_wait[index] = False
         elif reason := _never_free(uses, overwrite):
-            faults.append(_clobber(uses, overwrite, reason, users.at(pairs[index, 0])[-1:]))
+            faults.append(_clobber(uses, overwrite, reason, users.at(old.users)[-1:]))
             must_wait[index] = False
-    for overwrite, user in _unordered(uses, columns, pairs[must_wait], edges):
+    for overwrite, user in _unordered(uses, values, users, pairs[must_wait], edges):
         if reason := _why_unsafe(uses, overwrite, user):
             faults.append(_clobber(uses, overwrite, reason, [user]))
         else:
@@ -61,28 +51,27 @@ def find_clobbers(uses: MemoryUses, edges: Ints) -> tuple[list[Fault], list[str]
     return faults, assumed
 
 
-def _distinct_overwrites(uses: MemoryUses, columns: _Columns, groups: Groups, excused: set[tuple[int, ...]]) -> Ints:
+def _distinct_overwrites(uses: MemoryUses, values: Values, groups: Groups, excused: set[tuple[int, ...]]) -> Ints:
     """Pairs of an old and a new value."""
-    values, born, row, _ = columns
-    count, by_birth = len(uses.plan.graph.tasks), np.argsort(born, kind="stable")
-    memory = labels_of(register.memory for register in uses.plan.graph.registers)[row[by_birth]]
-    in_memories = (by_birth[places].tolist() for places in indices_by_label(memory).values())
-    pairs = edge_array(chain.from_iterable(overwrites_to_check(values, own, groups, excused) for own in in_memories))
-    pairs = pairs[np.sort(np.unique(pairs[:, 0] << 32 | pairs[:, 1], return_index=True)[1])]
+    born, row, count = values.born, values.row, len(uses.tasks)
+    by_birth, found = np.argsort(born, kind="stable"), [edge_array([])]
+    for places in indices_by_label(uses.registers.labels("memory")[row[by_birth]]).values():
+        found += overwrites_to_check(values, by_birth[places], groups, excused)
+    pairs = np.concatenate(found)
     old, new = pairs.T
     seen_before = (born[old] >= count) | ((born[old] == GIVEN) & (born[new] >= count))
-    return ints(pairs[(row[old] != row[new]) & ~seen_before])
+    pairs = pairs[(row[old] != row[new]) & ~seen_before]
+    return ints(pairs[np.sort(np.unique(pairs[:, 0] << 32 | pairs[:, 1], return_index=True)[1])])
 
 
-def _special_overwrites(uses: MemoryUses, columns: _Columns, pairs: Ints) -> Ints:
+def _special_overwrites(uses: MemoryUses, values: Values, pairs: Ints) -> Ints:
     """The overwrites that may be excused, or that no wait could make safe."""
-    confined = np.array([value.confined_to is not None for value in columns.values], dtype=np.bool_)
-    on_result = np.isin(columns.row[pairs[:, 0]], ints(list(uses.results)))
-    return np.flatnonzero(confined[pairs].all(axis=1) | (columns.born[pairs] == GIVEN).any(axis=1) | on_result)
+    on_result = is_among(values.row[pairs[:, 0]], ints(list(uses.results)))
+    return np.flatnonzero(values.is_confined[pairs].all(axis=1) | (values.born[pairs] == GIVEN).any(axis=1) | on_result)
 
 
 def _name(uses: MemoryUses, value: StoredValue) -> str:
-    return uses.plan.graph.registers[value.row].id
+    return uses.name(value.row)
 
 
 def _never_free(uses: MemoryUses, overwrite: _Overwrite) -> str | None:
@@ -97,17 +86,19 @@ def _never_free(uses: MemoryUses, overwrite: _Overwrite) -> str | None:
     return None
 
 
-def _unordered(uses: MemoryUses, columns: _Columns, pairs: Ints, edges: Ints) -> Iterator[tuple[_Overwrite, int]]:
+def _unordered(
+    uses: MemoryUses, values: Values, users: Ragged, pairs: Ints, edges: Ints
+) -> Iterator[tuple[_Overwrite, int]]:
     """Each overwrite with a user of the old value that its writer does not wait for."""
-    runs, users = ints([task.runs for task in uses.plan.graph.tasks] * 2), columns.users
-    old, writer = pairs[:, 0], columns.born[pairs[:, 1]]
+    runs, old, writer = np.tile(uses.tasks.ints("runs"), 2), values.users[pairs[:, 0]], values.born[pairs[:, 1]]
+    is_in_place = _overwritten_roots(uses)[values.row[pairs[:, 1]]] == values.row[pairs[:, 0]]
     for rate, group in indices_by_label(np.maximum(runs[users.items[users.starts[old]]], runs[writer])).items():
         # A task that runs less often cannot keep one run of a faster task behind the run before.
         usable = edges if rate == 1 else edges[(runs[edges] == rate).all(axis=1)]
-        for index, user in unawaited_users(usable, users, old[group], writer[group]).tolist():
-            overwrite = columns.overwrite(pairs[group[index]])
-            if user != overwrite.new.born or not _declared_in_place(uses, overwrite):
-                yield overwrite, user
+        place, user = unawaited_users(usable, users, old[group], writer[group]).T
+        is_open = (user != writer[group[place]]) | ~is_in_place[group[place]]
+        for pair, position in zip(pairs[group[place[is_open]]], user[is_open].tolist(), strict=True):
+            yield _overwrite(values, pair), position
 
 
 def _why_unsafe(uses: MemoryUses, overwrite: _Overwrite, user: int) -> str | None:
@@ -115,15 +106,17 @@ def _why_unsafe(uses: MemoryUses, overwrite: _Overwrite, user: int) -> str | Non
     who = f"task {quoted(uses.task_name(user))}"
     if user == new.born:
         return _overlap_problem(uses, user, _name(uses, new), _name(uses, old))
-    if new.born >= len(uses.plan.graph.tasks):
+    if new.born >= len(uses.tasks):
         return f"nothing makes it wait for {who}, which uses that in the iteration before"
     return f"{who} still needs that" if user > new.born else f"nothing makes it wait for {who}"
 
 
-def _declared_in_place(uses: MemoryUses, overwrite: _Overwrite) -> bool:
-    """Whether the claim itself is sound is checked with the plan's structure."""
-    source = uses.plan.placements[_name(uses, overwrite.new)].overwrites
-    return source is not None and source in uses.numbers.row and uses.root_name(source) == _name(uses, overwrite.old)
+def _overwritten_roots(uses: MemoryUses) -> Ints:
+    """By row, the root that it claims to run in place on, or -1. The claim is checked with the plan's structure."""
+    row, roots = uses.numbers.row, np.full(len(uses.root), -1)
+    claims = {result: row[source] for result, source in uses.spots.overwrites.items() if source in row}
+    roots[list(claims)] = uses.root[list(claims.values())]
+    return roots
 
 
 def _clobber(uses: MemoryUses, overwrite: _Overwrite, reason: str, needing: Sequence[int]) -> Fault:
@@ -131,7 +124,7 @@ def _clobber(uses: MemoryUses, overwrite: _Overwrite, reason: str, needing: Sequ
     lost, written = _name(uses, old), _name(uses, new)
     memory = uses.register(lost).memory
     begin, end = max(old.begin, new.begin), min(old.end, new.end)
-    writer = uses.writer_of(written) if new.born == GIVEN else new.born % len(uses.plan.graph.tasks)
+    writer = uses.writer_of(written) if new.born == GIVEN else new.born % len(uses.tasks)
     action = f"{quoted(written)} lies"
     if writer != GIVEN:
         action = f"task {quoted(uses.task_name(writer))} writes {quoted(written)}"
@@ -152,7 +145,7 @@ def _assumptions(uses: MemoryUses, excused: set[tuple[int, ...]]) -> list[str]:
         else f"no two of the chains {listed(chains)} run at once"
         for chains in sorted(excused)
     ]
-    if any(task.runs > 1 for task in uses.plan.graph.tasks):
+    if uses.tasks.rows_with("runs"):
         assumed.append("tasks that run several times an iteration keep step; they were checked against each other")
         if excused:
             assumed.append("the outside consumers of such a chain finish before a chain overlaid on it starts")
@@ -161,7 +154,7 @@ def _assumptions(uses: MemoryUses, excused: set[tuple[int, ...]]) -> list[str]:
 
 def _overlap_problem(uses: MemoryUses, position: int, result: str, root: str) -> str | None:
     """Why the task may not write `result` over bytes of `root`, which it also uses."""
-    task, placements = uses.plan.graph.tasks[position], uses.plan.placements
+    task = uses.tasks.at(position)
     claims = [claim for claim in uses.register(result).may_overlap if uses.root_name(claim.register) == root]
     read = {name for name in task.reads if uses.root_name(name) == root}
     distances = [claim.min_distance for claim in claims if claim.register in read]
@@ -170,7 +163,7 @@ def _overlap_problem(uses: MemoryUses, position: int, result: str, root: str) ->
     if len(read) > 1 or any(uses.root_name(name) == root for name in task.writes + task.updates):
         return "the same task also uses those bytes in a way that may_overlap does not cover"
     [source] = read
-    distance = placements[root].offset + uses.start_of(source) - placements[result].offset
+    distance = uses.offset_of(root) + uses.start_of(source) - uses.offset_of(result)
     if distance >= max(distances):
         return None
     where = f"only {distance:,} B below" if distance >= 0 else "above"
@@ -188,12 +181,13 @@ def _kernel_assumptions(uses: MemoryUses, overlapping: Collection[int]) -> list[
     return [f"results overlap their operands in {_operators(uses, overlapping)}, which holds only for {kernels}"]
 
 
-def _copy_assumptions(uses: MemoryUses, values: Sequence[StoredValue]) -> list[str]:
+def _copy_assumptions(uses: MemoryUses, values: Values) -> list[str]:
     """In C, memcpy onto itself is undefined."""
-    copiers = {value.born for value in values if value.is_same}
+    copiers = set(values.born[values.is_same].tolist())
     return [f"copying bytes onto themselves is harmless in {_operators(uses, copiers)}"] if copiers else []
 
 
 def _operators(uses: MemoryUses, positions: Collection[int]) -> str:
-    tasks = uses.plan.graph.tasks
-    return listed(dict.fromkeys(tasks[position].op or uses.task_name(position) for position in sorted(positions)))
+    return listed(
+        dict.fromkeys(uses.tasks["op"][position] or uses.task_name(position) for position in sorted(positions))
+    )

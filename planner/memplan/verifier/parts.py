@@ -21,10 +21,12 @@ class Piece(NamedTuple):
 
 def pieces_of_copies(uses: MemoryUses) -> dict[int, list[Piece]]:
     """By root. Nothing is assumed of any other root: it is written whole, and read whole."""
-    graph, offsets = uses.plan.graph, {row: spot.offset for row, spot in uses.placed}
-    results = [row for row in offsets if graph.registers[row].copy_of]
+    graph, results = uses.plan.graph, [row for row in uses.registers.rows_with("copy_of") if uses.is_placed[row]]
     if not results or graph.execution != "sequential":
         return {}
+    offsets = dict(
+        zip(np.flatnonzero(uses.is_placed).tolist(), uses.spots.offset[uses.is_placed].tolist(), strict=True)
+    )
     named = {int(uses.root[uses.numbers.row[c.register]]) for register in graph.registers for c in register.copy_of}
     plain = {row for row in ({*named, *results} & offsets.keys()) - _changing_roots(uses) if _is_local(uses, row)}
     copied: dict[int, dict[int, list[Span]]] = defaultdict(lambda: defaultdict(list))  # by root, and then by task

@@ -2,86 +2,104 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache, partial
 
-from memplan.model.dtypes import BITS, element_size
+import numpy as np
+
+from memplan.model.dtypes import BITS
 from memplan.model.faults import Fault
-from memplan.model.graph import Register
-from memplan.model.plans import NOT_SHARED, Placement
+from memplan.model.numbering import element_sizes
+from memplan.model.plans import NOT_SHARED
+from memplan.util.bulk import Bools, Ints, exact_ints, ints
 from memplan.util.errors import quoted
-from memplan.verifier.uses import GIVEN, MemoryUses, padded
+from memplan.verifier.uses import GIVEN, MemoryUses
+
+Problem = tuple[int, str, str]  # a row, the kind of fault, and what is wrong
 
 
 def structure_faults(uses: MemoryUses) -> Iterator[Fault]:
-    registers, bases = uses.plan.graph.registers, dict(uses.placed)
-    for row, (register, root) in enumerate(zip(registers, uses.root.tolist(), strict=True)):
-        if root in bases:
-            problems = _register_problems(uses, row, registers[root], bases[root].offset)
-        elif row == root and not register.external:
-            problems = iter([("placement", "has no offset")])
-        else:
-            continue
-        for kind, problem in problems:
-            yield Fault(kind, f"{quoted(register.id)} {problem}", (register.id,), memory=register.memory)
+    registers = uses.registers
+    unplaced = np.flatnonzero(~(uses.is_placed | registers.has("view_of") | registers.has("external")))
+    problems = [(row, "placement", "has no offset") for row in unplaced.tolist()]
+    problems += [*_misalignments(uses), *_misplacements(uses), *_excesses(uses)]
+    for row, kind, problem in sorted(dict.fromkeys(problems), key=lambda found: found[0]):
+        yield Fault(kind, f"{quoted(uses.name(row))} {problem}", (uses.name(row),), memory=registers["memory"][row])
     yield from _inplace_faults(uses)
     yield from _block_faults(uses)
 
 
-def _register_problems(uses: MemoryUses, row: int, root: Register, offset: int) -> Iterator[tuple[str, str]]:
-    plan, register = uses.plan, uses.plan.graph.registers[row]
-    address = offset + uses.start.get(row, 0)
-    for unit in {register.alignment, element_size(register.dtype), plan.graph.alignment if root is register else 1}:
-        if address % unit:
-            yield "alignment", f"lies at {address}, which is not a multiple of {unit}"
-        elif root.register_num > 1 and (second := address + padded(root, plan.graph.alignment)) % unit:
-            yield "alignment", f"has its second copy at {second}, which is not a multiple of {unit}"
-    if root is not register:
-        stated = plan.placements.get(register.id)
-        if stated and stated.offset != address:
-            yield "placement", f"lies at {stated.offset}, but as a view of {quoted(root.id)} it is at {address}"
-        return
-    if register.pinned_offset not in (None, address):
-        yield "placement", f"lies at {address}, but is pinned at {register.pinned_offset}"
-    end, memory = address + uses.extents[row], plan.memories.get(register.memory)
-    if memory is None:
-        yield "bounds", f"is in the memory {quoted(register.memory)}, which the plan does not list"
-    elif address < 0 or end > memory.bytes:
-        yield "bounds", f"spans bytes {address} to {end} of {quoted(register.memory)}, which has {memory.bytes}"
+def _where(wrong: Bools, *columns: Ints) -> Iterator[tuple[int, ...]]:
+    return zip(*(column[wrong].tolist() for column in columns), strict=True)
+
+
+def _addresses(uses: MemoryUses) -> tuple[Ints, Ints]:
+    """The rows of the registers in an arena, views included, and where each starts."""
+    rows = np.flatnonzero(uses.is_placed[uses.root])
+    return rows, uses.spans(uses.root[rows])[0] + uses.start[rows]
+
+
+def _misalignments(uses: MemoryUses) -> Iterator[Problem]:
+    graph, (rows, address) = uses.plan.graph, _addresses(uses)
+    root = uses.root[rows]
+    has_copies = uses.registers.has("register_num")[root]
+    second = address + np.where(has_copies, uses.padded[root], 0)
+    of_arena = np.where(root == rows, graph.alignment, 1)
+    for unit in (uses.registers.ints("alignment")[rows], element_sizes(graph)[rows], of_arena):
+        for row, at, own in _where(address % unit != 0, rows, address, unit):
+            yield row, "alignment", f"lies at {at}, which is not a multiple of {own}"
+        for row, at, own in _where((address % unit == 0) & (second % unit != 0), rows, second, unit):
+            yield row, "alignment", f"has its second copy at {at}, which is not a multiple of {own}"
+
+
+def _misplacements(uses: MemoryUses) -> Iterator[Problem]:
+    rows, address = _addresses(uses)
+    stated, pin = uses.spots.offset[rows], uses.registers.ints("pinned_offset", 0)[rows]
+    for row, given, at in _where(uses.spots.is_placed[rows] & (stated != address), rows, stated, address):
+        yield row, "placement", f"lies at {given}, but as a view of {quoted(uses.name(uses.root[row]))} it is at {at}"
+    for row, at, pinned in _where(uses.registers.has("pinned_offset")[rows] & (pin != address), rows, address, pin):
+        yield row, "placement", f"lies at {at}, but is pinned at {pinned}"
+
+
+def _excesses(uses: MemoryUses) -> Iterator[Problem]:
+    names, memories, rows = uses.registers["memory"], uses.plan.memories, np.flatnonzero(uses.is_placed)
+    sizes = exact_ints([memories[name].bytes if name in memories else -1 for name in dict.fromkeys(names)])
+    size, (begin, end) = sizes[uses.registers.labels("memory")[rows]], uses.spans(rows)
+    for row, low, high in _where((begin < 0) | (end > size), rows, begin, end):
+        if (name := names[row]) in memories:
+            yield row, "bounds", f"spans bytes {low} to {high} of {quoted(name)}, which has {memories[name].bytes}"
+        else:
+            yield row, "bounds", f"is in the memory {quoted(name)}, which the plan does not list"
 
 
 def _inplace_faults(uses: MemoryUses) -> Iterator[Fault]:
     operands = cache(partial(_operands_by_root, uses))
-    for name, placement in uses.plan.placements.items():
-        source = placement.overwrites
-        if source is not None and (problem := _inplace_problem(uses, name, source, placement, operands)):
-            tasks = () if (writer := uses.writer_of(name)) == GIVEN else (uses.task_name(writer),)
+    for row, source in sorted(uses.spots.overwrites.items()):
+        if problem := _inplace_problem(uses, row, source, operands):
+            name, tasks = uses.name(row), () if uses.writer[row] == GIVEN else (uses.task_name(uses.writer[row]),)
             yield Fault("inplace", f"{quoted(name)} overwrites {quoted(source)}, but {problem}", (source, name), tasks)
 
 
-def _operands_by_root(uses: MemoryUses, position: int) -> dict[str, list[str]]:
-    task, found = uses.plan.graph.tasks[position], defaultdict(list)
-    for name in task.reads + task.updates:
-        found[uses.root_name(name)].append(name)
+def _operands_by_root(uses: MemoryUses, position: int) -> dict[int, list[str]]:
+    found = defaultdict(list)
+    for name in uses.tasks["reads"][position] + uses.tasks["updates"][position]:
+        found[int(uses.root[uses.numbers.row[name]])].append(name)
     return found
 
 
 def _inplace_problem(
-    uses: MemoryUses, name: str, source: str, placement: Placement, operands: Callable[[int], dict[str, list[str]]]
+    uses: MemoryUses, result: int, source: str, operands: Callable[[int], dict[int, list[str]]]
 ) -> str | None:
-    plan, result, writer = uses.plan, uses.register(name), uses.writer_of(name)
-    if writer == GIVEN or source not in result.may_overwrite:
+    registers, offset, writer = uses.registers, uses.spots.offset, int(uses.writer[result])
+    if writer == GIVEN or source not in registers["may_overwrite"][result]:
         return "its may_overwrite does not allow that"
-    root = uses.root_name(source)
-    base = plan.placements.get(root)
-    if base is None or uses.register(root).memory != result.memory:
+    root = int(uses.root[operand := uses.numbers.row[source]])
+    if not uses.spots.is_placed[root] or registers["memory"][root] != registers["memory"][result]:
         return "they are not in one arena"
-    if base.offset + uses.start_of(source) != placement.offset:
+    if int(offset[root]) + int(uses.start[operand]) != offset[result]:
         return "they do not start at the same byte"
-    operand = uses.register(source)
-    if padded(operand, plan.graph.alignment) != padded(result, plan.graph.alignment):
+    if uses.padded[operand] != uses.padded[result]:
         return "their sizes differ"
-    if result.bytes != operand.bytes and _may_be_cast_or_broadcast(operand, result):
+    if registers["bytes"][result] != registers["bytes"][operand] and _may_be_cast_or_broadcast(uses, operand, result):
         return "their sizes are alike only once they are rounded"
     for other in operands(writer)[root]:
         if other != source:
@@ -89,36 +107,29 @@ def _inplace_problem(
     return None
 
 
-def _may_be_cast_or_broadcast(operand: Register, result: Register) -> bool:
-    if operand.dtype is None or result.dtype is None:
-        return result.bytes >= 2 * operand.bytes or operand.bytes >= 2 * result.bytes
-    return result.bytes > operand.bytes or BITS[result.dtype] != BITS[operand.dtype]
-
-
-@dataclass(slots=True)
-class _Block:
-    first: Register
-    first_offset: int
-    begin: int
-    end: int
+def _may_be_cast_or_broadcast(uses: MemoryUses, operand: int, result: int) -> bool:
+    size, dtype = uses.registers["bytes"], uses.registers["dtype"]
+    if dtype[operand] is None or dtype[result] is None:
+        return bool(size[result] >= 2 * size[operand] or size[operand] >= 2 * size[result])
+    return bool(size[result] > size[operand] or BITS[dtype[result]] != BITS[dtype[operand]])
 
 
 def _block_faults(uses: MemoryUses) -> Iterator[Fault]:
     """A runtime may allocate each block by itself, so the ids must describe the same layout as the offsets."""
-    registers, whole_blocks = uses.plan.graph.registers, uses.plan.options.mode == "blocks"
-    blocks: dict[int | str, _Block] = {}
-    for row, (offset, number, _) in uses.placed:
-        register, end = registers[row], offset + uses.extents[row]
-        if not register.bytes:
-            continue
-        if (key := register.id if number == NOT_SHARED else number) not in blocks:
-            blocks[key] = _Block(register, offset, offset, end)
-        block = blocks[key]
-        if register.memory != block.first.memory or (whole_blocks and offset != block.first_offset):
-            message = f"{quoted(block.first.id)} and {quoted(register.id)} have mem_shared_id {number}, but lie apart"
-            yield Fault("block", message, (block.first.id, register.id))
-        block.begin, block.end = min(block.begin, offset), max(block.end, end)
-    yield from _overlapping_blocks([(b.first.memory, b.begin, b.end, b.first.id) for b in blocks.values()])
+    rows = np.flatnonzero(uses.is_placed & (uses.padded != 0))
+    (begin, end), number, memory = uses.spans(rows), uses.spots.block[rows], uses.registers.labels("memory")[rows]
+    _, firsts, block = np.unique(number, return_index=True, return_inverse=True)
+    first = np.where(number == NOT_SHARED, np.arange(len(rows)), firsts[block])  # the place of its block's first
+    is_apart = (memory != memory[first]) | ((begin != begin[first]) & (uses.plan.options.mode == "blocks"))
+    for one, other, shared_id in _where(is_apart, rows[first], rows, number):
+        names = uses.name(one), uses.name(other)
+        message = f"{quoted(names[0])} and {quoted(names[1])} have mem_shared_id {shared_id}, but lie apart"
+        yield Fault("block", message, names)
+    lowest, highest = begin.copy(), end.copy()
+    np.minimum.at(lowest, first, begin)
+    np.maximum.at(highest, first, end)
+    spans, memories = _where(first == np.arange(len(rows)), ints(rows), lowest, highest), uses.registers["memory"]
+    yield from _overlapping_blocks([(memories[row], low, high, uses.name(row)) for row, low, high in spans])
 
 
 def _overlapping_blocks(spans: list[tuple[str, int, int, str]]) -> Iterator[Fault]:

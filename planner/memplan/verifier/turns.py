@@ -15,9 +15,9 @@ Followers = Mapping[int, Sequence[tuple[int, int]]]  # by task: those that wait 
 
 def stuck_faults(uses: MemoryUses, edges: Ints) -> Iterator[Fault]:
     """`edges` are those of `wait_edges`."""
-    graph, count = uses.plan.graph, len(uses.plan.graph.tasks)
-    runs = [task.runs if graph.execution == "pipelined" else 1 for task in graph.tasks]
-    repeats = any(number > 1 for number in runs)
+    graph, count = uses.plan.graph, len(uses.tasks)
+    runs = uses.tasks["runs"] if graph.execution == "pipelined" else [1] * count
+    repeats = max(runs, default=1) > 1
     if len(set(runs)) <= 1 and (not graph.exclusive_chains or (not repeats and _ranks_give_turns(uses))):
         return
     followers = defaultdict(list)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memplan.model.graph import Graph, Register
+from memplan.model.columns import Columns
+from memplan.model.graph import Register, Task, register_columns, task_columns
 from memplan.model.numbering import Numbering, number_graph
-from memplan.model.plans import Placement, Plan
-from memplan.util.bulk import Ints
+from memplan.model.plans import PlacementColumns, Plan, placement_columns
+from memplan.util.bulk import Bools, Ints, exact_product
 from memplan.util.ragged import Ragged, group_by_owner
 
 GIVEN = -1  # the writer of what is there before any task runs
@@ -17,84 +18,98 @@ GIVEN = -1  # the writer of what is there before any task runs
 @dataclass(frozen=True)
 class MemoryUses:
     plan: Plan
+    registers: Columns[Register]
+    tasks: Columns[Task]
     numbers: Numbering
+    spots: PlacementColumns
     views: list[tuple[int, int]]  # each with its base; bases come before their views
-    start: dict[int, int]  # how far into its root each view starts
-    placed: list[tuple[int, Placement]]  # the roots that have an offset in an arena
     results: frozenset[int]  # roots that the caller reads after the last task
     private: dict[int, str]  # by root: why no other register may ever lie on its bytes
     # For each register:
+    is_placed: Bools  # it is a root, and has an offset in an arena
     root: Ints  # the one whose bytes it is
+    start: Ints  # how far into that it starts
     writer: Ints
     users: Ragged  # of a root: every task that names it or a view of it, rising
-    extents: list[int]  # the bytes of all its copies
+    padded: Ints  # the bytes of one copy
+    extents: Ints  # and of all
 
     def task_name(self, position: int) -> str:
-        return self.plan.graph.tasks[position].id
+        return str(self.tasks["id"][position])
+
+    def name(self, row: int) -> str:
+        return str(self.registers["id"][row])
 
     def register(self, name: str) -> Register:
-        return self.plan.graph.registers[self.numbers.row[name]]
+        return self.registers.at(self.numbers.row[name])
 
     def root_name(self, name: str) -> str:
-        return self.plan.graph.registers[int(self.root[self.numbers.row[name]])].id
+        return self.name(self.root[self.numbers.row[name]])
 
     def start_of(self, name: str) -> int:
-        return self.start.get(self.numbers.row[name], 0)
+        return int(self.start[self.numbers.row[name]])
+
+    def offset_of(self, name: str) -> int:
+        return int(self.spots.offset[self.numbers.row[name]])
 
     def writer_of(self, name: str) -> int:
         return int(self.writer[self.numbers.row[name]])
 
+    def spans(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Where placed roots begin and end. A damaged plan's ends may be past what an int64 holds."""
+        begin, extent = self.spots.offset[rows], self.extents[rows]
+        if int(begin.max(initial=0)) + int(extent.max(initial=0)) >= 2**63:
+            begin, extent = begin.astype(object), extent.astype(object)
+        return begin, begin + extent
+
 
 def read_uses(plan: Plan) -> MemoryUses:
-    graph, numbers = plan.graph, number_graph(plan.graph)
-    registers, count = graph.registers, len(graph.registers)
-    views, root, start = _views(graph, numbers), np.arange(count), dict[int, int]()
+    graph, numbers, spots = plan.graph, number_graph(plan.graph), placement_columns(plan)
+    registers, count = register_columns(graph), len(spots.ids)
+    views, root, start = _views(registers, numbers), np.arange(count), np.zeros(count, dtype=np.int64)
     for view, base in views:
-        root[view], start[view] = root[base], start.get(base, 0) + registers[view].view_offset
+        root[view], start[view] = root[base], start[base] + registers["view_offset"][view]
     writer = np.full(count, GIVEN)
     writer[numbers.writes.items] = numbers.writes.owners
     used, users = numbers.uses()
-    spots = (
-        (row, plan.placements.get(r.id)) for row, r in enumerate(registers) if r.view_of is None and not r.external
-    )
     inputs = [numbers.row[name] for name in graph.inputs]
     taken = [numbers.row[name] for name in graph.outputs] + (inputs if plan.options.keep_inputs else [])
     results = frozenset(root[taken].tolist())
     lent = (*inputs, *results) if graph.execution == "pipelined" else ()
+    padded = -(-registers.ints("bytes") // graph.alignment) * graph.alignment
     return MemoryUses(
         plan=plan,
+        registers=registers,
+        tasks=task_columns(graph),
         numbers=numbers,
+        spots=spots,
         views=views,
-        start=start,
-        placed=[(row, spot) for row, spot in spots if spot],
         results=results,
         private=dict.fromkeys(lent, "is in the caller's hands while other iterations run")
-        | {int(root[row]): ban for row, register in enumerate(registers) if (ban := _sharing_ban(register))},
+        | {int(root[row]): ban for row, ban in sorted(_sharing_bans(registers).items())},
+        is_placed=spots.is_placed & ~registers.has("view_of") & ~registers.has("external"),
         root=root,
+        start=start,
         writer=writer,
         users=group_by_owner(root[used], users, count),
-        extents=[padded(register, graph.alignment) * register.register_num for register in registers],
+        padded=padded,
+        extents=exact_product(padded, registers.ints("register_num")),
     )
 
 
-def padded(register: Register, alignment: int) -> int:
-    return (register.bytes + alignment - 1) // alignment * alignment
-
-
-def _views(graph: Graph, numbers: Numbering) -> list[tuple[int, int]]:
-    by_base = defaultdict(list)
-    for row, register in enumerate(graph.registers):
-        if register.view_of is not None:
-            by_base[numbers.row[register.view_of]].append(row)
-    views = [(view, base) for base, own in by_base.items() if graph.registers[base].view_of is None for view in own]
+def _views(registers: Columns[Register], numbers: Numbering) -> list[tuple[int, int]]:
+    by_base, bases = defaultdict(list), registers["view_of"]
+    for row in registers.rows_with("view_of"):
+        by_base[numbers.row[bases[row]]].append(row)
+    views = [(view, base) for base, own in by_base.items() if bases[base] is None for view in own]
     for base, _ in views:  # grows as views of views are found
         views += [(view, base) for view in by_base.get(base, ())]
     return views
 
 
-def _sharing_ban(register: Register) -> str | None:
-    if register.persistable:
-        return "is state"
-    if not register.enable_mem_sharing or register.type == "other":
-        return "may not share"
-    return f"has {register.register_num} copies in flight" if register.register_num > 1 else None
+def _sharing_bans(registers: Columns[Register]) -> dict[int, str]:
+    copies = registers["register_num"]
+    bans = {row: f"has {copies[row]} copies in flight" for row in registers.rows_with("register_num")}
+    bans |= {row: "may not share" for row in registers.rows_with("type") if registers["type"][row] == "other"}
+    bans |= dict.fromkeys(registers.rows_with("enable_mem_sharing"), "may not share")
+    return bans | dict.fromkeys(registers.rows_with("persistable"), "is state")

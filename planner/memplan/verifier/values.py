@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memplan import _native
+from memplan.util.bulk import Bools, Ints, exact_ints, ints
 from memplan.util.ragged import Ragged
 from memplan.verifier.parts import Piece, pieces_of_copies
-from memplan.verifier.reachability import Edge
 from memplan.verifier.uses import GIVEN, MemoryUses
 
 Groups = dict[int, set[int]]  # for each exclusive chain, the groups that list it
@@ -25,9 +26,32 @@ class StoredValue(NamedTuple):
     is_same: bool = False  # its writer copies the value that lies there onto itself
 
 
+class Values(NamedTuple):
+    """In columns, since nearly all overwrites can be judged together."""
+
+    born: Ints
+    row: Ints
+    begin: Ints
+    end: Ints
+    users: Ints
+    chain: Ints  # that it is confined to, if it is
+    is_confined: Bools
+    is_same: Bools
+
+    def at(self, number: int) -> StoredValue:
+        born, row, begin, end, users, chain, is_confined, is_same = (int(column[number]) for column in self)
+        return StoredValue(born, row, begin, end, users, chain if is_confined else None, bool(is_same))
+
+    def take(self, numbers: Ints | Bools) -> "Values":
+        return Values._make(column[numbers] for column in self)
+
+    def joined(self, other: "Values") -> "Values":
+        return Values._make(map(np.append, self, other))
+
+
 def user_lists(uses: MemoryUses) -> Ragged:
     """Those of each register, and then each task by itself."""
-    tasks = np.arange(len(uses.plan.graph.tasks))
+    tasks = np.arange(len(uses.tasks))
     return uses.users.joined(Ragged(tasks, np.ones_like(tasks)))
 
 
@@ -44,28 +68,47 @@ def are_exclusive(groups: Groups, one: int | None, other: int | None) -> bool:
     return one != other and one in groups and other in groups and not groups[one].isdisjoint(groups[other])
 
 
-def all_values(uses: MemoryUses, groups: Groups) -> list[StoredValue]:
+def all_values(uses: MemoryUses, groups: Groups) -> Values:
     """Over two iterations if they overlap."""
-    graph, writers = uses.plan.graph, uses.writer.tolist()
-    steps_of_chain = defaultdict(list)
-    for position, task in enumerate(graph.tasks):
-        steps_of_chain[task.chain_id].append(position)
-    values, parts = [], pieces_of_copies(uses)
-    for row, spot in uses.placed:
-        born = GIVEN if row in uses.private else writers[row]
-        value = StoredValue(born, row, spot.offset, spot.offset + uses.extents[row], row)
-        if row in parts:
-            values += [_value_of_piece(uses, value, piece) for piece in parts[row]]
-        elif born != GIVEN and (groups or graph.registers[row].gaps) and row not in uses.results:
-            pieces = _refine_value(uses, value, groups, steps_of_chain[graph.tasks[born].chain_id])
-            values += [piece for piece in pieces if piece.begin < piece.end]
-        elif value.begin < value.end:
-            values.append(value)
-    if parts:  # a task's other results must be seen to overwrite what it leaves in place
-        values.sort(key=lambda value: not value.is_same)
-    if graph.execution == "pipelined":
-        values += [StoredValue(value.born + len(graph.tasks), *value[1:]) for value in values if value.born != GIVEN]
-    return values
+    rows, born, parts = np.flatnonzero(uses.is_placed), uses.writer.copy(), pieces_of_copies(uses)
+    born[list(uses.private)] = GIVEN
+    never = np.zeros(len(rows), dtype=np.bool_)
+    values = Values(born[rows], rows, *uses.spans(rows), rows, np.zeros_like(rows), never, never)
+    is_special = (born != GIVEN) & (uses.registers.has("gaps") | bool(groups))
+    is_special[list(uses.results)] = False
+    is_special[list(parts)] = True
+    special = list(_special_values(uses, values.take(is_special[rows]), parts, groups))
+    values = values.take(~is_special[rows] & (values.begin < values.end))
+    if special:
+        values = values.joined(_in_columns(special))
+        # A task's other results must be seen to overwrite what it leaves in place.
+        values = values.take(np.lexsort((values.row, ~values.is_same)))
+    if uses.plan.graph.execution != "pipelined":
+        return values
+    again = values.take(values.born != GIVEN)
+    return values.joined(again._replace(born=again.born + len(uses.tasks)))
+
+
+def _in_columns(values: Sequence[StoredValue]) -> Values:
+    born, row, begin, end, users, chains, is_same = zip(*values, strict=True)
+    chain, is_confined = exact_ints([own or 0 for own in chains]), np.array([own is not None for own in chains])
+    spans = exact_ints(begin), exact_ints(end)
+    return Values(ints(born), ints(row), *spans, ints(users), chain, is_confined, np.array(is_same))
+
+
+def _special_values(
+    uses: MemoryUses, whole: Values, parts: dict[int, list[Piece]], groups: Groups
+) -> Iterator[StoredValue]:
+    """Of registers that are copied into each other, have gaps, or may be confined to an exclusive chain."""
+    steps_of_chain, chains = defaultdict(list), uses.tasks["chain_id"]
+    for position, chain in enumerate(chains) if len(whole.row) else ():
+        steps_of_chain[chain].append(position)
+    for value in map(StoredValue, *(column.tolist() for column in whole[:5])):
+        if value.row in parts:
+            yield from (_value_of_piece(uses, value, piece) for piece in parts[value.row])
+        else:
+            pieces = _refine_value(uses, value, groups, steps_of_chain[chains[value.born]])
+            yield from (piece for piece in pieces if piece.begin < piece.end)
 
 
 def _value_of_piece(uses: MemoryUses, whole: StoredValue, piece: Piece) -> StoredValue:
@@ -103,7 +146,7 @@ def _between_gaps(uses: MemoryUses, value: StoredValue, steps: list[int]) -> Ite
             now = until
 
 
-def direct_overwrites(values: Sequence[StoredValue], numbers: Sequence[int]) -> Iterator[Edge]:
+def direct_overwrites(values: Values, numbers: Ints) -> Ints:
     """Each value with those that it directly replaces. If all such pairs are ordered, all others are too.
 
     `numbers` picks values of one memory, in order of birth. A pair has the numbers of the old and the new one.
@@ -111,25 +154,8 @@ def direct_overwrites(values: Sequence[StoredValue], numbers: Sequence[int]) -> 
     for nothing before it, so it replaces only values of its own chain, and the others stay to be checked.
     A copy onto itself replaces nothing, so whatever comes next replaces both the copy and its source.
     """
-    picked = [values[number] for number in numbers]
-    begins, ends = [value.begin for value in picked], [value.end for value in picked]
-    number_of = {address: index for index, address in enumerate(sorted({*begins, *ends}))}
-    holders: dict[int, tuple[int, ...]] = {0: ()}  # by where each run of bytes starts
-    starts_run = bytearray([1]) + bytearray(len(number_of))
-    for new, begin, end in zip(numbers, begins, ends, strict=True):
-        first, stop, chain = number_of[begin], number_of[end], values[new].confined_to
-        for edge in (first, stop):
-            if not starts_run[edge]:
-                holders[edge] = holders[starts_run.rfind(1, 0, edge)]
-                starts_run[edge] = 1
-        run = first
-        while run < stop:
-            for old in () if values[new].is_same else holders[run]:
-                yield old, new
-            if values[new].is_same:
-                holders[run] = (*holders[run], new)
-            elif chain is None:
-                holders[run], starts_run[run] = (new,), run == first
-            else:
-                holders[run] = (*(old for old in holders[run] if values[old].confined_to != chain), new)
-            run = starts_run.find(1, run + 1)
+    spans = np.append(values.begin[numbers], values.end[numbers])
+    begin, end = np.unique(spans, return_inverse=True)[1].reshape(2, -1)  # a damaged plan's may not fit an int64
+    chain, confined = np.full(len(numbers), -1), values.is_confined[numbers]
+    chain[confined] = np.unique(values.chain[numbers[confined]], return_inverse=True)[1]
+    return numbers[_native.overwrites(ints(begin), ints(end), chain, ints(values.is_same[numbers]))]

@@ -1,43 +1,50 @@
 """Everything that makes one task wait for another, and whether those waits can deadlock."""
 
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from collections.abc import Iterator
+from itertools import repeat
 
 import numpy as np
 
 from memplan.model.faults import Fault
+from memplan.model.plans import ctrl_columns
 from memplan.util.bulk import Ints, ints
 from memplan.util.errors import quoted
-from memplan.verifier.reachability import Edge, edge_array
+from memplan.util.ragged import group_by_owner
+from memplan.verifier.reachability import edge_array
 from memplan.verifier.turns import stuck_faults
 from memplan.verifier.uses import GIVEN, MemoryUses
 
-Waits = dict[int, list[Edge]]  # by lag
+_UNKNOWN = -1  # the position of a task that does not exist
 
 
 def wait_edges(uses: MemoryUses) -> Ints:
     """Over two iterations if they overlap. A value is at risk only until the next one, so two are enough."""
-    graph, after, position = uses.plan.graph, uses.numbers.after, uses.numbers.position
-    waits: Waits = defaultdict(list)
-    _add_update_waits(uses, waits)
-    if graph.execution == "sequential":
-        last_in_chain: dict[int, int] = {}
-        for index, task in enumerate(graph.tasks):
-            if task.chain_id in last_in_chain:
-                waits[0].append((last_in_chain[task.chain_id], index))
-            last_in_chain[task.chain_id] = index
-    for source, target, lag, _ in uses.plan.ctrl_registers:
-        if source in position and target in position:
-            waits[lag].append((position[source], position[target]))
-    same = np.concatenate([_data_waits(uses), np.column_stack([after.items, after.owners]), edge_array(waits[0])])
+    execution, after, count = uses.plan.graph.execution, uses.numbers.after, len(uses.tasks)
+    (updates, update_lag), (ctrl, ctrl_lag) = _update_waits(uses), _ctrl_waits(uses)
+    is_known = (ctrl != _UNKNOWN).all(axis=1)
+    waits = [_data_waits(uses), np.column_stack([after.items, after.owners]), updates[update_lag == 0]]
+    waits += [_chain_waits(uses)] if execution == "sequential" else []
+    same = np.concatenate([*waits, ctrl[is_known & (ctrl_lag == 0)]])
     same = same[same[:, 0] < same[:, 1]]  # a backward ctrl register is reported as a deadlock
-    if graph.execution != "pipelined":
+    if execution != "pipelined":
         return same
-    in_turn = [(index, index) for index in range(len(graph.tasks))]
-    lagged = np.concatenate([_waits_for_single_copies(uses), edge_array(waits[1] + in_turn)])
-    lagged[:, 1] += len(graph.tasks)  # where the second iteration starts
-    return np.concatenate([same, lagged, same + len(graph.tasks)])
+    in_turn = np.column_stack([np.arange(count)] * 2)
+    lagged = [_waits_for_single_copies(uses), updates[update_lag == 1], ctrl[is_known & (ctrl_lag == 1)], in_turn]
+    return np.concatenate([same, np.concatenate(lagged) + ints([0, count]), same + count])
+
+
+def _ctrl_waits(uses: MemoryUses) -> tuple[Ints, Ints]:
+    """Their edges and their lags."""
+    ctrl, position = ctrl_columns(uses.plan), uses.numbers.position
+    ends = [np.fromiter(map(position.get, ctrl[end], repeat(_UNKNOWN)), np.int64) for end in ("source", "target")]
+    return np.column_stack(ends), ctrl.ints("lag") if len(ctrl) else ints([])
+
+
+def _chain_waits(uses: MemoryUses) -> Ints:
+    chain = uses.tasks.ints("chain_id")
+    by_chain = np.argsort(chain, kind="stable")
+    steps = np.column_stack([by_chain[:-1], by_chain[1:]])
+    return ints(steps[chain[steps[:, 0]] == chain[steps[:, 1]]])
 
 
 def _data_waits(uses: MemoryUses) -> Ints:
@@ -55,7 +62,7 @@ def _data_waits(uses: MemoryUses) -> Ints:
 
 def _waits_for_single_copies(uses: MemoryUses) -> Ints:
     """The users of a single copy keep the earliest writer of it, or of a base of it, from running again."""
-    single = np.array([register.register_num == 1 for register in uses.plan.graph.registers], dtype=np.bool_)
+    single = ~uses.registers.has("register_num")
     held_back = np.where(single & single[uses.root], uses.writer, GIVEN)
     for view, base in uses.views:
         if held_back[base] != GIVEN:
@@ -64,27 +71,29 @@ def _waits_for_single_copies(uses: MemoryUses) -> Ints:
     return ints(np.column_stack([user, held_back[used]])[held_back[used] != GIVEN])
 
 
-def _add_update_waits(uses: MemoryUses, waits: Waits) -> None:
-    updaters, updates = defaultdict(list), uses.numbers.updates
-    for root, index in zip(uses.root[updates.items].tolist(), updates.owners.tolist(), strict=True):
-        updaters[root].append(index)
-    for root, changes in updaters.items():
-        for user in uses.users.at(root):
-            before, after = bisect_left(changes, user), bisect_right(changes, user)
-            waits[0 if before else 1].append((changes[before - 1], user))
-            waits[0 if after < len(changes) else 1].append((user, changes[after % len(changes)]))
+def _update_waits(uses: MemoryUses) -> tuple[Ints, Ints]:
+    """Edges and lags. Each user waits for the update before it, and the one after it waits for the user.
+
+    Where this iteration has no such update, it is the last of the iteration before, or the first of the next.
+    """
+    updates = uses.numbers.updates
+    changes = group_by_owner(uses.root[updates.items], updates.owners, len(uses.root))
+    root, user = (column[changes.lengths[uses.users.owners] > 0] for column in (uses.users.owners, uses.users.items))
+    keys, first, number = changes.owners << 32 | changes.items, changes.starts[root], changes.lengths[root]
+    before, after = (np.searchsorted(keys, root << 32 | user, side=side) - first for side in ("left", "right"))
+    awaited = np.column_stack([changes.items[first + (before - 1) % number], user])
+    awaiting = np.column_stack([user, changes.items[first + after % number]])
+    return np.concatenate([awaited, awaiting]), ints(np.append(before == 0, after == number))
 
 
 def deadlocks(uses: MemoryUses, edges: Ints) -> Iterator[Fault]:
     """The graph's own edges run forward, so only a ctrl register can close a cycle."""
-    position = uses.numbers.position
-    for source, target, lag, _ in uses.plan.ctrl_registers:
-        if source not in position or target not in position:
-            problem = "names a task that does not exist"
-        elif lag < 0 or (lag == 0 and position[source] >= position[target]):
-            problem = f"with lag {lag} runs against order_in_graph, and can deadlock"
-        else:
-            continue
+    ends, lags = _ctrl_waits(uses)
+    is_unknown = (ends == _UNKNOWN).any(axis=1)
+    for number in np.flatnonzero(is_unknown | (lags < 0) | ((lags == 0) & (ends[:, 0] >= ends[:, 1]))).tolist():
+        source, target, lag, _ = ctrl_columns(uses.plan).at(number)
+        backward = f"with lag {lag} runs against order_in_graph, and can deadlock"
+        problem = "names a task that does not exist" if is_unknown[number] else backward
         message = f"the ctrl register {quoted(source)} -> {quoted(target)} {problem}"
         yield Fault("deadlock", message, tasks=(source, target))
     yield from stuck_faults(uses, edges)

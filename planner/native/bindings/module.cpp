@@ -1,9 +1,12 @@
 // The Python module, with the bindings of the packer and the path queries.
 #include "bindings/bindings.hpp"
+#include "common/handovers.hpp"
 #include "common/paths.hpp"
+#include "order/starts.hpp"
 #include "pack/buffers.hpp"
 #include "pack/colours.hpp"
 #include "verify/collisions.hpp"
+#include "verify/overwrites.hpp"
 #include "verify/reachability.hpp"
 
 namespace memplan {
@@ -49,6 +52,23 @@ Out py_collisions(In lower, In upper, In begin, In end, int most) {
   return to_numpy(without_gil(collisions, column(lower), column(upper), column(begin), column(end), most), 2);
 }
 
+Out py_handovers(In begin, In end, bool twice) {
+  check_ranges(column(begin), column(end));
+  return to_numpy(without_gil(handovers, column(begin), column(end), twice), 2);
+}
+
+Out py_overwrites(In begin, In end, In chain, In is_same) {
+  check_ranges(column(begin), column(end));
+  require(chain.size() == begin.size() && is_same.size() == begin.size(), "lengths differ");
+  return to_numpy(without_gil(overwrites, column(begin), column(end), column(chain), column(is_same)), 2);
+}
+
+Out py_order_of_starts(nb::ndarray<const double, nb::c_contig, nb::device::cpu> cost, In waits, In queues, In lengths) {
+  require(cost.size() <= kMostValues, "an array is too long");
+  const std::span costs(cost.data(), cost.size());
+  return to_numpy(without_gil(order_of_starts, costs, column(waits), column(queues), column(lengths)));
+}
+
 template <Values (*function)(Column, Column)>
 Out py_on_edges(In edges, In queries) {
   const Column pairs = column(edges);
@@ -71,6 +91,9 @@ NB_MODULE(_native, module) {
   module.def("running_depth", &py_on_sections<running_depth>);
   module.def("first_fit_colours", &py_on_sections<first_fit_colours>);
   module.def("collisions", &py_collisions);
+  module.def("handovers", &py_handovers);
+  module.def("overwrites", &py_overwrites);
+  module.def("order_of_starts", &py_order_of_starts);
   module.def("detours", &py_on_edges<detours>);
   module.def("reachable", &py_on_edges<reachable>);
   bind_ordering(module);

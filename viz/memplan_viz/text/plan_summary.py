@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from memplan.formats.memplan_json.plans import summary_entry
+from memplan.model.graph import register_columns, task_columns
 from memplan.model.plans import Plan, Summary, Verdict
 from memplan.model.source import Source
 from memplan.model.table import TablePlan
@@ -101,7 +102,8 @@ def _contents(result: Plan | TablePlan) -> str:
     if isinstance(result, TablePlan):
         return counted(len(result.table.ids), "buffer")
     graph = result.graph
-    return f"{counted(len(graph.tasks), 'task')}, {counted(len(graph.registers), 'register')}, {graph.execution}"
+    tasks, registers = len(task_columns(graph)), len(register_columns(graph))
+    return f"{counted(tasks, 'task')}, {counted(registers, 'register')}, {graph.execution}"
 
 
 def _options_dropped(old: Plan, new: Plan) -> list[str]:

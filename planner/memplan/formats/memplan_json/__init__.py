@@ -8,10 +8,20 @@ from typing import Any
 from memplan.formats import Format
 from memplan.formats.files import decode_text, text_start
 from memplan.formats.json_values import mapping, parse_json
+from memplan.formats.memplan_json.batches import parse_in_batches
 from memplan.formats.memplan_json.graphs import dims_from_shapes, read_graph, with_notes_on_unused_keys
-from memplan.formats.memplan_json.plans import is_plan, read_plan, read_planned_graph, write_plan
-from memplan.model.graph import Graph, Origin
+from memplan.formats.memplan_json.plans import (
+    TABLES,
+    has_stray_answers,
+    is_plan,
+    read_plan,
+    read_planned_graph,
+    write_plan,
+)
+from memplan.model.columns import evolve
+from memplan.model.graph import Graph, Origin, register_columns
 from memplan.model.growth import open_dimension, resized
+from memplan.model.plans import placement_columns
 from memplan.model.source import Bindings, Source, StoredPlan
 from memplan.util.errors import InputError, listed
 
@@ -23,9 +33,9 @@ def read_document(document: Any, bindings: Bindings, origin: Origin | None = Non
     own = open_dimension(mapping(document).get("attrs"))
     wanted = {key: dims.pop(key, value) for key, value in own.items()}
     if not is_plan(document):
-        graph = replace(with_notes_on_unused_keys(read_graph(document, dims)), origin=origin)
+        graph = evolve(with_notes_on_unused_keys(read_graph(document, dims)), origin=origin)
         return Source(name, _at_size(graph, wanted))
-    graph = _at_size(replace(read_planned_graph(document, dims), origin=origin), wanted)
+    graph = _at_size(evolve(read_planned_graph(document, dims), origin=origin), wanted)
     if wanted != own:  # the placement is for another size
         return Source(name, graph)
     return Source(name, graph, partial(_read_stored, document, graph), is_plan=True)
@@ -33,12 +43,19 @@ def read_document(document: Any, bindings: Bindings, origin: Origin | None = Non
 
 def _at_size(graph: Graph, dims: Mapping[str, int]) -> Graph:
     """Only a capture writes such a graph, so its claims are memplan's own."""
-    return replace(resized(graph, dims), _stated_by_user=False) if dims else graph
+    return evolve(resized(graph, dims), _stated_by_user=False) if dims else graph
+
+
+def _parse(text: str, bindings: Bindings) -> Any:
+    """A file with a fault is parsed again as a whole, so that the fault is found in its place."""
+    document = None if bindings.shapes else parse_in_batches(text, TABLES)
+    return parse_json(text) if document is None or has_stray_answers(document) else document
 
 
 def _read_stored(document: Any, graph: Graph) -> StoredPlan:
     plan = read_plan(document, graph)
-    outside = [register.id for register in graph.registers if register.external and register.id in plan.placements]
+    spots = placement_columns(plan)
+    outside = [spots.ids[row] for row in register_columns(graph).rows_with("external") if spots.is_placed[row]]
     ignored = f"the offsets of {listed(outside)} mean nothing, because an external register is in no arena"
     return StoredPlan("the file", plan, assumptions=(ignored,) if outside else ())
 
@@ -50,7 +67,7 @@ FORMAT = Format(
     recognises=lambda data: text_start(data).lstrip().startswith(("{", "[", "//", "/*")),
     is_guessed=True,
     is_model=lambda data: b'"registers"' in data and b'"tasks"' in data and b'"memplan_baseline"' not in data,
-    read=lambda origin, bindings: read_document(parse_json(decode_text(origin.data)), bindings, origin),
+    read=lambda origin, bindings: read_document(_parse(decode_text(origin.data), bindings), bindings, origin),
     write=lambda plan, path: write_plan(plan),
     holds_whole_plan=True,
 )

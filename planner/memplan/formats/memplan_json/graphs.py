@@ -1,14 +1,16 @@
 """memplan's graph file."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, fields, replace
+from collections.abc import Mapping, Sequence
 from functools import partial
-from operator import attrgetter
+from itertools import compress, count
 from typing import Any
 
 from memplan.formats import json_values as check
+from memplan.formats.memplan_json.entries import Entries, as_entries, entry_list, unchecked
+from memplan.model.columns import Columns, evolve
 from memplan.model.dtypes import canonical_dtype, tensor_bytes
-from memplan.model.graph import REGISTER_TYPES, Copy, Gap, Graph, Overlap, Register, Task, new_register, new_task
+from memplan.model.graph import REGISTER_TYPES, Copy, Gap, Graph, Overlap, Register, Task, register_columns
+from memplan.model.numbering import number_graph
 from memplan.model.registry import EXECUTIONS, MODES
 from memplan.model.validation import validate_graph
 from memplan.util.errors import InputError, listed, quoted
@@ -24,10 +26,6 @@ def _extent(value: Any) -> int | str:
 
 def _dtype(value: Any) -> str:
     return canonical_dtype(check.text(value))
-
-
-def _attrs(value: Any) -> Any:
-    return check.free_form(check.mapping(value))
 
 
 def _overlap(value: Any) -> Overlap:
@@ -71,9 +69,9 @@ _REGISTER_KEYS: dict[str, check.Check] = {
     "gaps": _gaps,
     "guard": check.flag,
     "ordering": check.flag,
-    "attrs": _attrs,
+    "attrs": check.attributes,
 }
-_TASK_KEYS: dict[str, check.Check] = {
+TASK_KEYS: dict[str, check.Check] = {
     "id": check.identifier,
     "op": check.text,
     "reads": check.identifiers,
@@ -92,7 +90,7 @@ _TASK_KEYS: dict[str, check.Check] = {
     "stage": check.count,
     "clone_of": check.identifier,
     "members": check.identifiers,
-    "attrs": _attrs,
+    "attrs": check.attributes,
 }
 _GRAPH_KEYS: dict[str, check.Check] = {
     "memplan": check.positive,
@@ -104,13 +102,12 @@ _GRAPH_KEYS: dict[str, check.Check] = {
     "outputs": check.identifiers,
     "exclusive_chains": partial(check.tuple_of, partial(check.tuple_of, check.integer)),
     "notes": partial(check.tuple_of, check.text),
-    "attrs": _attrs,
-    "registers": check.array,
-    "tasks": check.array,
+    "attrs": check.attributes,
+    "registers": entry_list,
+    "tasks": entry_list,
 }
 _OWN_BYTES_KEYS = ("hint", "min_register_num", "max_register_num")
 _PLACING_KEYS = ("pinned_offset", *_OWN_BYTES_KEYS)
-_ALWAYS_WRITTEN = {"execution", "alignment", "inputs", "outputs", "chain_id"}
 
 
 def read_graph(document: Any, dims: Mapping[str, int], answer_keys: tuple[str, ...] = ()) -> Graph:
@@ -120,30 +117,32 @@ def read_graph(document: Any, dims: Mapping[str, int], answer_keys: tuple[str, .
         raise InputError(f"this JSON is no graph: it has {listed(document, 3)}, but no 'registers' and 'tasks'")
     top = check.record(document, _GRAPH_KEYS, required=("registers", "tasks"))
     top.pop("memplan", None)
-    keys = _REGISTER_KEYS | dict.fromkeys(answer_keys, lambda value: None)
-    entries = list(_entries("registers", top.pop("registers"), keys))
-    _check_dims(entries, dims)
-    registers = tuple(_register(entry, dims, answer_keys) for entry in entries)
-    tasks, ranked = _tasks(list(_entries("tasks", top.pop("tasks"), _TASK_KEYS)))
-    graph = Graph(**top, registers=registers, tasks=tasks, dims=dict(dims), _stated_by_user=True)
-    return validate_graph(graph, ranked=ranked)
+    registers = _registers(as_entries("registers", top.pop("registers"), register_keys(answer_keys)), dims)
+    tasks, ranked = _tasks(as_entries("tasks", top.pop("tasks"), TASK_KEYS))
+    graph = Graph(**top, registers=(), tasks=(), dims=dict(dims), _stated_by_user=True)
+    return validate_graph(evolve(graph, registers=registers, tasks=tasks), ranked=ranked)
+
+
+def register_keys(answer_keys: tuple[str, ...]) -> dict[str, check.Check]:
+    return _REGISTER_KEYS | dict.fromkeys(answer_keys, unchecked)
 
 
 def with_notes_on_unused_keys(graph: Graph) -> Graph:
     """Names the keys that say where to place a register which is not placed, or which has no bytes of its own."""
-    notes = []
-    for reason, keys, registers in (
-        ("an external register is not placed", _PLACING_KEYS, [r for r in graph.registers if r.external]),
-        ("a view lies where its base does", _OWN_BYTES_KEYS, [r for r in graph.registers if r.view_of is not None]),
+    registers, notes = register_columns(graph), []
+    ids, copies, bases = registers["id"], registers["register_num"], registers["view_of"]
+    for reason, keys, applies in (
+        ("an external register is not placed", _PLACING_KEYS, registers.has("external")),
+        ("a view lies where its base does", _OWN_BYTES_KEYS, registers.has("view_of")),
     ):
         for key in keys:
-            if named := [register.id for register in registers if getattr(register, key) is not None]:
+            if named := [ids[row] for row in registers.rows_with(key) if applies[row]]:
                 notes.append(f"{key} has no effect on {listed(named)}, because {reason}.")
-    copies = {register.id: register.register_num for register in graph.registers}
-    if named := [r.id for r in graph.registers if r.view_of is not None and r.register_num > copies[r.view_of]]:
+    row_of = number_graph(graph).row
+    if named := [ids[row] for row in registers.rows_with("view_of") if copies[row] > copies[row_of[bases[row]]]]:
         notes.append(f"register_num adds no copies to {listed(named)}, because a view has those of its base.")
     new = [note for note in notes if note not in graph.notes]
-    return replace(graph, notes=(*graph.notes, *new)) if new else graph
+    return evolve(graph, notes=(*graph.notes, *new)) if new else graph
 
 
 def dims_from_shapes(document: Any, dims: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
@@ -164,84 +163,55 @@ def dims_from_shapes(document: Any, dims: Mapping[str, int], shapes: Mapping[str
     return bound
 
 
-def _entries(key: str, values: list[Any], keys: Mapping[str, check.Check]) -> Iterator[dict[str, Any]]:
-    for index, value in enumerate(values):
+def _registers(entries: Entries, dims: Mapping[str, int]) -> Columns[Register]:
+    ids, shapes = entries["id"], _bound_shapes(entries, dims)
+    kinds = list(zip(entries["bytes"], shapes, entries["dtype"], entries["strides"], strict=True))
+    sizes = dict.fromkeys(kinds, 0)
+    for kind in sizes:
         try:
-            yield check.record(value, keys, ("id",))
+            sizes[kind] = _size(*kind)
         except InputError as error:
-            name = f" ({quoted(value['id'])})" if isinstance(value, dict) and "id" in value else ""
-            raise InputError(f"{key}[{index}]{name}: {error}") from None
+            raise InputError(f"register {quoted(ids[kinds.index(kind)])}: {error}") from None
+    for row in compress(count(), entries["view_offset"]):
+        if entries["view_of"][row] is None:
+            raise InputError(f"register {quoted(ids[row])}: it has a view_offset but no view_of")
+    return entries.columns(Register, shape=shapes, bytes=list(map(sizes.__getitem__, kinds)))
 
 
-def _check_dims(entries: list[dict[str, Any]], dims: Mapping[str, int]) -> None:
+def _bound_shapes(entries: Entries, dims: Mapping[str, int]) -> Sequence[tuple[int, ...] | None]:
+    shapes = entries["shape"]
+    users = dict(zip(reversed(shapes), reversed(entries["id"]), strict=True))  # the first of each shape
     first_use: dict[str, str] = {}
-    for entry in entries:
-        for extent in entry.get("shape", ()):
+    for shape in dict.fromkeys(shapes):
+        for extent in shape or ():
             if isinstance(extent, str):
-                first_use.setdefault(extent, entry["id"])
+                first_use.setdefault(extent, users[shape])
     if unbound := [name for name in first_use if name not in dims]:
         places = ", ".join(f"{quoted(name)} (register {quoted(first_use[name])})" for name in unbound[:20])
         raise InputError(f"unbound dimensions: {places}; bind each with --dim NAME=N")
     if unused := [name for name in dims if name not in first_use]:
         raise InputError(f"--dim: no shape has a dimension named {listed(unused)}")
+    bound = {shape: shape and tuple(dims.get(extent, extent) for extent in shape) for shape in users}
+    return list(map(bound.__getitem__, shapes))
 
 
-def _register(entry: dict[str, Any], dims: Mapping[str, int], answer_keys: tuple[str, ...]) -> Register:
-    for key in answer_keys:
-        entry.pop(key, None)
-    if "shape" in entry:
-        entry["shape"] = tuple(dims.get(extent, extent) for extent in entry["shape"])
-    try:
-        entry["bytes"] = _size(entry)
-        if entry.get("view_offset") and "view_of" not in entry:
-            raise InputError("it has a view_offset but no view_of")
-    except InputError as error:
-        raise InputError(f"register {quoted(entry['id'])}: {error}") from None
-    return new_register(**entry)
-
-
-def _size(entry: dict[str, Any]) -> int:
-    if "strides" in entry and ("shape" not in entry or len(entry["strides"]) != len(entry["shape"])):
+def _size(stated: int | None, shape: Sequence[int] | None, dtype: str | None, strides: Sequence[int] | None) -> int:
+    if strides is not None and (shape is None or len(strides) != len(shape)):
         raise InputError("it needs one stride for each dimension of its shape")
-    if "shape" not in entry or "dtype" not in entry:
-        if "bytes" not in entry:
+    if shape is None or dtype is None:
+        if stated is None:
             raise InputError("it has no size; give 'bytes', or 'shape' and 'dtype'")
-        return int(entry["bytes"])
-    size = tensor_bytes(entry["shape"], entry["dtype"], entry.get("strides"))
-    if entry.get("bytes", size) != size:
-        raise InputError(f"'bytes' is {entry['bytes']}, but its shape and dtype make {size}")
+        return stated
+    size = tensor_bytes(shape, dtype, strides)
+    if stated not in (None, size):
+        raise InputError(f"'bytes' is {stated}, but its shape and dtype make {size}")
     return size
 
 
-def _tasks(entries: list[dict[str, Any]]) -> tuple[tuple[Task, ...], bool]:
-    unranked = [entry for entry in entries if "order_in_graph" not in entry]
-    if 0 < len(unranked) < len(entries):
-        raise InputError(
-            f"task {quoted(unranked[0]['id'])} has no order_in_graph, but others do; rank all tasks or none"
-        )
-    for entry in unranked:
-        entry["order_in_graph"] = 0
-    return tuple(new_task(**entry) for entry in entries), not unranked
-
-
-class _EntryWriter:
-    """Turns one kind of model object into a JSON object, leaving out what is at its default."""
-
-    def __init__(self, kind: type[Graph | Register | Task], skipped: tuple[str, ...] = ()) -> None:
-        kept = [field for field in fields(kind) if field.name not in skipped]
-        self.keys = [field.name for field in kept]
-        self.defaults = [MISSING if field.name in _ALWAYS_WRITTEN else field.default for field in kept]
-        self.values = attrgetter(*self.keys)
-
-    def __call__(self, item: Graph | Register | Task) -> dict[str, Any]:
-        columns = zip(self.keys, self.values(item), self.defaults, strict=True)
-        entry = {key: value for key, value, default in columns if value != default}
-        for key in ("gaps", "may_overlap", "copy_of"):
-            if key in entry:
-                entry[key] = [part._asdict() for part in entry[key]]
-        return entry
-
-
-graph_header = _EntryWriter(Graph, skipped=("registers", "tasks", "dims", "origin", "_stated_by_user"))
-register_entry = _EntryWriter(Register)
-task_entry = _EntryWriter(Task)
+def _tasks(entries: Entries) -> tuple[Columns[Task], bool]:
+    """Also returns whether they have ranks."""
+    ranks = entries["order_in_graph"]
+    if 0 < (unranked := ranks.count(None)) < len(ranks):
+        name = entries["id"][ranks.index(None)]
+        raise InputError(f"task {quoted(name)} has no order_in_graph, but others do; rank all tasks or none")
+    return entries.columns(Task, order_in_graph=list(range(len(ranks))) if unranked else ranks), not unranked

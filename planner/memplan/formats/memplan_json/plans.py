@@ -1,27 +1,37 @@
 """memplan's plan file: a graph file plus the answer."""
 
-import json
+import io
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import MISSING, asdict, fields, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from memplan.formats import json_values as check
-from memplan.formats.memplan_json.graphs import FORMAT_VERSION, graph_header, read_graph, register_entry, task_entry
-from memplan.model.graph import Graph, Register
+from memplan.formats.memplan_json.entries import Entries, as_entries
+from memplan.formats.memplan_json.graphs import FORMAT_VERSION, TASK_KEYS, read_graph, register_keys
+from memplan.formats.memplan_json.lines import Table, encode, list_text
+from memplan.model.columns import Columns, evolve
+from memplan.model.graph import Graph, register_columns, task_columns
 from memplan.model.options import options_for
 from memplan.model.plans import (
     CTRL_REASONS,
+    NOT_SHARED,
     STATUSES,
     Assessment,
     CtrlRegister,
     LadderStep,
     Memory,
-    Placement,
+    PlacementColumns,
     Plan,
     Summary,
+    ctrl_columns,
+    placement_columns,
 )
 from memplan.model.registry import all_options
+from memplan.util.bulk import ints
 from memplan.util.errors import InputError, located, quoted
 from memplan.util.units import MAX_BYTES, round_up
 
@@ -30,6 +40,15 @@ _PLACEMENT_KEYS: dict[str, check.Check] = {
     "mem_shared_id": check.integer,
     "overwrites": check.identifier,
 }
+TABLES = {"registers": register_keys(tuple(_PLACEMENT_KEYS)), "tasks": TASK_KEYS}  # the keys of their entries
+_CTRL_KEYS: dict[str, check.Check] = {
+    "from": check.identifier,
+    "to": check.identifier,
+    "lag": check.integer,
+    "reason": partial(check.choice, CTRL_REASONS),
+}
+_ALWAYS_WRITTEN = {"execution", "alignment", "inputs", "outputs", "chain_id"}
+_NOT_IN_HEADER = ("registers", "tasks", "dims", "origin", "_stated_by_user")
 _OPTION_KEYS: dict[str, check.Check] = {
     **{name: check.option_check(option) for name, option in all_options().items() if option.is_recorded},
     "capacity": partial(check.dict_of, check.count),
@@ -68,13 +87,7 @@ def _memory(value: Any) -> Memory:
 
 
 def _ctrl_register(value: Any) -> CtrlRegister:
-    keys: dict[str, check.Check] = {
-        "from": check.identifier,
-        "to": check.identifier,
-        "lag": check.integer,
-        "reason": partial(check.choice, CTRL_REASONS),
-    }
-    entry = check.record(value, keys, ("from", "to"))
+    entry = check.record(value, _CTRL_KEYS, ("from", "to"))
     return CtrlRegister(entry["from"], entry["to"], entry.get("lag", 0), entry.get("reason", "memory"))
 
 
@@ -111,13 +124,19 @@ def is_plan(document: Any) -> bool:
     return "memories" in check.mapping(document)
 
 
+def has_stray_answers(document: Mapping[str, Any]) -> bool:
+    """Whether registers that were read with the keys of `TABLES` have offsets, though the file is no plan."""
+    entries = document.get("registers")
+    return isinstance(entries, Entries) and not (is_plan(document) or entries.lists.keys().isdisjoint(_PLACEMENT_KEYS))
+
+
 def read_planned_graph(document: Any, dims: Mapping[str, int]) -> Graph:
     """The graph in a plan file, without the answer."""
     question = {key: value for key, value in document.items() if key not in _PLAN_KEYS}
     graph = read_graph(question, dims, tuple(_PLACEMENT_KEYS))
     with located("options"):
         options = check.record(document.get("options") or {}, _OPTION_KEYS)
-    return replace(graph, dims=options.get("dims", {}))
+    return evolve(graph, dims=options.get("dims", {}))
 
 
 def read_plan(document: Any, graph: Graph) -> Plan:
@@ -129,21 +148,34 @@ def read_plan(document: Any, graph: Graph) -> Plan:
     summary = Summary(**unstated | answer.pop("summary", {}))
     runtime = Assessment(target=options.target, **answer.pop("runtime", {}))
     runtime = replace(runtime, total_bytes=arena + sum(runtime.extra_bytes.values()))
-    placements = {}
-    for register, entry in zip(graph.registers, document["registers"], strict=True):
-        if placement := _placement(register, entry):
-            if placement.offset + round_up(register.bytes, graph.alignment) * register.register_num > MAX_BYTES:
-                raise InputError(f"register {quoted(register.id)} ends past the limit of 2^62 bytes")
-            placements[register.id] = placement
-    return Plan(graph=graph, placements=placements, summary=summary, options=options, runtime=runtime, **answer)
+    placements = _placements(graph, as_entries("registers", document["registers"], TABLES["registers"]))
+    plan = Plan(graph=graph, placements={}, summary=summary, options=options, runtime=runtime, **answer)
+    return evolve(plan, placements=placements)
 
 
-def _placement(register: Register, entry: Mapping[str, Any]) -> Placement | None:
-    try:
-        found = check.record({key: entry.get(key) for key in _PLACEMENT_KEYS}, _PLACEMENT_KEYS)
-    except InputError as error:
-        raise InputError(f"register {quoted(register.id)}: {error}") from None
-    return Placement(**found) if "offset" in found else None
+def _placements(graph: Graph, entries: Entries) -> PlacementColumns:
+    registers = register_columns(graph)
+    ids, (offsets, blocks, sources) = registers["id"], (_answers(entries, key) for key in _PLACEMENT_KEYS)
+    for name, offset, size, copies in zip(ids, offsets, registers["bytes"], registers["register_num"], strict=True):
+        if offset is not None and offset + round_up(size, graph.alignment) * copies > MAX_BYTES:
+            raise InputError(f"register {quoted(name)} ends past the limit of 2^62 bytes")
+    return PlacementColumns(
+        ids,
+        np.array([offset is not None for offset in offsets], dtype=np.bool_),
+        ints([offset or 0 for offset in offsets]),
+        ints([NOT_SHARED if block is None else block for block in blocks]),
+        {row: source for row, source in enumerate(sources) if source is not None and offsets[row] is not None},
+    )
+
+
+def _answers(entries: Entries, key: str) -> list[Any]:
+    rule, values = _PLACEMENT_KEYS[key], []
+    for name, value in zip(entries["id"], entries[key], strict=True):
+        try:
+            values.append(None if value is None else rule(value))
+        except InputError as error:
+            raise InputError(f"register {quoted(name)}: {key}: {error}") from None
+    return values
 
 
 def summary_entry(summary: Summary) -> dict[str, Any]:
@@ -164,31 +196,39 @@ def write_plan(plan: Plan) -> bytes:
         "summary": summary_entry(plan.summary),
         "memories": {name: memory._asdict() for name, memory in plan.memories.items()},
     }
-    ctrl = ({"from": c.source, "to": c.target, "lag": c.lag, "reason": c.reason} for c in plan.ctrl_registers)
-    registers = (_placed_entry(register, plan) for register in plan.graph.registers)
-    return _document(plan.graph, answer, ctrl_registers=ctrl, registers=registers)
+    ctrl = ctrl_columns(plan)
+    waits = {key: (ctrl[field], MISSING) for key, field in zip(_CTRL_KEYS, CtrlRegister._fields, strict=True)}
+    return _document(plan.graph, answer, ctrl_registers=waits, registers=_placed_table(plan))
 
 
 def write_graph(graph: Graph) -> bytes:
     """A graph file, laid out as a plan is."""
-    return _document(graph, {}, registers=map(register_entry, graph.registers))
+    return _document(graph, {}, registers=_table(register_columns(graph)))
 
 
-def _document(graph: Graph, answer: Mapping[str, Any], **lists: Iterable[Mapping[str, Any]]) -> bytes:
-    encode = json.JSONEncoder(ensure_ascii=False).encode
-    header = {"memplan": FORMAT_VERSION, **graph_header(graph), **answer}
-    members = [f'"{key}": {encode(value)}' for key, value in header.items()]
-    for key, entries in (*lists.items(), ("tasks", map(task_entry, graph.tasks))):
-        members.append(f'"{key}": [' + ",".join(f"\n  {encode(entry)}" for entry in entries) + "]")
+def _document(graph: Graph, answer: Mapping[str, Any], **tables: Table) -> bytes:
+    own = ((f.name, getattr(graph, f.name), f.default) for f in fields(Graph) if f.name not in _NOT_IN_HEADER)
+    header = {name: value for name, value, default in own if value != default or name in _ALWAYS_WRITTEN}
+    members = (f'"{key}": {encode(value)}' for key, value in {"memplan": FORMAT_VERSION, **header, **answer}.items())
+    texts: list[Iterable[str]] = [["{\n ", ",\n ".join(members)]]
+    for key, table in (*tables.items(), ("tasks", _table(task_columns(graph)))):
+        texts += [[f',\n "{key}": '], list_text(table)]
     # A lone surrogate in a name becomes the JSON escape that it was read from.
-    return ("{\n " + ",\n ".join(members) + "\n}\n").encode(errors="backslashreplace")
+    (content := io.BytesIO()).writelines(text.encode(errors="backslashreplace") for text in chain(*texts, ["\n}\n"]))
+    return content.getvalue()
 
 
-def _placed_entry(register: Register, plan: Plan) -> dict[str, Any]:
-    entry = register_entry(register)
-    if placement := plan.placements.get(register.id):
-        entry["mem_shared_id"] = placement.mem_shared_id
-        entry["offset"] = placement.offset
-        if placement.overwrites is not None:
-            entry["overwrites"] = placement.overwrites
-    return entry
+def _table(columns: Columns[Any]) -> Table:
+    """What is at its default is left out."""
+    omitted = {key: MISSING if key in _ALWAYS_WRITTEN else default for key, default in columns.defaults.items()}
+    return {key: (columns[key], value) for key, value in omitted.items() if value is MISSING or columns.rows_with(key)}
+
+
+def _placed_table(plan: Plan) -> Table:
+    spots = placement_columns(plan)
+    answers = {
+        "mem_shared_id": np.where(spots.is_placed, spots.block, np.array(None)).tolist(),
+        "offset": np.where(spots.is_placed, spots.offset, np.array(None)).tolist(),
+        "overwrites": list(map(spots.overwrites.get, range(len(spots.ids)))),
+    }
+    return {**_table(register_columns(plan.graph)), **{key: (values, None) for key, values in answers.items()}}

@@ -6,9 +6,10 @@ from dataclasses import replace
 from itertools import pairwise
 
 from memplan.formats.oneflow.document import PlanDocument
+from memplan.lifetimes.edges import edges_around_updates
 from memplan.lifetimes.guards import without_guards
 from memplan.lifetimes.index import index_of
-from memplan.lifetimes.storages import map_storages, pairs_around_updates
+from memplan.lifetimes.storages import map_storages
 from memplan.model.graph import Graph, Task
 from memplan.util.paths import Pair, has_path, pair_array
 
@@ -58,8 +59,8 @@ def ordered_updates(plan: PlanDocument, graph: Graph) -> list[Pair]:
 
 
 def _update_orders(graph: Graph) -> Iterator[tuple[str, Pair, bool]]:
-    storages = map_storages(graph).storages
-    wanted = [(storage.register.id, pair) for storage in storages for pair in pairs_around_updates(storage)]
+    edges = edges_around_updates(index_of(graph)).tolist()
+    wanted = [(graph.registers[row].id, (source, target)) for row, source, target in edges]
     ordered = has_path(pair_array(regst_edges(graph)), pair_array([pair for _, pair in wanted]))
     return ((name, pair, found) for (name, pair), found in zip(wanted, ordered.tolist(), strict=True))
 

@@ -9,6 +9,6 @@ PASS = Pass(
     run=imported_late("memplan.passes.buffers.search:choose_copies"),
     price="other numbers of copies",
     check_graph=imported_late("memplan.passes.buffers.search:check_bufferable"),
-    shows_in=lambda graph: any(register.register_num > 1 for register in graph.registers),
+    shows_in=lambda graph: graph._states("register_num"),
     why_unwritable="it has one copy of each tensor",
 )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from memplan.model.columns import evolve
 from memplan.model.faults import Fault
 from memplan.model.plans import Plan
 from memplan.model.registry import flag_of
@@ -41,11 +42,11 @@ def plan_of_input(source: Source, given: Mapping[str, Any], as_is: bool = False,
     if not verify:
         return InputPlan(plan, (), is_kept=True)
     verification = check_stored(replace(stored, plan=plan))
-    return InputPlan(replace(plan, assumptions=tuple(verification.assumptions)), tuple(verification.faults), True)
+    return InputPlan(evolve(plan, assumptions=tuple(verification.assumptions)), tuple(verification.faults), True)
 
 
 def _with_planned_bytes(plan: Plan, source: Source, given: Mapping[str, Any]) -> Plan:
     if plan.runtime.original_total_bytes is None:
         return plan
     planned = sum(plan_graph(source.graph(), given).needed_bytes.values())
-    return replace(plan, runtime=replace(plan.runtime, planned_total_bytes=planned))
+    return evolve(plan, runtime=replace(plan.runtime, planned_total_bytes=planned))

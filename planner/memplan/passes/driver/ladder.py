@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
+from memplan.model.columns import evolve
 from memplan.model.graph import Graph
 from memplan.model.options import Options
 from memplan.model.plans import LadderStep, Plan
@@ -135,6 +136,4 @@ def _finish(state: SearchState, steps: Sequence[Pass], ladder: tuple[LadderStep,
     summary = replace(state.plan.summary, extra_cost=extra_cost, cut_short=state.placer.time.ran_out())
     if summary.cut_short and any(step.default != ALWAYS for step in steps):
         summary = replace(summary, proof=())  # with more time, a pass might have made room
-    return with_status(
-        replace(state.plan, options=state.placer.options, passes=records, ladder=ladder, summary=summary)
-    )
+    return with_status(evolve(state.plan, options=state.placer.options, passes=records, ladder=ladder, summary=summary))

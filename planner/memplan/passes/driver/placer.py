@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from memplan.lifetimes.storages import mergeable_chains
-from memplan.model.graph import Graph
+from memplan.lifetimes.sharing import mergeable_chains
+from memplan.model.columns import evolve
+from memplan.model.graph import Graph, task_columns
 from memplan.model.options import Options
 from memplan.model.plans import Assessment, Plan
 from memplan.runtimes.verdict import judge, with_status
@@ -85,7 +86,7 @@ class Placer:
                 raise Unplaceable(str(error)) from None
             _refuse_stuck_repeats(plan)
             self._recent[key] = with_status(
-                replace(plan, options=self.options, runtime=Assessment(extra_bytes=self.reserved))
+                evolve(plan, options=self.options, runtime=Assessment(extra_bytes=self.reserved))
             )
         return self._recent[key]
 
@@ -115,7 +116,7 @@ class Placer:
 def _refuse_stuck_repeats(plan: Plan) -> None:
     """A task's next run waits for the users of its last, so tasks that repeat can wait in a cycle."""
     graph = plan.graph
-    if graph.execution == "pipelined" and any(task.runs > 1 for task in graph.tasks):
+    if graph.execution == "pipelined" and task_columns(graph).rows_with("runs"):
         for fault in find_deadlocks(plan):
             raise Unplaceable(
                 f"the graph deadlocks: {fault}. Each run of a task waits for the users of its earlier results; "
@@ -132,4 +133,4 @@ def with_floor_of(new: Plan, old: Plan) -> Plan:
     """The old layout stands, but what was proved of it held only under the old rules."""
     floor = min(new.summary.lower_bound_bytes, old.summary.lower_bound_bytes)
     summary = replace(old.summary, lower_bound_bytes=floor, optimal=floor == old.summary.arena_bytes)
-    return with_status(replace(old, summary=replace(summary, proof=new.summary.proof)))
+    return with_status(evolve(old, summary=replace(summary, proof=new.summary.proof)))

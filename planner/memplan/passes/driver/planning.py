@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 from memplan.lifetimes.guards import without_guards
 from memplan.lifetimes.unused_claims import with_notes_on_unused
-from memplan.model.graph import DEFAULT_MEMORY, Graph
+from memplan.model.columns import evolve
+from memplan.model.graph import DEFAULT_MEMORY, Graph, register_columns
 from memplan.model.options import check_options, options_for, passes_named
-from memplan.model.plans import Plan
+from memplan.model.plans import Plan, share_placements
 from memplan.model.registry import ALWAYS, IN_FIT, MODEL, all_passes, flag_of
 from memplan.model.source import Source
 from memplan.model.table import Table, TablePlan
@@ -31,12 +33,13 @@ def plan_graph(graph: Graph, given: Mapping[str, Any], *, with_ladder: bool = Fa
     with paused_gc(), located(graph.origin.name if graph.origin else None):
         given = check_options(given)
         runtime = runtime_for(graph.origin, given.get("target"))
-        graph = replace(graph, alignment=given["align"]) if "align" in given else graph
+        graph = evolve(graph, alignment=given["align"]) if "align" in given else graph
         graph = without_guards(graph)
         if "execution" in given:
-            graph = validate_graph(replace(graph, execution=given["execution"]))
+            graph = validate_graph(evolve(graph, execution=given["execution"]))
         graph = runtime.adjust(graph)
-        memories = sorted({r.memory for r in graph.registers if r.view_of is None and not r.external})
+        registers = register_columns(graph)
+        memories = sorted(set(compress(registers["memory"], ~(registers.has("view_of") | registers.has("external")))))
         options = options_for(given, graph.mode, memories, (ALWAYS, IN_FIT) if with_ladder else (ALWAYS,))
         with budget_for(given) as budget:
             chooser = _Chooser(runtime)
@@ -46,7 +49,7 @@ def plan_graph(graph: Graph, given: Mapping[str, Any], *, with_ladder: bool = Fa
         verification = check_plan(plan)
         require_safe(verification.faults)
         plan = with_notes_on_unused(plan) if plan.graph._stated_by_user else plan
-        return replace(plan, assumptions=tuple(verification.assumptions))
+        return evolve(plan, assumptions=tuple(verification.assumptions))
 
 
 class _Chooser:
@@ -66,11 +69,11 @@ class _Chooser:
         """The passes go on from our own plan, but are judged by the one that would be written."""
         best = self.best_candidate(plan)
         extra = {n: size - plan.memories[n].bytes for n, size in best.needed_bytes.items() if n in plan.memories}
-        return with_status(replace(plan, runtime=replace(best.runtime, extra_bytes=extra)))
+        return with_status(evolve(plan, runtime=replace(best.runtime, extra_bytes=extra)))
 
 
 def _is_same_layout(one: Plan, other: Plan) -> bool:
-    is_same = one.graph is other.graph and one.placements is other.placements and one.options == other.options
+    is_same = one.graph is other.graph and share_placements(one, other) and one.options == other.options
     return is_same and one.summary == other.summary
 
 
@@ -96,9 +99,7 @@ def _with_history_of(plan: Plan, chosen: Plan) -> Plan:
         records.append(record)
     proof = plan.summary.proof if chosen.summary.lower_bound_bytes == plan.summary.lower_bound_bytes else ()
     summary = replace(chosen.summary, cut_short=plan.summary.cut_short, proof=proof)
-    return with_status(
-        replace(chosen, options=plan.options, passes=tuple(records), ladder=plan.ladder, summary=summary)
-    )
+    return with_status(evolve(chosen, options=plan.options, passes=tuple(records), ladder=plan.ladder, summary=summary))
 
 
 def plan_source(source: Source, given: Mapping[str, Any], *, as_graph: bool, with_ladder: bool) -> Plan | TablePlan:

@@ -14,6 +14,6 @@ PASS = Pass(
     obstacle=lambda plan: None if _has_fusible_tasks(plan.graph) else "no task has a kind that can be fused",
     keeps_tie=lambda old, new: True,
     affects_order=True,
-    shows_in=lambda graph: any(task.members for task in graph.tasks),
+    shows_in=lambda graph: graph._states("members"),
     why_unwritable="a fusion is a new kernel, which its runtime does not have",
 )

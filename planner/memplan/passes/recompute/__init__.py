@@ -8,6 +8,6 @@ PASS = Pass(
     changes=TASKS,
     run=imported_late("memplan.passes.recompute.regions:recompute_results"),
     obstacle=lambda plan: "it fits without" if plan.options.capacity and plan.status == "fits" else None,
-    shows_in=lambda graph: any(task.clone_of is not None for task in graph.tasks),
+    shows_in=lambda graph: graph._states("clone_of"),
     why_unwritable="clones are new operators, and memplan adds none to a framework's file",
 )

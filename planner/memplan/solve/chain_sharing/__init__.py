@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from memplan.lifetimes.storages import map_storages
-from memplan.model.plans import CtrlRegister, Plan
+from memplan.model.columns import evolve
+from memplan.model.plans import CtrlRegister, Plan, placement_columns
 from memplan.solve.budget import Budget
 from memplan.solve.chain_sharing.repacking import repack_memory
 from memplan.solve.ctrl import ctrl_registers
@@ -20,8 +21,7 @@ def share_without_waits(apart: Plan, joined: Plan, budget: Budget) -> Plan:
     for memory in apart.memories:
         best = repack_memory(best, joined, storage_map, memory, budget)
     if best is not apart:
-        offsets = {s: best.placements[s.register.id].offset for s in storage_map.storages if not s.register.external}
-        best = replace(best, ctrl_registers=ctrl_registers(storage_map, offsets))
+        best = evolve(best, ctrl_registers=ctrl_registers(storage_map, placement_columns(best).offset))
     return _summarise(best, joined)
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from memplan.lifetimes.storages import Storage, allows_sharing
+from memplan.lifetimes.sharing import refuses_sharing
+from memplan.lifetimes.storages import Storage
 from memplan.model.dtypes import element_size
 from memplan.model.graph import DEFAULT_MEMORY, Graph, Register, Task
 from memplan.model.plans import Plan
@@ -60,16 +61,16 @@ def _is_temporary(storage: Storage, flow: DataFlow) -> bool:
 def _variables(flow: DataFlow, inner: Mapping[Storage, _Workspace]) -> list[Register]:
     """A block may read and write in any order, so no result may lie on an operand. Only outputs stay views."""
     outputs, kept = set(flow.graph.outputs), []
-    views = (register for register in flow.graph.registers if register.view_of is not None)
-    barred = {flow.storage_map.aliases[view.id].storage for view in views if not allows_sharing(view)}
-    for register in flow.graph.registers:
+    refuses, index = refuses_sharing(flow.graph).tolist(), flow.storage_map.index
+    barred = {int(index.storage[view]) for view, _ in index.views if refuses[view]}
+    for row, register in enumerate(flow.graph.registers):
         storage, start = flow.storage_map.aliases[register.id]
         if storage not in inner and (register.view_of is None or register.id in outputs):
             if register.view_of is not None:
                 register = replace(register, view_of=storage.register.id, view_offset=start)
             elif storage.alignment > math.lcm(flow.graph.alignment, element_size(register.dtype)):
                 register = replace(register, alignment=storage.alignment)  # what its views ask for
-            if storage in barred and allows_sharing(register):
+            if storage.row in barred and not refuses[row]:
                 register = replace(register, enable_mem_sharing=False)
             if register.view_of is None and is_handed_out(storage, flow.tasks):
                 register = replace(register, attrs={**(register.attrs or {}), "state": True})

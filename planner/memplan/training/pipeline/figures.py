@@ -3,13 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
+from operator import add
 from typing import NamedTuple
 
-from memplan.model.graph import Task
-from memplan.model.plans import Plan, Verdict
+import numpy as np
+
+from memplan.model.columns import Columns
+from memplan.model.graph import Task, register_columns, task_columns
+from memplan.model.numbering import number_graph
+from memplan.model.plans import Plan, Verdict, ctrl_columns
 from memplan.solve.bounds import depth
 from memplan.training.pipeline.schedules import BACKWARD, FORWARD, WEIGHTS, Slot
-from memplan.util.bulk import ints
+from memplan.util.bulk import Ints, ints
 from memplan.util.units import round_up
 
 PASS_NAME = "pipeline"
@@ -66,7 +72,7 @@ def figures_of(plan: Plan, verdict: Verdict) -> PipelinePlan | None:
     """None unless `memplan pipeline` made the plan."""
     records = [entry for entry in plan.passes if isinstance(entry, Mapping) and entry.get("pass") == PASS_NAME]
     ends = simulated_ends(plan) if records else []
-    slots = _slots(plan.graph.tasks, ends) if records else {}
+    slots = _slots(task_columns(plan.graph), ends) if records else {}
     if not slots:
         return None
     everything = [busy for own in slots.values() for busy in own]
@@ -85,31 +91,38 @@ def figures_of(plan: Plan, verdict: Verdict) -> PipelinePlan | None:
 
 def simulated_ends(plan: Plan) -> list[float]:
     """Each task starts once its data, its `after` and its ctrl registers allow."""
-    waits = defaultdict(list)
-    for ctrl in plan.ctrl_registers:
-        waits[ctrl.target].append(ctrl.source)
-    written: dict[str, float] = {}
-    ends: dict[str, float] = {}
-    for task in plan.graph.tasks:
-        start = 0.0
-        for times, names in ((written, task.reads + task.updates), (ends, task.after), (ends, waits.get(task.id, ()))):
-            for name in names:
-                if (time := times.get(name, 0.0)) > start:
-                    start = time
-        ends[task.id] = end = start + (task.cost or 0.0)
-        for name in task.writes + task.updates:
-            written[name] = end
-    return list(ends.values())
+    costs = [cost or 0.0 for cost in task_columns(plan.graph)["cost"]]
+    starts = [0.0] * len(costs)
+    for source, target in zip(*_waits(plan).T.tolist(), strict=True):
+        if (end := starts[source] + costs[source]) > starts[target]:
+            starts[target] = end
+    return list(map(add, starts, costs))
 
 
-def _slots(tasks: Sequence[Task], ends: Sequence[float]) -> dict[int, list[TimedSlot]]:
+def _waits(plan: Plan) -> Ints:
+    """Pairs of an earlier and a later task, in the order of the later. Data comes from whoever last changed it."""
+    numbers, ctrl = number_graph(plan.graph), ctrl_columns(plan)
+    written, updated, read = (
+        part.items << 32 | part.owners for part in (numbers.writes, numbers.updates, numbers.reads)
+    )
+    changes, uses = np.sort(np.concatenate([[-1], written, updated])), np.append(read, updated)
+    latest = changes[np.searchsorted(changes, uses) - 1]
+    data = np.column_stack([latest, uses])[latest >> 32 == uses >> 32] & 0xFFFFFFFF
+    ends = [np.fromiter(map(numbers.position.get, ctrl[end], repeat(-1)), np.int64) for end in ("source", "target")]
+    waits = np.concatenate([data, np.column_stack([numbers.after.items, numbers.after.owners]), np.column_stack(ends)])
+    waits = waits[(waits[:, 0] >= 0) & (waits[:, 0] < waits[:, 1])]
+    return ints(waits[np.argsort(waits[:, 1])])
+
+
+def _slots(tasks: Columns[Task], ends: Sequence[float]) -> dict[int, list[TimedSlot]]:
     """By device. Transfers and feeds count only if they take time."""
     slots = defaultdict(list)
-    for task, end in zip(tasks, ends, strict=True):
-        if task.attrs and (task.cost or task.role in ("forward", "backward")):
-            kind, batch, chunk = task.attrs.get("pass"), task.attrs.get("microbatch"), task.attrs.get("chunk", 0)
+    columns = (tasks[key] for key in ("attrs", "cost", "role", "chain_id"))
+    for attrs, cost, role, device, end in zip(*columns, ends, strict=True):
+        if (cost or role in ("forward", "backward")) and attrs:
+            kind, batch, chunk = attrs.get("pass"), attrs.get("microbatch"), attrs.get("chunk", 0)
             if kind in (FORWARD, BACKWARD, WEIGHTS) and isinstance(batch, int) and isinstance(chunk, int):
-                slots[task.chain_id].append(TimedSlot(Slot(kind, batch, chunk), end - (task.cost or 0.0), end))
+                slots[device].append(TimedSlot(Slot(kind, batch, chunk), end - (cost or 0.0), end))
     return slots
 
 
@@ -123,18 +136,22 @@ def in_flight(slots: Sequence[TimedSlot]) -> int:
 
 
 def _stages(plan: Plan, verdict: Verdict, slots: Mapping[int, Sequence[TimedSlot]]) -> Iterator[Stage]:
-    graph = plan.graph
-    sample = [task for task in reversed(graph.tasks) if not (task.attrs and task.attrs.get("microbatch"))]
-    home = {name: task.chain_id for task in sample for name in task.writes + task.reads + task.updates}
-    owners = {register.memory: home[register.id] for register in graph.registers if register.id in home}
-    state: dict[tuple[str, object], int] = defaultdict(int)
-    for register in graph.registers:
-        if register.persistable and register.attrs:
-            state[register.memory, str(register.attrs.get("holds"))] += round_up(register.bytes, graph.alignment)
+    graph, tasks, registers = plan.graph, task_columns(plan.graph), register_columns(plan.graph)
+    home: dict[str, int] = {}
     extra_costs: dict[int, float] = defaultdict(float)
-    for task in graph.tasks:
-        if task.attrs and isinstance(extra := task.attrs.get("extra_cost"), float | int):
-            extra_costs[task.chain_id] += extra
+    for position, attrs in enumerate(tasks["attrs"]):
+        if not (attrs and attrs.get("microbatch")):
+            task = tasks.at(position)
+            for name in task.writes + task.reads + task.updates:
+                home.setdefault(name, task.chain_id)
+        if attrs and "extra_cost" in attrs and isinstance(extra := attrs["extra_cost"], float | int):
+            extra_costs[tasks["chain_id"][position]] += extra
+    row_of = number_graph(graph).row
+    owners = {registers["memory"][row_of[name]]: home[name] for name in sorted(home, key=row_of.__getitem__)}
+    state: dict[tuple[str, object], int] = defaultdict(int)
+    for register in map(registers.at, registers.rows_with("persistable")):
+        if register.attrs:
+            state[register.memory, str(register.attrs.get("holds"))] += round_up(register.bytes, graph.alignment)
     for device in sorted(slots):
         memories = tuple(name for name in plan.memories if owners.get(name) == device)
         yield Stage(

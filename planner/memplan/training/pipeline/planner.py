@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
+from memplan.model.columns import evolve
 from memplan.model.graph import Graph
 from memplan.model.options import (
     Capacity,
@@ -16,7 +17,7 @@ from memplan.model.options import (
     options_for,
     whole_number,
 )
-from memplan.model.plans import Plan
+from memplan.model.plans import Plan, ctrl_columns
 from memplan.model.registry import SCHEDULES, all_options
 from memplan.model.validation import validate_graph
 from memplan.passes.fillers import with_fillers_as_updaters
@@ -107,13 +108,13 @@ def _plan_schedule(program: TrainingProgram, job: _Job) -> PipelinePlan:
         raise InputError(f"{shape.microbatches:,} micro-batches would unroll to more than {_MOST_TASKS:,} tasks")
     # Placed with each device as a sequential chain, the plan lacks only the waits that make the devices so.
     plan = place_graph(unroll(coarse, job.schedule, shape), job.options, budget, merge_chains=True)
-    ctrl = (*schedule_ctrl(plan.graph), *plan.ctrl_registers)
+    ctrl = schedule_ctrl(plan.graph).joined(ctrl_columns(plan))
     limits = capacity_by_memory(job.capacity, plan.memories)
     extra_cost = shape.microbatches * sum(task.cost or 0.0 for task in clones)
     record = {"pass": PASS_NAME, "schedule": job.schedule, "stages": shape.devices, "microbatches": shape.microbatches}
-    plan = replace(
+    plan = evolve(
         plan,
-        graph=replace(plan.graph, execution="dataflow"),
+        graph=evolve(plan.graph, execution="dataflow"),
         ctrl_registers=ctrl,
         options=replace(job.options, capacity=limits),
         passes=(record,),
