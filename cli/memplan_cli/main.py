@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 import warnings
 from typing import Any
 
@@ -32,12 +33,15 @@ class _Commands(click.Group):
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {message}", err=True)
+    from memplan_cli.output import echo
+
+    echo(f"Warning: {message}", err=True)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="memplan", prog_name="memplan")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Lay a model's registers out in the smallest arena that is safe, and prove it.
 
     Exit status: 0 yes; 1 no (does not fit, unsafe, regressed); 2 the input or the call is unusable.
@@ -46,3 +50,7 @@ def main() -> None:
     Example:
       memplan plan model.json --capacity 256KiB -o plan.json
     """
+    if sys.stderr and sys.stderr.isatty() and not ("-" in sys.argv and sys.stdin.isatty()):  # nobody is typing
+        from memplan_cli.progress import showing_progress
+
+        context.with_resource(showing_progress(str(context.invoked_subcommand)))

@@ -3,22 +3,22 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.status import Status
-from rich.table import Table
 
 from memplan.api.saving import write_document
 from memplan.util.errors import printable
-from memplan.util.units import format_size
-from memplan_viz.text.escaping import json_text
+from memplan_cli.progress import ProgressLine
+from memplan_viz.text.terminal import Table, table_lines
 
-_UNLIMITED_WIDTH = 10_000
+
+def echo(message: str | bytes, *, err: bool = False, nl: bool = True) -> None:
+    """All output goes through here, so that it never meets the line of progress."""
+    with ProgressLine.current.erased() if ProgressLine.current else nullcontext():
+        click.echo(message, err=err, nl=nl)
 
 
 def say(*parts: str | Table) -> None:
@@ -30,38 +30,26 @@ def say(*parts: str | Table) -> None:
 
 
 def say_json(entry: object) -> None:
-    click.echo(json_text(entry))
+    from memplan_viz.text.escaping import json_text
+
+    echo(json_text(entry))
 
 
 def _show(table: Table) -> None:
-    console = _console(width=_UNLIMITED_WIDTH)  # a wrapped or shortened figure would be a wrong one
-    with console.capture() as captured:
-        console.print(table)
-    _write("\n".join(line.rstrip() for line in captured.get().splitlines()))
-
-
-def _console(width: int | None = None, stderr: bool = False) -> Console:
-    """Under NO_COLOR, rich by itself would still use bold."""
-    return Console(width=width, stderr=stderr, color_system=None if os.environ.get("NO_COLOR") else "auto")
+    header, *rows = table_lines(table)
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    _write("\n".join([header if is_plain else click.style(header, bold=True), *rows]))
 
 
 def _write(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    click.echo(text.encode(encoding, errors="backslashreplace").decode(encoding))
+    echo(text.encode(encoding, errors="backslashreplace").decode(encoding))
 
 
 @contextmanager
 def progress_line() -> Iterator[Callable[[int, int], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    with _console(stderr=True).status("planning") as status:
-        yield partial(_update, status)
-
-
-def _update(status: Status, best: int, floor: int) -> None:
-    gap = (best - floor) / max(floor, 1)
-    status.update(f"best {format_size(best)}, floor {format_size(floor)}, gap {gap:.2%} (Ctrl-C keeps the best)")
+    """The `progress` option that adds a search's figures to the line."""
+    yield ProgressLine.current.report_search if ProgressLine.current else None
 
 
 class Documents:
@@ -85,6 +73,6 @@ class Documents:
         for kind, path in self._paths.items():
             data = texts[kind]().encode()
             if path == "-":
-                click.echo(data, nl=False)
+                echo(data, nl=False)
             else:
                 write_document(Path(path), data)

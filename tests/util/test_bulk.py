@@ -8,25 +8,25 @@ import numpy as np
 import pytest
 
 from memplan.model.graph import Register, Task
-from memplan.util.bulk import ints, quick_constructor
+from memplan.util.bulk import amend, ints
 from memplan.util.ragged import group_by_owner, ragged
 
 
 @pytest.mark.parametrize(
-    ("quick", "plain", "fields"),
-    [
-        (quick_constructor(Register), Register, {"id": "r", "bytes": 4}),
-        (quick_constructor(Task), Task, {"id": "t", "order_in_graph": 3}),
-    ],
+    ("kind", "fields"), [(Register, {"id": "r", "bytes": 4}), (Task, {"id": "t", "order_in_graph": 3})]
 )
-def test_a_quickly_made_record_is_an_ordinary_one(quick, plain, fields):
-    made = quick(**fields)
-    assert type(made) is plain
-    assert made == plain(**fields) == pickle.loads(pickle.dumps(made))
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        made.id = "other"
+def test_a_quick_record_is_an_ordinary_one(kind, fields):
+    made = kind(**fields)
+    assert dataclasses.asdict(made) == {field.name: field.default for field in dataclasses.fields(kind)} | fields
+    assert type(made) is kind and made == pickle.loads(pickle.dumps(made))
+    assert amend(made, id="other") == dataclasses.replace(made, id="other") != made
+    for record in (made, amend(made)):
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            record.id = "other"
     with pytest.raises(TypeError):
-        quick(id="incomplete")
+        kind(id="incomplete")
+    with pytest.raises(AttributeError):
+        amend(made, unknown=1)
 
 
 @pytest.mark.parametrize("seed", range(30))

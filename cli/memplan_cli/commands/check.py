@@ -41,7 +41,7 @@ def check(path: str | None, as_json: bool, report: str | None, **options: Any) -
     from memplan.api import gate
     from memplan.api.saving import refuse_outputs
     from memplan.util.errors import log_text
-    from memplan_cli.output import Documents, say
+    from memplan_cli.output import Documents, echo, say
     from memplan_viz import ci
     from memplan_viz.text.gate import gate_csv, gate_entry, gate_markdown, gate_output
 
@@ -52,7 +52,7 @@ def check(path: str | None, as_json: bool, report: str | None, **options: Any) -
     results = (checked := gate.run_checks(selection)).models
     errors = (f"Error: {r.label}: {r.error.removeprefix(f'{r.path}: ')}" for r in results if r.error is not None)
     for line in (*(f"Warning: {warning}" for warning in checked.warnings), *errors):
-        click.echo(log_text(line), err=True)
+        echo(log_text(line), err=True)
     if not documents.takes_stdout:
         say(*gate_output(results, has_baselines=options["against"] is None))
     documents.write(
@@ -63,8 +63,8 @@ def check(path: str | None, as_json: bool, report: str | None, **options: Any) -
     )
     if os.environ.get("GITHUB_ACTIONS") == "true":
         for line in ci.annotations(results):
-            click.echo(line.encode(), err=documents.takes_stdout)  # the runner reads both streams
+            echo(line.encode(), err=documents.takes_stdout)  # the runner reads both streams
         ci.append_step_summary(results)
     for page in () if report is None else gate.write_reports(results, selection, report, [*own, *documents.files]):
-        click.echo(log_text(f"Wrote {page}."), err=True)
+        echo(log_text(f"Wrote {page}."), err=True)
     raise SystemExit(checked.exit_status)

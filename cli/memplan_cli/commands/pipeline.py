@@ -60,7 +60,7 @@ def pipeline(path: str, schedules: list[str], output: str | None, as_json: bool,
     from memplan.api.saving import refuse_outputs
     from memplan.api.training import plan_schedules
     from memplan.util.errors import display_name
-    from memplan_cli.output import progress_line, say, say_json
+    from memplan_cli.output import say, say_json
     from memplan_viz.text.pipeline import pipeline_entry, pipeline_output
 
     if output is not None and len(schedules) > 1:
@@ -68,8 +68,7 @@ def pipeline(path: str, schedules: list[str], output: str | None, as_json: bool,
     if options["chunks"] is not None and "interleaved" not in schedules:
         raise click.UsageError("--chunks is for --schedule interleaved")
     refuse_outputs([] if output is None else [output], [path])
-    with progress_line():
-        results = plan_schedules(path, schedules, output, **options)
+    results = plan_schedules(path, schedules, output, **options)
     if as_json:
         entries = list(map(pipeline_entry, results))
         say_json(entries[0] if len(entries) == 1 else {"schedules": entries})

@@ -160,7 +160,7 @@ def register_entry(explanation: Explanation, register: Register) -> dict[str, An
 
 
 def explanation_lines(explanation: Explanation, register: Register | None, top: int) -> list[str]:
-    from memplan_viz.text.explanation import peak_lines, register_lines  # late: rich is slow to import
+    from memplan_viz.text.explanation import peak_lines, register_lines
 
     timeline = explanation._timeline
     return list(register_lines(timeline, register) if register else peak_lines(timeline, explanation.verdict, top))

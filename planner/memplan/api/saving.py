@@ -6,32 +6,36 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from memplan.formats import Format
 from memplan.formats.files import is_same_file, make_folder, refuse_overwriting, write_whole
 from memplan.formats.memplan_json.plans import write_graph
 from memplan.formats.registry import detect, format_of_output, unwrap
-from memplan.gate.config import Config
-from memplan.gate.protection import refuse_output
 from memplan.model.graph import Graph, Origin
 from memplan.model.options import check_path
 from memplan.model.plans import Plan
 from memplan.model.registry import all_passes, flag_of
 from memplan.model.table import TablePlan
 from memplan.model.validation import validate_graph
+from memplan.util.activity import activity
 from memplan.util.bulk import paused_gc
 from memplan.util.errors import OutputError, located
 from memplan.verifier import check_plan
+
+if TYPE_CHECKING:
+    from memplan.gate.config import Config
 
 Saved = TypeVar("Saved", bound=Plan | TablePlan)
 
 
 def refuse_outputs(
-    paths: Sequence[str], inputs: Sequence[str | Path], config: Config | None = None, *, is_plan: bool = False
+    paths: Sequence[str], inputs: Sequence[str | Path], config: "Config | None" = None, *, is_plan: bool = False
 ) -> None:
     """Raises if any of them would be written over an input, another of them, or a file of a project's gate."""
     for index, path in enumerate(paths):
+        from memplan.gate.protection import refuse_output  # late: without an output, the gate is never needed
+
         if any(is_same_file(path, other) for other in paths[:index]):
             raise OutputError(f"{path}: another output goes there too; name another file")
         refuse_output(path, inputs, config, is_plan=is_plan)
@@ -101,7 +105,7 @@ def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
 def save_verified(plan: Saved, path: str | os.PathLike[str]) -> Saved:
     """Returns the plan, with a note for each thing about the written file that the user must still see to."""
     notes: Sequence[str] = ()
-    with paused_gc(), _naming(output := Path(path)):
+    with paused_gc(), activity(f"writing {path}"), _naming(output := Path(path)):
         if isinstance(plan, Plan):
             wanted = check_output(path, plan.graph.origin, _passes_shown(plan))
             data = wanted.write(plan, output) if wanted.write else None

@@ -4,8 +4,7 @@ import codecs
 import gzip
 import io
 import os
-import secrets
-import shutil
+import stat
 import sys
 import zlib
 from pathlib import Path
@@ -128,7 +127,7 @@ def write_whole(target: Path, data: bytes | Spliced) -> None:
         data = _gzip(data)
     content = data if isinstance(data, Spliced) else Spliced([whole(data)])
     final = Path(os.path.realpath(target))
-    temporary = final.with_name(f".memplan-{secrets.token_hex(8)}.tmp")
+    temporary = final.with_name(f".memplan-{os.urandom(8).hex()}.tmp")
     try:
         if target.is_char_device() or target.is_fifo():  # such as /dev/null, which must not be replaced
             with target.open("wb") as stream:
@@ -142,7 +141,7 @@ def write_whole(target: Path, data: bytes | Spliced) -> None:
             if final.exists() or isinstance(data, bytes) or len(data) < _LEFT_ON_DISK:
                 os.fsync(stream.fileno())
         if final.is_file():
-            shutil.copymode(final, temporary)
+            temporary.chmod(stat.S_IMODE(final.stat().st_mode))
         temporary.replace(final)
     except OSError as error:
         raise OutputError(f"{target}: cannot be written: {error.strerror}") from None

@@ -13,6 +13,7 @@ from memplan.formats.files import read_origin, text_start
 from memplan.formats.look_alikes import refuse_look_alike
 from memplan.model.graph import Graph, Origin
 from memplan.model.source import Bindings, Source
+from memplan.util.activity import activity
 from memplan.util.bulk import paused_gc
 from memplan.util.errors import InputError, OutputError, display_name, located
 
@@ -78,7 +79,7 @@ def unwrap(origin: Origin) -> Origin:
 
 
 def read_source(path: str | os.PathLike[str], bindings: Bindings) -> Source:
-    with located(display_name(path)):
+    with located(display_name(path)), activity(f"reading {display_name(path)}"):
         return parse_source(read_origin(path), bindings)
 
 
@@ -97,5 +98,5 @@ class ModelFile:
             self.origin, self.bindings = read_origin(path), bindings
 
     def graph(self, **bindings: Any) -> Graph:
-        with paused_gc(), located(self.origin.name):
+        with paused_gc(), located(self.origin.name), activity(f"sizing {self.origin.name}"):
             return parse_source(self.origin, replace(self.bindings, **bindings)).graph()

@@ -19,6 +19,7 @@ from memplan.model.plans import Plan
 from memplan.model.source import Source
 from memplan.passes.driver.inputs import InputPlan, plan_of_input
 from memplan.runtimes.verdict import judge
+from memplan.util.activity import activity
 from memplan.util.errors import InputError, MemplanError, OutputError, located, quoted
 from memplan.verifier import check_plan
 
@@ -37,8 +38,9 @@ def check_entry(entry: ModelEntry, request: CheckRequest) -> ModelResult:
     try:
         if entry.problem is not None:
             raise InputError(entry.problem)
-        new, faults, _ = _plan_of(entry.source or read_source(entry.path, entry.bindings), entry)
-        return _check_plan(entry, new, faults, request)
+        with activity(entry.label):
+            new, faults, _ = _plan_of(entry.source or read_source(entry.path, entry.bindings), entry)
+            return _check_plan(entry, new, faults, request)
     except (MemplanError, OSError) as error:
         return ModelResult(path=entry.path, name=entry.variant, error=str(error))
     except MemoryError:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from memplan.util.bulk import Bools, Ints, exact_ints, labels_of, paused_gc, quick_constructor
+from memplan.util.bulk import Bools, Ints, exact_ints, labels_of, paused_gc
 
 Record = TypeVar("Record")
 Owner = TypeVar("Owner", bound="Columnar")
@@ -78,9 +78,18 @@ class Columns(Held, Generic[Record]):
     def __getitem__(self, field: str) -> Sequence[Any]:
         if field not in self._lists:
             stated = field in self._stated
-            values = map(attrgetter(field), self.objects()) if stated else repeat(self.defaults[field], self._count)
-            self._lists[field] = list(values)
+            self._lists[field] = list(map(attrgetter(field), self.objects())) if stated else self._filled(field)
         return self._lists[field]
+
+    def _filled(self, field: str) -> list[Any]:
+        """Fields with one default share one list."""
+        if (key := ("filled", repr(self.defaults[field]))) not in self.derived:
+            self.derived[key] = [self.defaults[field]] * self._count
+        return self.derived[key]  # type: ignore[no-any-return]
+
+    def states(self, field: str) -> bool:
+        """Whether it is anywhere not at its default."""
+        return field in self._stated and any(map(ne, self[field], repeat(self.defaults[field])))
 
     def rows_with(self, field: str) -> list[int]:
         """Those in which the field is not at its default."""
@@ -130,9 +139,8 @@ class Columns(Held, Generic[Record]):
     def _make_objects(self) -> Iterable[Any]:
         if issubclass(self.kind, tuple):
             return map(self.kind, *map(self.__getitem__, self.defaults)) if self._count else ()
-        make: Any = _constructor(self.kind)
         rows = zip(*map(self.__getitem__, self._stated), strict=True)
-        return (make(**keywords) for keywords in map(dict, map(zip, repeat(self._stated), rows)))
+        return (self.kind(**keywords) for keywords in map(dict, map(zip, repeat(self._stated), rows)))
 
     def take(self, rows: Sequence[int]) -> "Columns[Record]":
         if self._objects is not None:
@@ -140,10 +148,12 @@ class Columns(Held, Generic[Record]):
         return Columns(self.kind, len(rows), {f: list(map(self[f].__getitem__, rows)) for f in self._stated})
 
     def with_lists(self, **lists: Sequence[Any]) -> "Columns[Record]":
-        return Columns(self.kind, self._count, {f: self[f] for f in self._stated if self.rows_with(f)} | lists)
+        return Columns(self.kind, self._count, {f: self[f] for f in self._stated if self.states(f)} | lists)
 
     def joined(self, other: "Columns[Record]") -> "Columns[Record]":
-        stated = dict.fromkeys(self._stated + other._stated)
+        if not len(other):
+            return self
+        stated = [field for field in self.defaults if self.states(field) or other.states(field)]
         return Columns(self.kind, len(self) + len(other), {field: [*self[field], *other[field]] for field in stated})
 
 
@@ -161,6 +171,3 @@ def _defaults(kind: Any) -> dict[str, Any]:
     if issubclass(kind, tuple):
         return {name: kind._field_defaults.get(name, MISSING) for name in kind._fields}  # type: ignore[attr-defined]
     return {field.name: field.default for field in fields(kind)}
-
-
-_constructor = cache(quick_constructor)

@@ -1,6 +1,5 @@
 """Registers, tasks and the graph that they form. docs/formats.md gives each field's meaning."""
 
-import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 from memplan.model.columns import Columnar, Columns, columns_of
 from memplan.model.registry import imported_late
+from memplan.util.bulk import quick_record
 from memplan.util.large_files import LargeFile, whole
 
 REGISTER_TYPES = ("dense", "selected_rows", "other")
@@ -39,6 +39,7 @@ class Copy(NamedTuple):
     offset: int = 0  # negative for a slice that leaves out the start
 
 
+@quick_record
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Register:
     id: str
@@ -70,6 +71,7 @@ class Register:
     attrs: Mapping[str, Any] | None = None
 
 
+@quick_record
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Task:
     id: str
@@ -115,6 +117,8 @@ class Origin:
         return self.on_disk or self.data
 
     def sha256(self) -> str:
+        import hashlib
+
         digest = hashlib.sha256()
         for chunk in whole(self.content).chunks():
             digest.update(chunk)
@@ -147,7 +151,7 @@ class Graph(Columnar):
 
     def _states(self, key: str) -> bool:
         """Whether any register or task has this key. For a pass's declaration, which may not import this module."""
-        return any(key in own.defaults and own.rows_with(key) for own in (register_columns(self), task_columns(self)))
+        return any(columns.states(key) for columns in (register_columns(self), task_columns(self)))
 
 
 def register_columns(graph: Graph) -> Columns[Register]:

@@ -3,6 +3,7 @@
 from functools import cache
 from pkgutil import resolve_name
 
+from memplan.formats import memplan_json
 from memplan.model.graph import Origin
 from memplan.runtimes import Runtime
 from memplan.util.errors import InputError, listed, quoted, suggestion
@@ -38,6 +39,8 @@ def all_targets() -> list[Runtime]:
 
 def runtime_for(origin: Origin | None, target: str | None) -> Runtime:
     format_id = origin.format_id if origin else None
+    if target is None and format_id in (None, memplan_json.FORMAT.id):
+        return Runtime()  # no framework runs it, so the others need not be imported
     if target is None:
         return next((r for r in _all_runtimes() if r.name is None and format_id in r.formats), Runtime())
     targets = {name: runtime for runtime in all_targets() for name in (runtime.name, *runtime.aliases) if name}

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -37,6 +36,8 @@ def new_model() -> "CpModel":
 
 
 def solve(model: "CpModel", work: float, clock: Clock, **parameters: object) -> SolverResult:
+    from concurrent.futures import ThreadPoolExecutor, wait
+
     from ortools.sat.python import cp_model
 
     solver = cp_model.CpSolver()

@@ -38,7 +38,7 @@ def ctrl_registers(storage_map: StorageMap, offsets: Ints) -> Columns[CtrlRegist
         # An edge through a slower task holds back only one in several runs of a faster one.
         usable = edges if rate == 1 else edges[(runs[edges] == rate).all(axis=1)]
         needed = _needed_waits(graph, users, reuses[group], usable)
-        edges = np.concatenate([edges, _in_both_iterations(needed, count)])
+        edges = np.concatenate([edges, _in_both_iterations(needed, count)]) if rate > 1 else edges
         waits = np.concatenate([waits, needed])
     source, target = waits[np.lexsort(waits.T)].T
     ends = {"source": source, "target": target % max(count, 1)}

@@ -12,6 +12,7 @@ from memplan.solve.budget import Budget
 from memplan.solve.layout import MemoryLayout, lay_out
 from memplan.solve.problem import PRIVATE, MemoryProblem
 from memplan.solve.proof import proof_of_excess
+from memplan.util.activity import activity
 from memplan.util.bulk import distinct, indices_by_label
 from memplan.util.errors import located, quoted
 
@@ -30,7 +31,7 @@ def solve_memories(problems: Mapping[str, MemoryProblem], options: Options, budg
     proof: tuple[str, ...] = ()
     for name, problem in problems.items():
         capacity = options.capacity.get(name)
-        with located(f"memory {quoted(name)}" if len(problems) > 1 else None):
+        with located(f"memory {quoted(name)}" if len(problems) > 1 else None), activity("packing"):
             layouts[name] = layout = lay_out(problem, options.mode, capacity, budget)
         memories[name] = Memory(layout.height, math.lcm(*distinct(problem.intervals.alignment).tolist()))
         regions += _regions(name, problem, layout)

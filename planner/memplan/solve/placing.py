@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
-from importlib.metadata import version
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from memplan.solve.intervals import MemoryIntervals, interval_problems
 from memplan.solve.layout import MemoryLayout
 from memplan.solve.memories import SolvedMemories, solve_memories
 from memplan.util.bulk import exact_product, exact_sum
+from memplan.util.versions import installed_version
 
 Problems = Mapping[str, MemoryIntervals]  # by memory
 
@@ -92,7 +92,7 @@ def _ranking(sizes: Mapping[str, int], options: Options) -> tuple[int, int]:
 
 @cache
 def _versions() -> dict[str, str]:
-    return {package: version(package) for package in ("memplan", "ortools")}
+    return {package: installed_version(package) for package in ("memplan", "ortools")}
 
 
 def _placements(

@@ -1,10 +1,10 @@
 """Helpers for work on millions of values."""
 
 import gc
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import field, fields, make_dataclass
-from typing import Any, ParamSpec, TypeVar, cast
+from functools import update_wrapper
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,8 +13,8 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
 _MOST_EXACT = 2**62
+_MANY_OBJECTS = 100_000
 
-_Fields = ParamSpec("_Fields")
 _Record = TypeVar("_Record")
 
 
@@ -71,17 +71,34 @@ def indices_by_label(labels: Ints) -> dict[int, Ints]:
     return {label: order[a:b] for label, a, b in zip(ordered[cuts[:-1]].tolist(), cuts, cuts[1:], strict=False)}
 
 
-def quick_constructor(frozen: Callable[_Fields, _Record]) -> Callable[_Fields, _Record]:
+def quick_record(frozen: type[_Record]) -> type[_Record]:
     """For a frozen dataclass with slots and keyword fields, whose own constructor makes a call for every field.
 
-    This one fills in a twin that is not frozen, and which then takes on the real class.
+    It gets one that lends the record, while it fills it in, to a twin class that is not frozen.
     """
+    kind: Any = frozen
+    twin = type(frozen.__name__, (), {"__slots__": kind.__slots__})
+    filling = "".join(f"    self.{name} = {name}\n" for name in kind.__slots__)
+    copying = "".join(f"    copy.{name} = self.{name}\n" for name in kind.__slots__)
+    source = (
+        f"def __init__(self, *, {', '.join(kind.__slots__)}):\n"
+        f"    _lend(self, '__class__', _twin)\n{filling}    self.__class__ = _frozen\n"
+        f"def _thawed(self):\n    copy = _twin()\n{copying}    return copy\n"
+    )
+    exec(source, made := {"_lend": object.__setattr__, "_twin": twin, "_frozen": frozen})
+    quick: Any = update_wrapper(cast(Any, made["__init__"]), kind.__init__)
+    quick.__kwdefaults__ = kind.__init__.__kwdefaults__
+    kind.__init__, kind._thawed = quick, made["_thawed"]
+    return frozen
 
-    def freeze(twin: Any) -> None:
-        twin.__class__ = frozen
 
-    layout = [(own.name, own.type, field(default=own.default)) for own in fields(cast(Any, frozen))]
-    return make_dataclass(frozen.__name__, layout, namespace={"__post_init__": freeze}, slots=True, kw_only=True)
+def amend(record: _Record, **changes: Any) -> _Record:
+    """`dataclasses.replace` for a `quick_record`, at a fifth of the time."""
+    copy = cast(Any, record)._thawed()
+    for name, value in changes.items():
+        setattr(copy, name, value)
+    copy.__class__ = type(record)
+    return cast(_Record, copy)
 
 
 @contextmanager
@@ -93,4 +110,7 @@ def paused_gc() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+                gc.freeze()  # together these two put all among the oldest objects, with no walk
+                gc.unfreeze()
             gc.enable()

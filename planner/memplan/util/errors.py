@@ -1,6 +1,5 @@
 """The exceptions that memplan raises, and help with their wording."""
 
-import difflib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -58,6 +57,8 @@ def counted(count: int, noun: str) -> str:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message about an unknown word; empty if nothing is near."""
+    import difflib
+
     nearest = difflib.get_close_matches(word[:200], list(known)[:20_000], n=1)
     return f"; did you mean {quoted(nearest[0])}?" if nearest else ""
 

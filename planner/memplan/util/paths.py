@@ -26,8 +26,10 @@ def two_iterations(tasks: int, same: Ints, following: Ints) -> Ints:
 
 
 def has_edge(edges: Ints, queries: Ints) -> NDArray[np.bool_]:
-    known = np.append(np.sort(edges[:, 0] << 32 | edges[:, 1]), -1)
-    asked = queries[:, 0] << 32 | queries[:, 1]
+    if not len(edges):
+        return np.zeros(len(queries), dtype=np.bool_)
+    known, asked = edges[:, 0] << 32 | edges[:, 1], queries[:, 0] << 32 | queries[:, 1]
+    known.sort()
     return np.asarray(known[np.searchsorted(known[:-1], asked)] == asked, dtype=np.bool_)
 
 

@@ -1,7 +1,6 @@
 """Byte counts: their limit, and how people write them."""
 
 import re
-from fractions import Fraction
 
 from memplan.util.errors import InputError, quoted
 
@@ -16,6 +15,8 @@ def round_up(value: int, unit: int) -> int:
 
 def parse_size(text: str) -> int:
     """Bytes in "4096", "256KiB" or "1.5 GB". A part of a byte is dropped."""
+    from fractions import Fraction
+
     match = _SIZE.fullmatch(text)
     if not match:
         raise InputError(f"{quoted(text)} is not a size; write bytes, or add a unit as in 256KiB or 1.5GB")

@@ -9,20 +9,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memplan.model.faults import Fault
-from memplan.model.graph import DEFAULT_MEMORY
+from memplan.model.graph import DEFAULT_MEMORY, Graph
 from memplan.model.plans import Plan
 from memplan.model.source import Source, StoredPlan
 from memplan.model.table import Table
+from memplan.util.activity import activity
 from memplan.util.bulk import paused_gc
 from memplan.util.errors import InternalError, located
 from memplan.verifier.clobbers import find_clobbers
-from memplan.verifier.rewrites import check_rewrite
 from memplan.verifier.structure import structure_faults
 from memplan.verifier.table import check_table, table_height
 from memplan.verifier.uses import read_uses
 from memplan.verifier.waits import deadlocks, wait_edges
 
-__all__ = ["check_rewrite", "check_table"]  # beside what is defined here
+__all__ = ["check_table"]  # beside what is defined here
 
 
 class Verification(NamedTuple):
@@ -32,7 +32,7 @@ class Verification(NamedTuple):
 
 
 def check_plan(plan: Plan) -> Verification:
-    with paused_gc():
+    with paused_gc(), activity("verifying"):
         uses = read_uses(plan)
         edges = wait_edges(uses)
         clobbers, assumptions = find_clobbers(uses, edges)
@@ -53,6 +53,14 @@ def check_source(source: Source) -> Verification:
         height = table_height(table)
     assumptions = [note[0].lower() + note[1:].removesuffix(".") for note in table.notes]
     return Verification(check_table(table, table.offset, height), assumptions, {DEFAULT_MEMORY: height})
+
+
+def check_rewrite(before: Graph, after: Graph) -> list[Fault]:
+    """Whether the graph that a pass has made means what the one before it meant."""
+    from memplan.verifier import rewrites  # late: most plans have no pass
+
+    with activity("checking"):
+        return rewrites.check_rewrite(before, after)
 
 
 def find_deadlocks(plan: Plan) -> list[Fault]:

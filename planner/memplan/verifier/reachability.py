@@ -45,10 +45,10 @@ def _waits_through_collector(edges: Ints, users: Ragged, lists: Ints, writers: I
     candidates = np.flatnonzero(users.lengths[lists] > _FEW_USERS)
     if not len(candidates) or not len(edges):
         return settled
-    ordered = edges[np.lexsort((edges[:, 1], edges[:, 0]))]
+    ordered = np.sort(edges[:, 0] << 32 | edges[:, 1])
     long_lists, own_list = np.unique(lists[candidates], return_inverse=True)
     members = users.take(long_lists)
-    collector = ordered[np.searchsorted(ordered[:-1, 0], members.items[members.stops - 1]), 1]
+    collector = ordered[np.searchsorted(ordered[:-1], members.items[members.stops - 1] << 32)] & 0xFFFFFFFF
     strays = members.only(~leads_to(edges, members.items, collector[members.owners])).lengths
     settled[candidates] = (strays[own_list] == 0) & leads_to(edges, collector[own_list], writers[candidates])
     return settled

@@ -1,6 +1,6 @@
 // A closure over all pairs would be quadratic. But task graphs are mostly a few long paths, and two sweeps settle
 // every query that passes through one. Those paths are then removed, and what is left is searched 64 sources at a
-// time, visiting only what they reach.
+// time, visiting only what they reach. A query between tasks of nearly the same rank is searched at once.
 #include "common/paths.hpp"
 
 namespace memplan {
@@ -8,6 +8,8 @@ namespace {
 
 constexpr int kMostSpines = 24;
 constexpr int kShortestSpine = 8;
+constexpr int kFewQueries = 128;  // are searched sooner than a spine is found
+constexpr int kNear = 1024;       // nodes
 
 struct Query {
   int from, to, index;
@@ -56,7 +58,7 @@ class Paths {
   }
 
   // `open` is sorted by source.
-  void search(const std::vector<Query>& open, std::vector<std::int64_t>& answers) {
+  void search(std::span<const Query> open, std::vector<std::int64_t>& answers) {
     near_.assign(nodes_, 0), far_.assign(nodes_, 0), active_.assign(nodes_ / 64 + 1, 0);
     for (int begin = 0, end = 0; begin < count(open); begin = end) {
       int sources = 0, last = 0;
@@ -67,7 +69,7 @@ class Paths {
         }
         last = std::max(last, open[end].to);
       }
-      search_batch(std::span(open).subspan(begin, end - begin), last, answers);
+      search_batch(open.subspan(begin, end - begin), last, answers);
     }
   }
 
@@ -122,9 +124,13 @@ std::vector<std::int64_t> detours(Column edges, Column queries) {
     const std::int64_t from = queries[2 * k], to = queries[2 * k + 1];
     if (0 <= from && from < to && to < nodes) open.push_back({static_cast<int>(from), static_cast<int>(to), k});
   }
-  std::sort(open.begin(), open.end(), [](const Query& one, const Query& other) { return one.from < other.from; });
+  if (open.empty()) return answers;
+  std::ranges::sort(open, {}, &Query::from);
+  const auto far = std::ranges::stable_partition(open, [](Query query) { return query.to - query.from <= kNear; });
   Paths paths(edges, nodes);
-  for (int round = 0; round < kMostSpines && !open.empty(); ++round) {
+  paths.search({open.begin(), far.begin()}, answers);
+  open.erase(open.begin(), far.begin());
+  for (int round = 0; round < kMostSpines && count(open) > kFewQueries; ++round) {
     const std::vector<int> spine = paths.longest_path();
     if (count(spine) < kShortestSpine) break;
     paths.settle_through(spine, open, answers);

@@ -1,4 +1,5 @@
-// The nodes are covered by disjoint paths. Vector clocks over the longest of them answer each query that could
+// Queries between nodes that are close in number are answered by a scan of the nodes between them. For the others,
+// the nodes are covered by disjoint paths. Vector clocks over the longest of them answer each query that could
 // pass through one, and the other queries are searched backwards from their targets, around those paths.
 #include "verify/reachability.hpp"
 
@@ -11,6 +12,7 @@ namespace {
 constexpr int kClockWidth = 8;  // paths in one round
 constexpr int kMostRounds = 12;
 constexpr int kShortestClocked = 6;  // nodes in a path
+constexpr int kClose = 2048;         // nodes
 constexpr int kNone = -1;
 
 using Clock = std::array<int, kClockWidth>;
@@ -26,16 +28,18 @@ class Reachability {
     for (int e = 1; e < count(edges); e += 2) ++first_[edges[e] + 2];
     for (int node = 2; node < count(first_); ++node) first_[node] += first_[node - 1];
     for (int e = 1; e < count(edges); e += 2) sources_[first_[edges[e] + 1]++] = static_cast<int>(edges[e - 1]);
-    cover_with_paths();
   }
 
   void answer(std::vector<Question> open, std::vector<std::int64_t>& answers) {
+    wanted_by_.assign(nodes_, 0);
+    answer_close(open, answers);
+    if (open.empty()) return;
+    cover_with_paths();
     std::erase_if(open, [&](const Question& q) { return answers[q.index] = path_[q.source] == path_[q.target]; });
     for (int round = 0; round < kMostRounds && !open.empty() && clocked_ < long_paths_; ++round) {
       answer_by_clocks(open, answers);
     }
     std::sort(open.rbegin(), open.rend());
-    wanted_by_.assign(nodes_, 0);
     for (auto next = open.begin(); next != open.end();) next = answer_by_search(next, open.end(), answers);
   }
 
@@ -44,6 +48,30 @@ class Reachability {
 
   std::span<const int> sources(int node) const {
     return {sources_.data() + first_[node], sources_.data() + first_[node + 1]};
+  }
+
+  // Removes the questions that it answers. It takes up to 64 targets at a time, with a bit for each.
+  void answer_close(std::vector<Question>& open, std::vector<std::int64_t>& answers) {
+    const auto close =
+        std::partition(open.begin(), open.end(), [](Question q) { return q.target - q.source > kClose; });
+    std::sort(close, open.end(), [](Question one, Question other) { return one.target > other.target; });
+    for (Cursor begin = close, end = close; begin != open.end(); begin = end) {
+      std::vector<std::uint64_t> bits;
+      int earliest = nodes_;
+      for (; end != open.end() && begin->target - end->target <= kClose; ++end) {
+        const std::uint64_t bit = end == begin ? 1 : bits.back() << (end->target != (end - 1)->target);
+        if (!bit) break;
+        bits.push_back(bit), wanted_by_[end->target] |= bit;
+        earliest = std::min(earliest, end->source);
+      }
+      for (int node = begin->target; node > earliest; --node) {
+        if (!wanted_by_[node]) continue;
+        for (int source : sources(node)) wanted_by_[source] |= source >= earliest ? wanted_by_[node] : 0;
+      }
+      for (int k = 0; k < count(bits); ++k) answers[begin[k].index] = (wanted_by_[begin[k].source] & bits[k]) != 0;
+      std::fill(wanted_by_.begin() + earliest, wanted_by_.begin() + begin->target + 1, 0);
+    }
+    open.erase(close, open.end());
   }
 
   // From the deepest node down, each path goes back through its deepest free source. Long paths get low numbers.

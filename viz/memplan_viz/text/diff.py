@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rich.table import Table
-
 from memplan.analysis.compare import Change, Comparison, MemoryChange
 from memplan.analysis.compare.wording import describe_changes, kind_text, percent, signed
 from memplan.model.plans import Plan
 from memplan.util.errors import log_text
 from memplan_viz.text.escaping import code_span, markdown_prose
-from memplan_viz.text.terminal import Output, plain_table, runtime_entry
+from memplan_viz.text.terminal import Output, Table, plain_table, runtime_entry
 
 Row = Sequence[str | int]
 

@@ -1,18 +1,20 @@
 """Plans as text for a terminal."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-
-from rich.cells import cell_len
-from rich.table import Table
-from rich.text import Text
+from typing import NamedTuple
 
 from memplan.lifetimes.overlap import covered_operands
 from memplan.lifetimes.storages import map_storages
-from memplan.lifetimes.timeline import timeline_of
 from memplan.model.faults import Fault
 from memplan.model.plans import NOT_SHARED, Assessment, Memory, Plan, Region, Summary, Verdict
 from memplan.util.errors import counted, printable
 from memplan.util.units import format_size, size_text
+
+
+class Table(NamedTuple):
+    rows: Sequence[Sequence[str]]  # the first is the header
+    to_the_right: Sequence[bool]  # by column
+
 
 Output = Iterator[str | Table]  # what a command prints
 
@@ -54,9 +56,9 @@ def runtime_lines(runtime: Assessment) -> list[str]:
 
 def columns(rows: Sequence[Sequence[str]], figures: int, most: int | None = None) -> Iterator[str]:
     """The first `figures` columns are aligned to the right. An empty column takes no room."""
-    widths = [max(map(cell_len, column)) for column in zip(*rows[:most], strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*rows[:most], strict=True)]
     for row in rows[:most]:
-        pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        pads = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
         cells = [pads[i] + cell if i < figures else cell + pads[i] for i, cell in enumerate(row) if widths[i]]
         yield "  ".join(["", *cells]).rstrip()
     if most is not None and len(rows) > most:
@@ -65,12 +67,26 @@ def columns(rows: Sequence[Sequence[str]], figures: int, most: int | None = None
 
 def plain_table(headers: Sequence[str], rows: Iterable[Sequence[str | int]]) -> Table:
     """A header that starts with ">" is aligned to the right."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for header in headers:
-        table.add_column(Text(header.removeprefix(">")), justify="right" if header.startswith(">") else "left")
-    for row in rows:
-        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else cell) for cell in row))
-    return table
+    cells = ([f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row] for row in rows)
+    titles = [printable(header.removeprefix(">")) for header in headers]
+    return Table([titles, *cells], [header.startswith(">") for header in headers])
+
+
+def table_lines(table: Table) -> Iterator[str]:
+    """Never wrapped or shortened, since the figure would then be a wrong one."""
+    widths = [max(map(_width, column)) for column in zip(*table.rows, strict=True)]
+    for row in table.rows:
+        pads = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = zip(row, pads, table.to_the_right, strict=True)
+        yield "  ".join(pad + cell if to_the_right else cell + pad for cell, pad, to_the_right in cells).rstrip()
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len  # late: it is slow to import
+
+    return cell_len(text)
 
 
 def summary_table(summary: Summary, stored: tuple[str, Summary] | None) -> Table:
@@ -123,6 +139,8 @@ def _register_rows(plan: Plan) -> Iterator[Sequence[str | int]]:
     covered = covered_operands(plan, storage_map).values()
     partly = {result.register.id: f"partly over {short_name(source.register.id)}" for result, source, _ in covered}
     if any(register.copy_of for register in placed):
+        from memplan.lifetimes.timeline import timeline_of
+
         parts = (
             (span.register.id, *whole) for span in timeline_of(plan).spans.values() for whole in span.part_of.items()
         )

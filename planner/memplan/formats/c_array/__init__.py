@@ -3,9 +3,6 @@
 import re
 
 from memplan.formats import Format, tflite
-from memplan.formats.c_array.arrays import model_starts
-from memplan.formats.c_array.source import code_of, source_text
-from memplan.formats.csv.intervals import looks_like_csv
 from memplan.formats.files import text_start
 from memplan.model.registry import imported_late
 
@@ -21,9 +18,22 @@ _C = re.compile(
 def _recognises(data: bytes) -> bool:
     """Also source that holds no model, so that the message can say what it lacks."""
     start = text_start(data, _START_BYTES)
-    if _JSON.match(text := start.encode()) or _JSON.match(code := code_of(text)) or _CONTROL_BYTES.search(code[:4096]):
+    if _JSON.match(text := start.encode()):
+        return False
+    from memplan.formats.c_array.arrays import model_starts
+    from memplan.formats.c_array.source import code_of
+    from memplan.formats.csv.intervals import looks_like_csv
+
+    if _JSON.match(code := code_of(text)) or _CONTROL_BYTES.search(code[:4096]):
         return False
     return bool(_C.search(code) or model_starts(code)) and not looks_like_csv(start)
+
+
+def _holds_a_model(data: bytes) -> bool:
+    from memplan.formats.c_array.arrays import model_starts
+    from memplan.formats.c_array.source import code_of, source_text
+
+    return bool(model_starts(code_of(source_text(data))))
 
 
 FORMAT = Format(
@@ -33,7 +43,7 @@ FORMAT = Format(
     other_output_suffixes=(".cpp", ".c", ".hpp", ".inc"),
     recognises=_recognises,
     is_guessed=True,
-    is_model=lambda data: bool(model_starts(code_of(source_text(data)))),
+    is_model=_holds_a_model,
     read=imported_late("memplan.formats.c_array.reading:read_source"),
     write=imported_late("memplan.formats.c_array.writing:write_array"),
     review_output=imported_late("memplan.formats.c_array.review:review_output"),

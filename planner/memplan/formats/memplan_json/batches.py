@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from memplan.formats.json_values import refuse_too_many_values, without_repeats
-from memplan.formats.memplan_json.entries import Checks, Entries
+from memplan.formats.memplan_json.entries import Checks, Entries, Names
 from memplan.util.errors import InputError
 
 _BATCH = 1 << 17  # characters
@@ -32,6 +32,7 @@ def parse_in_batches(text: str, tables: Mapping[str, Checks]) -> dict[str, Any] 
 
 
 def _members(text: str, tables: Mapping[str, Checks]) -> Iterator[tuple[str, Any]]:
+    names: Names = {}
     mark, at = _expect(text, 0, "{")
     while mark != "}":
         key, at = _parse(text, at)
@@ -39,7 +40,7 @@ def _members(text: str, tables: Mapping[str, Checks]) -> Iterator[tuple[str, Any
             raise ValueError(key)
         _, at = _expect(text, at, ":")
         is_table = key in tables and text.startswith("[", at)
-        value, at = _entries(text, at + 1, tables[key]) if is_table else _parse(text, at)
+        value, at = _entries(text, at + 1, tables[key], names) if is_table else _parse(text, at)
         yield key, value
         mark, at = _expect(text, at, ",}")
     if at < len(text):
@@ -54,11 +55,11 @@ def _expect(text: str, at: int, marks: str) -> tuple[str, int]:
     return found[1], found.end()
 
 
-def _entries(text: str, at: int, checks: Checks) -> tuple[Entries, int]:
+def _entries(text: str, at: int, checks: Checks, names: Names) -> tuple[Entries, int]:
     entries, is_last = Entries(checks), False
     while not is_last:
         objects, at, is_last = _next_batch(text, at)
-        entries.extend(objects)
+        entries.extend(objects, names)
     return entries, at
 
 

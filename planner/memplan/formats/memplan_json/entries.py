@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from types import NoneType
 from typing import Any
 
@@ -11,6 +11,7 @@ from memplan.model.columns import Columns, Record
 from memplan.util.errors import InputError, quoted
 
 Checks = Mapping[str, check.Check]
+Names = dict[str, str]  # each id to itself, so that a name is held once however often it stands in the file
 
 _RANGES = (check.integer, check.count, check.positive)  # what lies between two values that pass, passes too
 
@@ -29,7 +30,7 @@ class Entries:
     def __getitem__(self, key: str) -> list[Any]:
         return self.lists.get(key) or [None] * self.count
 
-    def extend(self, objects: Sequence[Any]) -> None:
+    def extend(self, objects: Sequence[Any], names: Names) -> None:
         """Its errors do not say where the fault is."""
         if set(map(type, objects)) - {dict}:
             objects = [dict(check.mapping(entry)) for entry in objects]
@@ -41,7 +42,7 @@ class Entries:
             if key == "id" and None in values:
                 raise InputError("an id is missing")
             self.lists[key] = self[key]
-            self.lists[key] += _checked(values, self.checks[key])
+            self.lists[key] += _checked(values, self.checks[key], names)
         self.count += len(objects)
 
     def columns(self, kind: type[Record], **given: Sequence[Any]) -> Columns[Record]:
@@ -62,7 +63,7 @@ def as_entries(key: str, objects: Sequence[Any] | Entries, checks: Checks) -> En
     if isinstance(objects, Entries):
         return objects
     try:
-        (entries := Entries(checks)).extend(objects)
+        (entries := Entries(checks)).extend(objects, {})
     except InputError:
         _raise_first_fault(key, objects, checks)
         raise
@@ -78,29 +79,30 @@ def _raise_first_fault(key: str, objects: Sequence[Any], checks: Checks) -> None
             raise InputError(f"{key}[{index}]{name}: {error}") from None
 
 
-def _checked(values: list[Any], rule: check.Check) -> Iterable[Any]:
+def _checked(values: list[Any], rule: check.Check, names: Names) -> Iterable[Any]:
     types = set(map(type, values))
     if NoneType not in types:
-        return _checked_values(values, types, rule)
-    present = iter(_checked_values([value for value in values if value is not None], types - {NoneType}, rule))
+        return _checked_values(values, types, rule, names)
+    present = iter(_checked_values([value for value in values if value is not None], types - {NoneType}, rule, names))
     return [None if value is None else next(present) for value in values]
 
 
-def _checked_values(values: list[Any], types: set[type], rule: check.Check) -> Iterable[Any]:
+def _checked_values(values: list[Any], types: set[type], rule: check.Check, names: Names) -> Iterable[Any]:
     """The same as `map(rule, values)`, with shortcuts for the usual types."""
-    if rule is unchecked or (types == {str} and rule is check.identifier):
+    if rule is unchecked:
         return values
+    if types == {str} and rule is check.identifier:
+        return map(names.setdefault, values, values)
     if types == {int} and rule in _RANGES:
         rule(min(values)), rule(max(values))
         return values
     if types == {dict} and rule is check.attributes:
         with suppress(InputError):  # together they are nested one level deeper
             return list(check.free_form(values))
-    if types == {list} and (inner := set(map(type, chain.from_iterable(values)))) <= {str, int}:
-        tuples = list(map(tuple, values))
+    if types == {list} and (inner := set(map(type, items := list(chain.from_iterable(values))))) <= {str, int}:
         if rule is check.identifiers and inner <= {str}:
-            return tuples
-        return _checked_once_each(tuples, values, rule)
+            return map(tuple, map(islice, repeat(map(names.setdefault, items, items)), map(len, values)))
+        return _checked_once_each(list(map(tuple, values)), values, rule)
     return _checked_once_each(values, values, rule) if types in ({str}, {bool}) else map(rule, values)
 
 

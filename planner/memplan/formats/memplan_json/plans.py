@@ -221,7 +221,7 @@ def _document(graph: Graph, answer: Mapping[str, Any], **tables: Table) -> bytes
 def _table(columns: Columns[Any]) -> Table:
     """What is at its default is left out."""
     omitted = {key: MISSING if key in _ALWAYS_WRITTEN else default for key, default in columns.defaults.items()}
-    return {key: (columns[key], value) for key, value in omitted.items() if value is MISSING or columns.rows_with(key)}
+    return {key: (columns[key], value) for key, value in omitted.items() if value is MISSING or columns.states(key)}
 
 
 def _placed_table(plan: Plan) -> Table:

@@ -11,7 +11,6 @@ from memplan.model.options import Options
 from memplan.model.plans import Assessment, Plan
 from memplan.runtimes.verdict import judge, with_status
 from memplan.solve.budget import Budget, Clock
-from memplan.solve.chain_sharing import share_without_waits
 from memplan.solve.placing import place_graph
 from memplan.util.errors import InputError
 from memplan.verifier import find_deadlocks
@@ -100,6 +99,8 @@ class Placer:
         return self.assess(plan) if self.assess and self.assesses_all else plan
 
     def _share_between_chains(self, graph: Graph) -> Plan:
+        from memplan.solve.chain_sharing import share_without_waits
+
         apart, merged = self.pack(graph), replace(self, merge_chains=True).pack(graph)
         return with_status(share_without_waits(apart, merged, self.time.next_budget()))
 

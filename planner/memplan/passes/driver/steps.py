@@ -6,13 +6,14 @@ from typing import Any
 
 from memplan.model.graph import Graph
 from memplan.model.plans import Plan
-from memplan.model.registry import COPIES, MODEL, ORDER, TASKS, WAITS, Pass, all_passes
+from memplan.model.registry import COPIES, MODEL, ORDER, TASKS, WAITS, Pass, all_passes, flag_of
 from memplan.passes.context import PassContext, PassResult
 from memplan.passes.driver.placer import Placer, Unplaceable, ranking, with_floor_of
 from memplan.passes.driver.prices import describe_price
 from memplan.passes.fillers import has_fillers, with_filler_waits, with_fillers_as_updaters, with_updates_as_in
 from memplan.runtimes.registry import runtime_for
 from memplan.runtimes.verdict import with_status
+from memplan.util.activity import activity
 from memplan.util.errors import InputError
 from memplan.verifier import check_rewrite, require_safe
 
@@ -31,7 +32,8 @@ class SearchState:
 
 
 def apply_pass(state: SearchState, step: Pass) -> SearchState:
-    state = _try_pass(replace(state, placer=state.placer.allowing(step.name)), step)
+    with activity(flag_of(step.name)):
+        state = _try_pass(replace(state, placer=state.placer.allowing(step.name)), step)
     options = state.placer.options
     if not (state.fits and options.capacity) and _may_change_the_best_order(state, step):
         for ordering in (p for p in all_passes().values() if p.changes == ORDER and p.name in options.passes):

@@ -3,11 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from memplan.lifetimes.sharing import refuses_sharing
 from memplan.lifetimes.storages import Storage
+from memplan.model.columns import evolve
 from memplan.model.dtypes import element_size
 from memplan.model.graph import DEFAULT_MEMORY, Graph, Register, Task
 from memplan.model.plans import Plan
@@ -17,6 +17,7 @@ from memplan.training.partition.costing import step_costs
 from memplan.training.partition.flow import DataFlow, is_handed_out, is_state
 from memplan.training.partition.roles import is_inferred
 from memplan.training.partition.transfers import is_transfer
+from memplan.util.bulk import amend
 
 Blocks = Mapping[str, Sequence[int]]  # positions of tasks, each in the order that they run
 Place = Callable[[Graph], Plan]
@@ -44,9 +45,9 @@ def contract_blocks(flow: DataFlow, blocks: Blocks, place: Place) -> Graph:
         task = _block_task(name, [graph.tasks[position] for position in members], [costs[p] for p in members])
         task = _with_operands(task, flow, members, inner)
         writes = task.writes + tuple(register.id for register in workspaces[name])
-        tasks.append(replace(task, writes=writes, after=tuple(waits[name])))
+        tasks.append(amend(task, writes=writes, after=tuple(waits[name])))
     registers = _variables(flow, inner) + [register for name in blocks for register in workspaces[name]]
-    return with_tasks(replace(graph, exclusive_chains=()), tasks, registers)
+    return with_tasks(evolve(graph, exclusive_chains=()), tasks, registers)
 
 
 def is_workspace(register: Register) -> bool:
@@ -67,15 +68,15 @@ def _variables(flow: DataFlow, inner: Mapping[Storage, _Workspace]) -> list[Regi
         storage, start = flow.storage_map.aliases[register.id]
         if storage not in inner and (register.view_of is None or register.id in outputs):
             if register.view_of is not None:
-                register = replace(register, view_of=storage.register.id, view_offset=start)
+                register = amend(register, view_of=storage.register.id, view_offset=start)
             elif storage.alignment > math.lcm(flow.graph.alignment, element_size(register.dtype)):
-                register = replace(register, alignment=storage.alignment)  # what its views ask for
+                register = amend(register, alignment=storage.alignment)  # what its views ask for
             if storage.row in barred and not refuses[row]:
-                register = replace(register, enable_mem_sharing=False)
+                register = amend(register, enable_mem_sharing=False)
             if register.view_of is None and is_handed_out(storage, flow.tasks):
-                register = replace(register, attrs={**(register.attrs or {}), "state": True})
+                register = amend(register, attrs={**(register.attrs or {}), "state": True})
             if register.may_overwrite or register.may_overlap or register.copy_of:
-                register = replace(register, may_overwrite=(), may_overlap=(), copy_of=())
+                register = amend(register, may_overwrite=(), may_overlap=(), copy_of=())
             kept.append(register)
     return kept
 
@@ -106,7 +107,7 @@ def _with_operands(block: Task, flow: DataFlow, members: Sequence[int], inner: M
     crossing = [storage for storage in used if storage not in inner]
     updated = set(flow.storages(name for task in tasks for name in task.updates))
     given = [storage for storage in crossing if storage.writer not in inside]
-    return replace(
+    return amend(
         block,
         reads=tuple(storage.register.id for storage in given if storage not in updated),
         updates=tuple(storage.register.id for storage in given if storage in updated),
@@ -166,7 +167,7 @@ def _inner_graph(flow: DataFlow, blocks: Blocks, memories: Mapping[Storage, str]
     aliases = flow.storage_map.aliases
     inside = {name for name, alias in aliases.items() if alias.storage in memories}
     registers = [
-        replace(
+        amend(
             register,
             memory=memories[aliases[register.id].storage] if register.view_of is None else DEFAULT_MEMORY,
             may_overwrite=tuple(name for name in register.may_overwrite if name in inside),

@@ -1,10 +1,10 @@
 """What each task of a training step costs, in one unit."""
 
-from dataclasses import replace
-
+from memplan.model.columns import evolve
 from memplan.model.graph import Graph, Task
 from memplan.passes.costs import task_costs
 from memplan.training.partition.naming import transfer_kind
+from memplan.util.bulk import amend
 
 
 def step_costs(graph: Graph) -> list[float]:
@@ -35,5 +35,5 @@ def _is_free(task: Task) -> bool:
 def _scale(graph: Graph) -> float:
     """The file's cost of a flop."""
     stated = [task for task in graph.tasks if task.cost and not _is_free(task)]
-    flops = sum(task_costs(replace(graph, tasks=tuple(replace(task, cost=None) for task in stated))))
+    flops = sum(task_costs(evolve(graph, tasks=tuple(amend(task, cost=None) for task in stated))))
     return sum(task.cost or 0.0 for task in stated) / flops if flops else 0.0

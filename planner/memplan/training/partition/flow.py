@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from memplan.lifetimes.edges import runtime_edges
 from memplan.lifetimes.storages import Storage, map_storages
+from memplan.model.columns import evolve
 from memplan.model.graph import Graph, Task
 
 Links = Sequence[Sequence[int]]
@@ -16,7 +16,7 @@ class DataFlow:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.tasks = graph, graph.tasks
         # As dataflow, since a chain's order is no dependency.
-        self.storage_map = map_storages(replace(graph, execution="dataflow"))
+        self.storage_map = map_storages(evolve(graph, execution="dataflow"))
 
     def storages(self, names: Iterable[str]) -> list[Storage]:
         aliases = self.storage_map.aliases

@@ -1,7 +1,6 @@
 """The runtime graph at either grain."""
 
-from dataclasses import replace
-
+from memplan.model.columns import evolve
 from memplan.model.graph import Graph
 from memplan.passes.fillers import with_fillers_as_updaters
 from memplan.training.partition.blocks import blocks_of
@@ -9,6 +8,7 @@ from memplan.training.partition.contraction import Place, contract_blocks
 from memplan.training.partition.flow import DataFlow
 from memplan.training.partition.stages import stage_count, with_stages
 from memplan.training.partition.transfers import with_transfers
+from memplan.util.bulk import amend
 
 
 def fine_graph(graph: Graph, stages: int | None = None) -> Graph:
@@ -23,15 +23,15 @@ def _after_feeds(graph: Graph) -> Graph:
     inputs, tasks = set(graph.inputs), []
     for task in graph.tasks:
         if waits := [feeds[name] for name in task.reads + task.updates if name in feeds]:
-            task = replace(task, after=tuple(dict.fromkeys((*task.after, *waits))))
+            task = amend(task, after=tuple(dict.fromkeys((*task.after, *waits))))
         if task.role == "feed":
             feeds.update((name, task.id) for name in task.reads if name in inputs and name not in feeds)
         tasks.append(task)
-    return replace(graph, tasks=tuple(tasks))
+    return evolve(graph, tasks=tuple(tasks))
 
 
 def coarse_graph(fine: Graph, place: Place) -> Graph:
     """A task for each block of a staged graph. A block may gather several chains, so each stage becomes one."""
     flow = DataFlow(fine)
     graph = contract_blocks(flow, blocks_of(flow), place)
-    return replace(graph, tasks=tuple(replace(task, chain_id=task.stage or 0) for task in graph.tasks))
+    return evolve(graph, tasks=tuple(amend(task, chain_id=task.stage or 0) for task in graph.tasks))

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
+from memplan.model.columns import evolve
 from memplan.model.graph import Graph, Register, Task
 from memplan.training.partition.flow import DataFlow, is_state, reach
 from memplan.training.partition.naming import named_role
+from memplan.util.bulk import amend
 from memplan.util.errors import InputError, listed, quoted, suggestion
 
 PHASES = ("feed", "forward", "backward", "optimizer", "fetch")  # in the order of a step
@@ -27,10 +28,10 @@ def with_roles(graph: Graph) -> Graph:
     if all(task.role for task in graph.tasks):
         return graph
     tasks = (
-        task if task.role else replace(task, role=role, attrs={**(task.attrs or {}), "inferred": True})
+        task if task.role else amend(task, role=role, attrs={**(task.attrs or {}), "inferred": True})
         for task, role in zip(graph.tasks, _infer_roles(DataFlow(graph)), strict=True)
     )
-    return replace(graph, tasks=tuple(tasks))
+    return evolve(graph, tasks=tuple(tasks))
 
 
 def is_inferred(task: Task) -> bool:

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from memplan.lifetimes.guards import without_guards, without_ordering
 from memplan.lifetimes.storages import Storage
+from memplan.model.columns import evolve
 from memplan.model.graph import Graph, Register
 from memplan.model.options import whole_number
 from memplan.training.partition.balancing import balance_stages
@@ -13,6 +13,7 @@ from memplan.training.partition.devices import is_placed, placed_stages
 from memplan.training.partition.flow import DataFlow, is_state, reach
 from memplan.training.partition.forward_matching import match_to_forward
 from memplan.training.partition.roles import is_inferred, phases_of, with_roles
+from memplan.util.bulk import amend
 from memplan.util.errors import InputError, counted, listed, quoted
 
 _GRADIENTS_KEPT = "There is no optimizer, so unread backward results of a weight's size are kept as its gradient."
@@ -25,10 +26,10 @@ def with_stages(graph: Graph, count: int | None = None) -> Graph:
     graph = with_roles(without_ordering(without_guards(graph)))
     flow = DataFlow(graph)
     if gradients := _unread_gradients(flow):
-        graph = replace(graph, outputs=(*graph.outputs, *gradients), notes=(*graph.notes, _GRADIENTS_KEPT))
+        graph = evolve(graph, outputs=(*graph.outputs, *gradients), notes=(*graph.notes, _GRADIENTS_KEPT))
         flow = DataFlow(graph)
     stages = _stages(flow, phases_of(flow), None if count is None else whole_number("stages", count, 1))
-    return replace(graph, tasks=tuple(replace(t, stage=stage) for t, stage in zip(graph.tasks, stages, strict=True)))
+    return evolve(graph, tasks=tuple(amend(t, stage=stage) for t, stage in zip(graph.tasks, stages, strict=True)))
 
 
 def stage_count(graph: Graph) -> int:

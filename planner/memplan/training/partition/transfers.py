@@ -1,11 +1,12 @@
 """Gives each stage a chain and a memory of its own, and sends it the values that it needs from other stages."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from memplan.lifetimes.index import START
 from memplan.lifetimes.storages import Storage
+from memplan.model.columns import evolve
 from memplan.model.graph import Graph, Register, Task
 from memplan.passes.cloning import rewire_result, with_tasks
 from memplan.passes.names import NameSource
@@ -13,6 +14,7 @@ from memplan.training.partition.devices import device_of, is_placed, stage_memor
 from memplan.training.partition.flow import DataFlow, is_state
 from memplan.training.partition.naming import transfer_kind
 from memplan.training.partition.roles import phases_of
+from memplan.util.bulk import amend
 
 
 def with_transfers(graph: Graph) -> Graph:
@@ -47,7 +49,7 @@ class _Distribution:
         self.keeps_chains = self.placed and _chains_stay_in_stages(graph)
         self.chains = {stage: task.chain_id for stage, task in zip(self.stages, graph.tasks, strict=True)}
         self.registers = {
-            storage.register.id: replace(storage.register, memory=self._memory(storage, home))
+            storage.register.id: amend(storage.register, memory=self._memory(storage, home))
             for storage, home in self.homes.items()
         }
         self.copies = {(s.register.id, home): s.register.id for s, home in self.homes.items()}  # by register and stage
@@ -66,9 +68,9 @@ class _Distribution:
         tasks = self.after[START]
         for position, (task, changes) in enumerate(zip(self.graph.tasks, own, strict=True)):
             tasks += self.before[position]
-            tasks += [replace(task, order_in_graph=len(tasks), **changes), *self.after[position]]
+            tasks += [amend(task, order_in_graph=len(tasks), **changes), *self.after[position]]
         registers = [self.registers.pop(name) for name in self.originals] + list(self.registers.values())
-        graph = self.graph if self.keeps_chains else replace(self.graph, exclusive_chains=())
+        graph = self.graph if self.keeps_chains else evolve(self.graph, exclusive_chains=())
         return with_tasks(graph, tasks + self.before[len(own)], registers)
 
     def _home(self, storage: Storage) -> int:
@@ -131,13 +133,13 @@ class _Distribution:
                 base = self.copies.get((storage.register.id, stage), storage.register.id)
                 if is_state(storage):
                     base = self._local_name(storage.register.id, stage)
-                copy = replace(register, memory=self.registers[base].memory)
-                copy = replace(copy, external=copy.external and self.registers[base].external)
+                copy = amend(register, memory=self.registers[base].memory)
+                copy = amend(copy, external=copy.external and self.registers[base].external)
                 if base != storage.register.id or self._own_stage(register.view_of) != stage:
-                    copy = replace(copy, view_of=base, view_offset=start)
+                    copy = amend(copy, view_of=base, view_offset=start)
                 if stage != self._own_stage(name):
                     fresh = self.names.fresh(f"{name}@{stage}")
-                    copy = replace(copy, id=fresh, may_overwrite=(), may_overlap=(), copy_of=())
+                    copy = amend(copy, id=fresh, may_overwrite=(), may_overlap=(), copy_of=())
             self.registers[copy.id], self.copies[name, stage] = copy, copy.id
         return self.copies[name, stage]
 
@@ -168,9 +170,9 @@ class _Distribution:
         buffer = self._new_copy(storage, route, version.stage, is_replica=False)
         self.registers[buffer.id] = buffer
         send = self._transfer("send", route, version, version.stage, stage)
-        receive = replace(self._transfer("recv", route, version, stage, version.stage), reads=(buffer.id,))
-        self.after[version.since].append(replace(send, reads=(source,), writes=(buffer.id,)))
-        self.before[position].append(replace(receive, writes=local) if is_new else replace(receive, updates=local))
+        receive = amend(self._transfer("recv", route, version, stage, version.stage), reads=(buffer.id,))
+        self.after[version.since].append(amend(send, reads=(source,), writes=(buffer.id,)))
+        self.before[position].append(amend(receive, writes=local) if is_new else amend(receive, updates=local))
 
     def _transfer(self, op: str, route: str, version: _Version, stage: int, peer: int) -> Task:
         is_given = version.since == START

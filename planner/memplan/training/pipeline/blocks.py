@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
+from memplan.model.columns import evolve
 from memplan.model.graph import Task
 from memplan.training.partition.contraction import Place, contract_blocks
 from memplan.training.partition.flow import DataFlow
 from memplan.training.pipeline.program import PHASES, RECEIVE, REPEATED, SEND, SETUP, STEP, TrainingProgram, stage_of
 from memplan.training.pipeline.schedules import BACKWARD, FORWARD, WEIGHTS
+from memplan.util.bulk import amend
 from memplan.util.errors import InputError, quoted
 
 _WORK = "work"
@@ -34,10 +35,10 @@ def coarse_program(program: TrainingProgram, devices: int, place: Place) -> Trai
     names = {block: _name(block, devices, chunked) for block in members}
     _check_directions(program, {names[block]: tasks for block, tasks in members.items()})
     positions = {names[block]: [task.order_in_graph for task in tasks] for block, tasks in members.items()}
-    graph = contract_blocks(DataFlow(replace(program.graph, outputs=())), positions, place)
+    graph = contract_blocks(DataFlow(evolve(program.graph, outputs=())), positions, place)
     tasks = (_label_block(task, *entry, devices) for task, entry in zip(graph.tasks, members.items(), strict=True))
     phases = {names[block]: block.phase for block in members}
-    return _link_stages(TrainingProgram(replace(graph, tasks=tuple(tasks)), phases))
+    return _link_stages(TrainingProgram(evolve(graph, tasks=tuple(tasks)), phases))
 
 
 def _name(block: _Block, devices: int, chunked: bool) -> str:
@@ -103,7 +104,7 @@ def _check_directions(program: TrainingProgram, members: Mapping[str, Sequence[T
 
 def _label_block(task: Task, block: _Block, members: Sequence[Task], devices: int) -> Task:
     extra_cost = sum(member.cost or 0.0 for member in members if member.clone_of)
-    return replace(
+    return amend(
         task,
         op=_NAMES[block.phase] if block.turn == _WORK else block.turn,
         role={_WORK: _ROLES[block.phase], "feed": "feed"}.get(block.turn, "communication"),
@@ -129,5 +130,5 @@ def _link_stages(coarse: TrainingProgram) -> TrainingProgram:
                 links[own[0].id] = before[-1].id
     if not links:
         return coarse
-    tasks = (replace(t, after=(*t.after, links[t.id])) if t.id in links else t for t in coarse.graph.tasks)
+    tasks = (amend(t, after=(*t.after, links[t.id])) if t.id in links else t for t in coarse.graph.tasks)
     return coarse.with_graph(tasks=tuple(tasks), notes=(*coarse.graph.notes, _LINKED))

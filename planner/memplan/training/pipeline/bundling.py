@@ -4,13 +4,13 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from memplan.model.graph import Register
 from memplan.training.partition.contraction import is_workspace
 from memplan.training.pipeline.program import REPEATED, TrainingProgram, rename_operands
 from memplan.training.pipeline.schedules import BACKWARD, FORWARD, WEIGHTS
+from memplan.util.bulk import amend
 from memplan.util.units import round_up
 
 
@@ -36,7 +36,7 @@ def bundle_registers(coarse: TrainingProgram, devices: int) -> TrainingProgram:
         bundles.append(_bundle(f"{stem}{counts[stem] if counts[stem] > 1 else ''}", key.memory, holds, members, coarse))
         renaming |= {member.id: bundles[-1].id for member in members}
     tasks = (
-        replace(
+        amend(
             t,
             reads=rename_operands(t.reads, renaming),
             writes=rename_operands(t.writes, renaming),

@@ -1,7 +1,6 @@
 """Which tasks run for each micro-batch and which once a step, and what passes between the two."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from memplan.model.graph import Graph, Task
 from memplan.passes.names import unused_name
@@ -17,6 +16,7 @@ from memplan.training.pipeline.program import (
     without_views,
 )
 from memplan.training.pipeline.schedules import BACKWARD, FORWARD
+from memplan.util.bulk import amend
 from memplan.util.errors import InputError, quoted
 
 ACCUMULATE = "accumulate"
@@ -46,7 +46,7 @@ def _states_microbatches(tasks: Sequence[Task]) -> bool:
 
 def _run_once(program: TrainingProgram) -> TrainingProgram:
     """Where `runs` is just more work."""
-    tasks = (replace(t, runs=1, cost=(t.cost or 0.0) * t.runs) if t.runs > 1 else t for t in program.graph.tasks)
+    tasks = (amend(t, runs=1, cost=(t.cost or 0.0) * t.runs) if t.runs > 1 else t for t in program.graph.tasks)
     return program.with_graph(tasks=tuple(tasks))
 
 
@@ -159,7 +159,7 @@ def _added_task(
     program: TrainingProgram, op: str, name: str, beside: Task, role: str | None, **operands: tuple[str, ...]
 ) -> Task:
     task = Task(id=unused_name(f"{op} {name}", program.phases), op=op, order_in_graph=0, cost=0.0, role=role)
-    return replace(task, stage=beside.stage, **operands)  # type: ignore[arg-type]
+    return amend(task, stage=beside.stage, **operands)
 
 
 def _with_accumulators(program: TrainingProgram) -> TrainingProgram:
@@ -172,15 +172,15 @@ def _with_accumulators(program: TrainingProgram) -> TrainingProgram:
     for task in program.graph.tasks:
         phase = program.phases[task.id]
         if phase == STEP:
-            task = replace(task, reads=rename_operands(task.reads, sums), updates=rename_operands(task.updates, sums))
+            task = amend(task, reads=rename_operands(task.reads, sums), updates=rename_operands(task.updates, sums))
         elif own := tuple(name for name in task.writes if name in already):
-            task = replace(task, writes=tuple(n for n in task.writes if n not in own), updates=task.updates + own)
+            task = amend(task, writes=tuple(n for n in task.writes if n not in own), updates=task.updates + own)
         tasks.append((task, phase))
         for name in dict.fromkeys(task.writes + task.updates):
             if summed.get(name) == task.id and name not in already:
                 adding = _added_task(program, ACCUMULATE, name, task, task.role, reads=(name,), updates=(sums[name],))
                 tasks.append((adding, phase))
-    accumulators = (replace(program.registers[name], id=sums[name], persistable=True) for name in sums)
+    accumulators = (amend(program.registers[name], id=sums[name], persistable=True) for name in sums)
     return program.with_tasks(tasks, accumulators)
 
 

@@ -37,6 +37,7 @@ from memplan.training.pipeline.recomputing import with_recomputation
 from memplan.training.pipeline.schedules import PipelineShape
 from memplan.training.pipeline.splitting import split_backward
 from memplan.training.pipeline.unrolling import schedule_ctrl, unroll
+from memplan.util.activity import activity
 from memplan.util.bulk import paused_gc
 from memplan.util.errors import InputError, listed, located
 from memplan.verifier import check_plan, require_safe
@@ -75,7 +76,7 @@ def plan_pipelines(
         whole_number("microbatches", microbatches, 1)
         whole_number("chunks", chunks, 1)
         whole_number("stages", 1 if stages is None else stages, 1)
-        graph, capacity = replace(graph, alignment=given.get("align", graph.alignment)), given.pop("capacity", None)
+        graph, capacity = evolve(graph, alignment=given.get("align", graph.alignment)), given.pop("capacity", None)
         options = options_for(given | {"across_chains": True}, graph.mode, ())
         program_of = cache(partial(_program, graph, stages))
         for schedule in schedules:
@@ -83,16 +84,17 @@ def plan_pipelines(
             program, devices = program_of(own_chunks)
             job = _Job(schedule, PipelineShape(devices, microbatches, own_chunks), options, capacity, budget)
             planner = partial(_plan_schedule, job=job)
-            results.append(
-                with_recomputation(program, planner, budget.clock) if options.recompute else planner(program)
-            )
-            require_safe(check_plan(results[-1].plan).faults)
+            with activity(schedule):
+                result = with_recomputation(program, planner, budget.clock) if options.recompute else planner(program)
+                require_safe(check_plan(result.plan).faults)
+            results.append(result)
     return results
 
 
 def _program(graph: Graph, stages: int | None, chunks: int) -> tuple[TrainingProgram, int]:
-    staged, devices = model_parts(graph, stages, chunks)
-    return assign_phases(staged), devices
+    with activity("cutting into stages"):
+        staged, devices = model_parts(graph, stages, chunks)
+        return assign_phases(staged), devices
 
 
 def _plan_schedule(program: TrainingProgram, job: _Job) -> PipelinePlan:
@@ -148,7 +150,7 @@ def model_parts(graph: Graph, stages: int | None, chunks: int) -> tuple[Graph, i
     elif stages is not None:
         staged = with_stages(graph, stages)
     staged = with_transfers(staged)
-    return replace(staged, notes=tuple(dict.fromkeys(reading_notes(staged)))), devices
+    return evolve(staged, notes=tuple(dict.fromkeys(reading_notes(staged)))), devices
 
 
 def _in_chunks(graph: Graph, devices: int, chunks: int, own: int) -> Graph:

@@ -3,17 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from memplan.lifetimes.storages import Storage, StorageMap, map_storages
+from memplan.model.columns import evolve
 from memplan.model.dtypes import element_size
 from memplan.model.graph import Graph, Register, Task
 from memplan.training.partition.costing import step_costs
 from memplan.training.partition.flow import is_handed_out, is_state
 from memplan.training.partition.naming import transfer_kind
 from memplan.training.pipeline.schedules import BACKWARD, FORWARD, WEIGHTS
+from memplan.util.bulk import amend
 
 SETUP, STEP = "setup", "step"  # once, before the first micro-batch and after the last
 PHASES = (SETUP, FORWARD, BACKWARD, WEIGHTS, STEP)
@@ -76,7 +78,7 @@ class TrainingProgram:
             yield from (user for user in self.users[name] if name in user.updates or name in task.updates)
 
     def with_graph(self, **changes: Any) -> "TrainingProgram":
-        return TrainingProgram(replace(self.graph, **changes), self.phases)
+        return TrainingProgram(evolve(self.graph, **changes), self.phases)
 
     def with_tasks(self, tasks: Iterable[tuple[Task, str]], registers: Iterable[Register] = ()) -> "TrainingProgram":
         """With these tasks, phase by phase, and with registers added or replaced. Unused registers go.
@@ -92,7 +94,7 @@ class TrainingProgram:
             return phases[name] == phase or (phase in REPEATED and forward.get(name, task.stage) != task.stage)
 
         ranked = [
-            replace(task, order_in_graph=rank, runs=1, after=tuple(n for n in task.after if stays(n, task, phase)))
+            amend(task, order_in_graph=rank, runs=1, after=tuple(n for n in task.after if stays(n, task, phase)))
             for rank, (task, phase) in enumerate(ordered)
         ]
         used = {name for task in ranked for name in task.reads + task.writes + task.updates}
@@ -100,13 +102,13 @@ class TrainingProgram:
         operands = {name: task.reads for task in ranked for name in task.writes}
         kept = tuple(_limit_overwrites(known[name], operands.get(name, ())) for name in known if name in used)
         outputs = tuple(name for name in self.graph.outputs if name in used)
-        return TrainingProgram(replace(self.graph, tasks=tuple(ranked), registers=kept, outputs=outputs), phases)
+        return TrainingProgram(evolve(self.graph, tasks=tuple(ranked), registers=kept, outputs=outputs), phases)
 
 
 def _limit_overwrites(register: Register, operands: Sequence[str]) -> Register:
     """It may overwrite only what its writer still reads."""
     allowed = tuple(name for name in register.may_overwrite if name in operands)
-    return register if allowed == register.may_overwrite else replace(register, may_overwrite=allowed)
+    return register if allowed == register.may_overwrite else amend(register, may_overwrite=allowed)
 
 
 def stage_of(task: Task) -> int:
@@ -129,7 +131,7 @@ def without_views(graph: Graph) -> Graph:
         writes = tuple(name for name in task.writes if name in registers and not registers[name].persistable)
         touched = rename_operands(task.reads + task.writes, roots)
         tasks.append(
-            replace(
+            amend(
                 task,
                 reads=tuple(name for name in touched if name not in writes),
                 writes=writes,

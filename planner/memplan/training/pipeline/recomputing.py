@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from memplan.model.columns import evolve
 from memplan.solve.budget import Clock
 from memplan.training.pipeline.checkpoints import CheckpointChoice, Recomputer
 from memplan.training.pipeline.figures import PipelinePlan, Stage, in_flight
@@ -38,7 +39,7 @@ def with_recomputation(
     if all(chosen != earlier for earlier, _ in tried) and not clock.must_stop():
         tried.append((chosen, planner(_apply_choices(recomputer, chosen))))
     best = min((planned for _, planned in tried), key=lambda p: (sum(_bytes_to_save(p)), p.plan.summary.extra_cost))
-    return replace(best, plan=replace(best.plan, summary=replace(best.plan.summary, cut_short=clock.cut_short)))
+    return replace(best, plan=evolve(best.plan, summary=replace(best.plan.summary, cut_short=clock.cut_short)))
 
 
 def _fronts(

@@ -1,12 +1,12 @@
 """A backward pass in two: B, which the stage before waits for, and W, which makes only weight gradients."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from memplan.model.graph import Task
 from memplan.passes.names import unused_name
 from memplan.training.pipeline.program import RECEIVE, SEND, TrainingProgram
 from memplan.training.pipeline.schedules import BACKWARD, WEIGHTS
+from memplan.util.bulk import amend
 
 _NO_GRADIENTS = "No weight gradients were found, so W is taken to be half of each backward task, with all its operands."
 
@@ -81,10 +81,10 @@ def _may_wait(program: TrainingProgram, task: Task, late: set[str]) -> bool:
 def _split_task(program: TrainingProgram, task: Task, late: set[str], always: bool) -> Iterator[tuple[Task, str]]:
     gradients = tuple(name for name in task.writes if _ends_in_sums(program, name, late))
     sums = tuple(name for name in task.updates if program.registers[name].persistable)
-    if not (gradients or sums or always) or not _may_wait(program, replace(task, updates=sums), late):
+    if not (gradients or sums or always) or not _may_wait(program, amend(task, updates=sums), late):
         yield task, BACKWARD
         return
-    half = replace(task, cost=(task.cost or 0) / 2)
+    half = amend(task, cost=(task.cost or 0) / 2)
     others = tuple(name for name in task.updates if name not in sums)
-    yield replace(half, writes=tuple(n for n in task.writes if n not in gradients), updates=others), BACKWARD
-    yield replace(half, id=unused_name(f"{task.id} W", program.phases), writes=gradients, updates=sums), WEIGHTS
+    yield amend(half, writes=tuple(n for n in task.writes if n not in gradients), updates=others), BACKWARD
+    yield amend(half, id=unused_name(f"{task.id} W", program.phases), writes=gradients, updates=sums), WEIGHTS
