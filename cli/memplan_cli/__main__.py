@@ -2,18 +2,31 @@
 
 import gc
 import os
+import sys
+
+_MMAP_THRESHOLD = -3  # the number of this option in malloc.h
 
 
 def run() -> None:
     # memplan multiplies no matrices, and OpenBLAS would start a thread for each core as NumPy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(200_000)  # imports make many objects, and hardly any garbage
+    _return_large_blocks()
     from memplan_cli.main import main
 
     try:
         main(prog_name="memplan")
     finally:
         gc.freeze()  # or all would be searched for garbage once more on the way out
+
+
+def _return_large_blocks() -> None:
+    """Once a large block has been freed, glibc keeps all such blocks in its heap, and the holes between them too."""
+    if sys.platform == "linux":
+        import ctypes
+
+        if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+            set_option(_MMAP_THRESHOLD, 1 << 20)
 
 
 if __name__ == "__main__":

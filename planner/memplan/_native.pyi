@@ -39,6 +39,7 @@ def reorder(
     extras: Ints,
     effort: float,
     keep_going: Callable[[int, int], bool],
+    restores: bool = True,
 ) -> tuple[Ints, Ints, Ints]: ...
 def recompute(
     cost: Ints,

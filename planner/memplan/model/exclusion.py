@@ -1,20 +1,27 @@
 """Whether a promise to run chains one at a time can be kept."""
 
-import graphlib
-from collections.abc import Iterable
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby, pairwise
 
-from memplan.model.graph import Graph
+from memplan.model.graph import Graph, task_columns
 
 
 def interleaved_chains(graph: Graph) -> tuple[int, ...]:
     """The first group of exclusive chains whose ranks do not put them one after the other."""
-    for chains in graph.exclusive_chains:
-        members = set(chains)
-        turns = [chain for chain, _ in groupby(task.chain_id for task in graph.tasks if task.chain_id in members)]
-        if len(turns) > len(set(turns)):
-            return chains
-    return ()
+    return next(iter(_interleaved_groups(graph)), ())
+
+
+def _interleaved_groups(graph: Graph) -> list[tuple[int, ...]]:
+    if not graph.exclusive_chains:
+        return []
+    first: dict[int, int] = {}
+    last: dict[int, int] = {}
+    for turn, (chain, _) in enumerate(groupby(task_columns(graph)["chain_id"])):
+        first.setdefault(chain, turn)
+        last[chain] = turn
+    by_start = {group: sorted({*group} & first.keys(), key=first.__getitem__) for group in graph.exclusive_chains}
+    return [group for group, chains in by_start.items() if any(last[a] > first[b] for a, b in pairwise(chains))]
 
 
 def deadlocked_chains(graph: Graph, edges: Iterable[tuple[int, int]]) -> list[int]:
@@ -22,31 +29,27 @@ def deadlocked_chains(graph: Graph, edges: Iterable[tuple[int, int]]) -> list[in
 
     `edges` run forward, between positions in `graph.tasks`.
     """
-    if not interleaved_chains(graph):
+    if not (groups := _interleaved_groups(graph)):
         return []  # their ranks give an order
-    earlier: list[list[int]] = [[] for _ in graph.tasks]
-    for source, target in edges:
-        earlier[target].append(source)
-    if graph.execution == "sequential":
-        previous: dict[int, int] = {}
-        for position, task in enumerate(graph.tasks):
-            if task.chain_id in previous:
-                earlier[position].append(previous[task.chain_id])
-            previous[task.chain_id] = position
-    bit = {chain: 1 << index for index, chain in enumerate({c for s in graph.exclusive_chains for c in s})}
-    chain_ancestors = dict.fromkeys(bit, 0)  # the bits of the chains that each waits for
-    task_ancestors: list[int] = []
-    for task, sources in zip(graph.tasks, earlier, strict=True):
-        ancestors = bit.get(task.chain_id, 0)
-        for source in sources:
-            ancestors |= task_ancestors[source]
-        task_ancestors.append(ancestors)
-        if task.chain_id in bit:
-            chain_ancestors[task.chain_id] |= ancestors
-    for chains in graph.exclusive_chains:
-        waits = {c: [d for d in chains if d != c and chain_ancestors[c] & bit[d]] for c in chains}
-        try:
-            graphlib.TopologicalSorter(waits).prepare()
-        except graphlib.CycleError as error:
-            return sorted(set(error.args[1]))
-    return []
+    chains, own = task_columns(graph)["chain_id"], defaultdict(list)
+    for position, chain in enumerate(chains):
+        own[chain].append(position)
+    later: list[list[int]] = [[] for _ in chains]
+    in_chains = [pair for tasks in own.values() for pair in pairwise(tasks)] if graph.execution == "sequential" else []
+    for source, target in (*edges, *in_chains):
+        later[source].append(target)
+    return next(filter(None, (_cycle_among({chain: own[chain] for chain in group}, later) for group in groups)), [])
+
+
+def _cycle_among(members: Mapping[int, Sequence[int]], later: Sequence[Sequence[int]]) -> list[int]:
+    """With each chain as one node, a cycle through two of them is a deadlock. One through a single chain is none."""
+    chains = list(members)
+    node = {task: -1 - number for number, chain in enumerate(chains) for task in members[chain]}
+    tasks = range(min(node), max(node))
+    steps = {(node.get(task, task), node.get(other, other)) for task in tasks for other in later[task]}
+    if not (steps := {(one, other) for one, other in steps if one != other}):
+        return []
+    import networkx as nx  # late: it is slow to import
+
+    cycles = ([chains[-1 - n] for n in found if n < 0] for found in nx.strongly_connected_components(nx.DiGraph(steps)))
+    return min((sorted(cycle) for cycle in cycles if len(cycle) > 1), default=[])

@@ -19,6 +19,8 @@ from memplan.solve.problem import Intervals, Solution
 from memplan.util.bulk import Ints, indices_by_label, ints
 
 _WORK = 5.0  # at effort 1, in CP-SAT's deterministic units
+_GAP_FOR_ALL_WORK = 1e-3  # of the height; a narrower gap gets so much less of the work
+_LEAST_SHARE = 0.1
 _WORK_PER_CHOICE = 2e-5  # for building a model, which CP-SAT does not count
 _WORK_PER_BUFFER = 1e-5  # likewise, for the greedy passes around it
 _FIRST_CHOICES, _MOST_CHOICES = 600, 20_000
@@ -208,12 +210,18 @@ class _Search:
         self.floor = int(self.least.sum())
         self.capacity = capacity
         self.budget = budget
-        self.work_left = _WORK * budget.effort
+        self.spent = 0.0
         self.best = greedy_by_size(self.buffers, self.floor)
         if self.best.height > self.floor:
             pooled, held_in = cheapest_pools(self.buffers, self.sizes)
             if pooled < self.best.height:
                 self._offer(held_in)
+
+    @property
+    def work_left(self) -> float:
+        """The last few bytes are not worth seconds, unless a capacity depends on them."""
+        share = 1 if self.capacity else (1 - self.floor / self.best.height) / _GAP_FOR_ALL_WORK
+        return _WORK * self.budget.effort * min(max(share, _LEAST_SHARE), 1) - self.spent
 
     def _is_open(self) -> bool:
         unmet = self.best.height > max(self.floor, self.capacity)
@@ -226,7 +234,7 @@ class _Search:
         problem = ClassProblem(first[rows], stop[rows], smallest, prices)
         start = np.searchsorted(-classes, -self.best.held_in[rows])
         found = assign_classes(problem, start, min(work, self.work_left), self.budget.clock)
-        self.work_left -= found.work + _WORK_PER_CHOICE * (problem.choices + 100) + _WORK_PER_BUFFER * len(size)
+        self.spent += found.work + _WORK_PER_CHOICE * (problem.choices + 100) + _WORK_PER_BUFFER * len(size)
         return problem, found
 
     def _offer(self, held_in: Ints) -> None:
@@ -259,7 +267,7 @@ class _Search:
         while self._is_open():
             rows, classes = self._neighbourhood(rng, limit)
             if len(rows) * len(classes) > 4 * _MOST_CHOICES:
-                self.work_left -= _WORK / 100
+                self.spent += _WORK / 100
                 continue
             _, found = self._solve(rows, classes, classes, _WORK / 20)
             limit = min(limit * 1.2, _MOST_CHOICES) if found.optimal else limit * 0.6

@@ -41,8 +41,8 @@ def has_detour(edges: Ints, queries: Ints) -> NDArray[np.bool_]:
 def has_path(edges: Ints, queries: Ints) -> NDArray[np.bool_]:
     if not len(queries):
         return np.zeros(0, dtype=np.bool_)
-    found = has_edge(edges, queries)
-    found[~found] = has_detour(edges, queries[~found])
+    found = has_detour(edges, queries)
+    found[~found] = has_edge(edges, queries[~found])
     return found
 
 

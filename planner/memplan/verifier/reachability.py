@@ -12,6 +12,7 @@ from memplan.util.ragged import Ragged
 Edge = tuple[int, int]
 
 _FEW_USERS = 4
+_MOST_AT_ONCE = 250_000  # queries, for the sake of memory
 
 
 def edge_array(edges: Iterable[Edge]) -> Ints:
@@ -29,14 +30,20 @@ def unawaited_users(edges: Ints, users: Ragged, lists: Ints, writers: Ints) -> I
     A user that the next one in its list waits for is left out.
     """
     distinct, own_list = np.unique(lists, return_inverse=True)
-    tasks = users.take(distinct)
-    has_next = np.append(tasks.owners[1:] == tasks.owners[:-1], False)[: len(tasks.items)]
-    covered = leads_to(edges, tasks.items, np.where(has_next, np.roll(tasks.items, -1), -1))
-    last_users = tasks.only(~covered)
+    last_users = _without_covered(edges, users.take(distinct))
     doubtful = np.flatnonzero(~_waits_through_collector(edges, last_users, own_list, writers))
-    asked = last_users.take(own_list[doubtful])
-    rows = np.column_stack([doubtful[asked.owners], asked.items])
-    return ints(rows[~leads_to(edges, rows[:, 1], writers[rows[:, 0]])])
+    found = [edge_array([])]
+    for batch in np.array_split(doubtful, 1 + int(last_users.lengths[own_list[doubtful]].sum()) // _MOST_AT_ONCE):
+        asked = last_users.take(own_list[batch])
+        missed = asked.only(~leads_to(edges, asked.items, writers[batch][asked.owners]))
+        found.append(np.column_stack([batch[missed.owners], missed.items]))
+    return np.concatenate(found)
+
+
+def _without_covered(edges: Ints, users: Ragged) -> Ragged:
+    covered, has_next = np.zeros(len(users.items), dtype=np.bool_), np.flatnonzero(np.diff(users.owners) == 0)
+    covered[has_next] = leads_to(edges, users.items[has_next], users.items[has_next + 1])
+    return users.only(~covered)
 
 
 def _waits_through_collector(edges: Ints, users: Ragged, lists: Ints, writers: Ints) -> NDArray[np.bool_]:
@@ -45,10 +52,11 @@ def _waits_through_collector(edges: Ints, users: Ragged, lists: Ints, writers: I
     candidates = np.flatnonzero(users.lengths[lists] > _FEW_USERS)
     if not len(candidates) or not len(edges):
         return settled
-    ordered = np.sort(edges[:, 0] << 32 | edges[:, 1])
+    follower = np.full(int(max(edges.max(), users.items.max())) + 1, edges.max())
+    np.minimum.at(follower, edges[:, 0], edges[:, 1])
     long_lists, own_list = np.unique(lists[candidates], return_inverse=True)
     members = users.take(long_lists)
-    collector = ordered[np.searchsorted(ordered[:-1], members.items[members.stops - 1] << 32)] & 0xFFFFFFFF
+    collector = follower[members.items[members.stops - 1]]
     strays = members.only(~leads_to(edges, members.items, collector[members.owners])).lengths
     settled[candidates] = (strays[own_list] == 0) & leads_to(edges, collector[own_list], writers[candidates])
     return settled

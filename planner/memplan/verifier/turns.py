@@ -3,7 +3,7 @@
 import graphlib
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from memplan.model.faults import Fault
 from memplan.util.bulk import Ints
@@ -62,10 +62,14 @@ def _stuck_chains(uses: MemoryUses, followers: Followers, runs: Sequence[int], r
     for chain, tasks in members.items():
         for position in tasks:
             turns_of[position].append(chain)
-    later = {chain: {c for task in _waiting(own[chain], followers, runs) for c in turns_of[task]} for chain in members}
     for group in graph.exclusive_chains:
+        rivals = set(group)
+        # With one rate and no repeats, whatever waits for a rival's task is found again from that rival.
+        ends = () if repeats else {task for chain in group for task in own[chain]}
+        reached = {chain: _waiting(own[chain], followers, runs, ends) for chain in group}
+        later = {chain: {c for task in tasks for c in turns_of[task]} & rivals for chain, tasks in reached.items()}
         try:
-            graphlib.TopologicalSorter({chain: later[chain] & set(group) - {chain} for chain in group}).prepare()
+            graphlib.TopologicalSorter({chain: later[chain] - {chain} for chain in group}).prepare()
         except graphlib.CycleError as error:
             return sorted(set(error.args[1]))
     return []
@@ -118,8 +122,8 @@ def _turn_members(uses: MemoryUses, repeats: bool) -> dict[int, set[int]]:
     return members
 
 
-def _waiting(starts: Iterable[int], followers: Followers, runs: Sequence[int]) -> set[int]:
-    """The tasks of which some run waits for one of `starts`, within one iteration."""
+def _waiting(starts: Sequence[int], followers: Followers, runs: Sequence[int], ends: Container[int] = ()) -> set[int]:
+    """The tasks of which some run waits for one of `starts`, within one iteration. No path leads on from `ends`."""
     heap = [(0, task) for task in starts]  # the first run of each that waits
     earliest = {task: 0 for _, task in heap}
     while heap:
@@ -131,5 +135,6 @@ def _waiting(starts: Iterable[int], followers: Followers, runs: Sequence[int]) -
             waiter = run + lag if runs[follower] == runs[task] else lag * runs[follower]
             if waiter < earliest.get(follower, runs[follower]):
                 earliest[follower] = waiter
-                heapq.heappush(heap, (waiter, follower))
+                if follower not in ends:
+                    heapq.heappush(heap, (waiter, follower))
     return set(earliest)

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <span>
 #include <stdexcept>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -40,9 +41,25 @@ inline std::vector<int> indices(int n) {
   return result;
 }
 
+// Like `order_by`, by counting. Empty unless the keys are many, and lie close together.
+template <class Keys>
+std::vector<int> order_by_counting(const Keys& keys) {
+  if (keys.size() < 1024) return {};
+  const auto [least, most] = std::ranges::minmax(keys);
+  if (most / 2 - least / 2 > count(keys)) return {};
+  std::vector<int> next(most - least + 2), result(keys.size());
+  for (auto key : keys) ++next[key - least + 1];
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  for (int i = 0; i < count(keys); ++i) result[next[keys[i] - least]++] = i;
+  return result;
+}
+
 // Indices by rising key; equal keys keep their order.
 template <class Keys>
 std::vector<int> order_by(const Keys& keys) {
+  if constexpr (std::is_integral_v<typename Keys::value_type>) {
+    if (std::vector<int> counted = order_by_counting(keys); !counted.empty()) return counted;
+  }
   std::vector<std::pair<typename Keys::value_type, int>> pairs(keys.size());
   for (int i = 0; i < count(keys); ++i) pairs[i] = {keys[i], i};
   if (!std::is_sorted(pairs.begin(), pairs.end())) std::sort(pairs.begin(), pairs.end());

@@ -120,6 +120,7 @@ std::vector<std::int64_t> detours(Column edges, Column queries) {
   std::vector<std::int64_t> answers(queries.size() / 2);
   const int nodes = edges.empty() ? 0 : static_cast<int>(*std::max_element(edges.begin(), edges.end())) + 1;
   std::vector<Query> open;
+  open.reserve(answers.size());
   for (int k = 0; k < count(answers); ++k) {
     const std::int64_t from = queries[2 * k], to = queries[2 * k + 1];
     if (0 <= from && from < to && to < nodes) open.push_back({static_cast<int>(from), static_cast<int>(to), k});

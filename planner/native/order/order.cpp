@@ -65,7 +65,7 @@ class Stages {
 
 }  // namespace
 
-Reordering reorder(const Tables& tables, double effort, const Control::KeepGoing& keep_going) {
+Reordering reorder(const Tables& tables, double effort, bool restores, const Control::KeepGoing& keep_going) {
   require(effort >= 0, "effort is negative");
   const Problem problem(tables);
   Control control(keep_going);
@@ -73,7 +73,7 @@ Reordering reorder(const Tables& tables, double effort, const Control::KeepGoing
   Reordering result;
   result.before = stages.schedule.peaks();
   stages.lower_the_peaks();
-  stages.approach_the_given_order();
+  if (restores) stages.approach_the_given_order();
   result.order = stages.schedule.order();
   result.after = stages.schedule.peaks();
   return result;

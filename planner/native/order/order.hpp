@@ -12,7 +12,8 @@ struct Reordering {
   Peaks before, after;
 };
 
-Reordering reorder(const Tables& tables, double effort, const Control::KeepGoing& keep_going);
+// With `restores`, the order that is found is then brought as near to the given one as its peaks allow.
+Reordering reorder(const Tables& tables, double effort, bool restores, const Control::KeepGoing& keep_going);
 
 // Orders from list scheduling, each in near-linear time.
 std::vector<Order> sweeps(const Schedule& schedule);

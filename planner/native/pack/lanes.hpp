@@ -44,6 +44,8 @@ std::unique_ptr<Lane> make_goal_lane(const Problem& problem, int slot);
 std::unique_ptr<Lane> make_descent_lane(const Problem& problem, int slot);
 // The exact search on the windows that stand too high, with all else left in place.
 std::unique_ptr<Lane> make_repair_lane(const Problem& problem, int slot);
+// Contracts groups of items that fill a rectangle, and packs what is left. For plain problems.
+std::unique_ptr<Lane> make_contraction_lane(const Problem& problem, int slot);
 // The exact search on a window alone, to raise the floor.
 std::unique_ptr<Lane> make_proof_lane(const Problem& problem, int slot);
 

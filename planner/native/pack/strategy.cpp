@@ -7,8 +7,10 @@
 #include <queue>
 
 #include "pack/first_fit.hpp"
+#include "pack/focus.hpp"
 #include "pack/lanes.hpp"
 #include "pack/search.hpp"
+#include "pack/streams.hpp"
 
 namespace memplan {
 namespace {
@@ -18,6 +20,11 @@ constexpr int kSlots = 4;
 constexpr Work kFirstQuota = 200'000, kLastQuota = 40'000'000;
 constexpr Work kGreedyAllowance = 50'000'000;
 constexpr int kMostForGreedy = 10'000;
+// A large piece that is within 1 / kClose of the floor gains little more, and gets only a share of the work.
+constexpr int kClose = 200;
+constexpr double kShareWhenClose = 0.2;
+constexpr int kLeastForStreams = 1000;
+constexpr double kShareOfFocus = 0.7;  // of the work, since so little of it is wasted
 
 using MakeLane = std::unique_ptr<Lane> (*)(const Problem&, int);
 
@@ -38,6 +45,7 @@ struct Job {
   std::vector<Method> methods;
   Work quota = kFirstQuota;
   Work pass = 0;  // what building it once takes
+  std::unique_ptr<Focus> focus{};
 
   Bytes top() const { return piece.base + standing.height; }
 };
@@ -48,8 +56,16 @@ struct Turn {
   Findings findings;
 };
 
-std::vector<Method> methods_for(const Problem& problem, Bytes height) {
+bool is_nearly_full(const Problem& problem) {
+  const std::vector<Bytes> loads = problem.loads();
+  return 10 * std::ranges::count(loads, std::ranges::max(loads)) >= 9 * Work{problem.sections};
+}
+
+std::vector<Method> methods_for(const Problem& problem, Bytes height, bool may_contract) {
   std::vector<Method> methods;
+  if (may_contract && problem.plain() && problem.size() > 100 && is_nearly_full(problem)) {
+    methods.push_back({make_contraction_lane, 24});
+  }
   const bool searchable = is_searchable(problem, height);
   if (searchable) methods.push_back({make_goal_lane, 10});
   methods.push_back({make_blame_lane, searchable ? 3 : 24});
@@ -77,11 +93,11 @@ class Strategy {
     }
     while (!tallest.empty() && tallest.top().first > goal()) {
       const auto [top, index] = tallest.top();
-      if (static_cast<double>(spent_ + kSlots * jobs_[index].pass / 2) >= request_.effort * kWorkPerEffort) break;
+      if (!is_affordable(jobs_[index])) break;
       control_.report(top, floor_);
       if (control_.must_stop()) break;
       tallest.pop();
-      play_round(jobs_[index]);
+      improve(jobs_[index]);
       if (jobs_[index].top() <= goal()) jobs_[index].methods.clear();
       tallest.emplace(jobs_[index].top(), index);
     }
@@ -90,18 +106,36 @@ class Strategy {
       for (int i = 0; i < count(source); ++i) offsets_[source[i]] = job.piece.base + job.standing.offsets[i];
     }
     const Bytes height = problem.height(offsets_);
-    return {std::move(offsets_), height, floor_};
+    return {std::move(offsets_), height, floor_, spent_};
   }
 
  private:
   Bytes goal() const { return std::max(floor_, request_.capacity); }
 
+  bool is_affordable(const Job& job) const {
+    const double allowed = request_.effort * kWorkPerEffort;
+    if (job.focus) return static_cast<double>(spent_) < kShareOfFocus * allowed;
+    const bool is_close = request_.capacity == kUnset && job.top() - floor_ < floor_ / kClose;
+    const double share = is_close && job.piece.problem.size() > kMostForGreedy ? kShareWhenClose : 1;
+    return static_cast<double>(spent_ + kSlots * job.pass / 2) < share * allowed;
+  }
+
   void start(Job& job) {
     const Problem& problem = job.piece.problem;
     Standing& standing = job.standing;
-    Skyline(problem).build(shape_priorities(problem, 2), standing.offsets, job.pass, nullptr);
-    standing.height = problem.height(standing.offsets);
+    if (problem.size() >= Focus::kLeastItems && !problem.shaped()) {
+      job.focus = std::make_unique<Focus>(problem);
+      job.focus->start(standing, job.pass);
+    } else {
+      Skyline(problem).build(shape_priorities(problem, 2), standing.offsets, job.pass, nullptr);
+      standing.height = problem.height(standing.offsets);
+    }
     spent_ += job.pass;
+    if (job.top() > goal() && problem.size() >= kLeastForStreams) {
+      Offsets rows = pack_streams(problem, spent_);
+      const Bytes height = rows.empty() ? kUnbounded : problem.height(rows);
+      if (height < standing.height) standing = {std::move(rows), height};
+    }
     if (job.top() <= goal()) return;
     Offsets greedy;
     if (problem.size() > kMostForGreedy || spent_ > kWorkPerEffort / 8) return;
@@ -109,10 +143,15 @@ class Strategy {
     if (const Bytes height = problem.height(greedy); height < standing.height) standing = {std::move(greedy), height};
   }
 
-  void play_round(Job& job) {
-    if (job.methods.empty()) job.methods = methods_for(job.piece.problem, job.standing.height);
+  void improve(Job& job) {
     job.standing.floor = floor_ - job.piece.base;
     job.standing.goal = goal() - job.piece.base;
+    if (!job.focus) return play_round(job);
+    if (!job.focus->improve(job.standing, request_.threads, control_, spent_)) job.focus.reset();
+  }
+
+  void play_round(Job& job) {
+    if (job.methods.empty()) job.methods = methods_for(job.piece.problem, job.standing.height, request_.may_contract);
     const Work quota = std::max(job.quota, job.pass);
     std::vector<Turn> turns = take_turns(job, quota);
     run_all(job, turns, quota);

@@ -11,11 +11,13 @@ struct Request {
   Bytes floor = 0;          // known beforehand
   double effort = 1;
   int threads = 1;
+  bool may_contract = true;
 };
 
 struct Packing {
   Offsets offsets;
   Bytes height, floor;
+  Work work = 0;
 };
 
 // The result depends on the problem, the capacity and the effort alone, unless `control` ends the search.

@@ -7,6 +7,7 @@ namespace {
 
 constexpr int kLargestGroup = 16;  // of runs that move together
 constexpr int kClonesPerTask = 8;  // on average, at most
+constexpr int kWide = 32;          // operands and results of a task
 constexpr int kMostClones = 1 << 21;
 
 }  // namespace
@@ -26,6 +27,12 @@ int Moves::any_run() {
 
 bool Moves::all_from(const std::vector<int>& runs, int slot) const {
   return std::ranges::all_of(runs, [&](int run) { return schedule_.slot_of(run) >= slot; });
+}
+
+// Editing a task takes time in its number of operands. A wide one is edited so much less often.
+bool Moves::is_affordable(const Task& task) {
+  const int width = count(task.reads) + count(task.writes);
+  return width <= kWide || random_.below(width) < kWide;
 }
 
 // Computes an operand of some run anew: mostly just before it, else anywhere since the operand's last use.
@@ -51,6 +58,7 @@ bool Moves::add_before(int value, int next, int zeal) {
   if (!task.cost || new_clones_ == Schedule::kMostNewClones || !all_from(task.updaters, schedule_.slot_of(next))) {
     return false;
   }
+  if (!is_affordable(task)) return false;
   ++new_clones_;
   const int clone = schedule_.add_clone(writer, next);
   for (int operand : task.reads) {
@@ -90,6 +98,7 @@ bool Moves::gather(int run, int boundary, bool forwards) {
   group_.assign(1, run);
   for (int i = 0; i < count(group_); ++i) {
     if (!reorder_ && !schedule_.is_clone(group_[i])) return false;
+    if (!is_affordable(problem_.tasks[schedule_.task_of(group_[i])])) return false;
     forwards ? list_followers(group_[i]) : list_leaders(group_[i]);
     for (int other : neighbours_) {
       if ((schedule_.slot_of(other) < boundary) != forwards || std::ranges::count(group_, other)) continue;
@@ -127,11 +136,7 @@ void Moves::list_leaders(int run) {
     for (int updated : task.updated) std::ranges::copy(schedule_.clones_of(updated), std::back_inserter(neighbours_));
   }
   for (int value : task.reads) {
-    if (problem_.values[value].writer == kNone) continue;
-    const std::vector<int>& users = schedule_.users(value);
-    int i = schedule_.place_among_users(value, run);
-    while (!schedule_.writes(users[i], value)) --i;
-    neighbours_.push_back(users[i]);
+    if (problem_.values[value].writer != kNone) neighbours_.push_back(schedule_.source(value, run));
   }
 }
 

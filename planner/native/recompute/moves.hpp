@@ -16,6 +16,7 @@ class Moves {
   void prune();
 
  private:
+  bool is_affordable(const Task& task);
   bool add();
   bool add_before(int value, int next, int zeal);
   bool remove();

@@ -70,11 +70,23 @@ bool Schedule::is_user(int value, int run) const {
   return !is_clone(run) || problem_.values[value].binding == Binding::kLatest || !writes(run, value);
 }
 
+int Schedule::source(int value, int run) const {
+  const int writer = problem_.values[value].writer;
+  int latest = writer;
+  if (problem_.values[value].binding != Binding::kLatest) return latest;
+  for (int clone : clones_of_[writer]) {
+    if (slot_of(latest) < slot_of(clone) && slot_of(clone) < slot_of(run)) latest = clone;
+  }
+  return latest;
+}
+
 bool Schedule::outlives(int value, int run) const {
   if (!is_user(value, run)) return false;
   if (problem_.values[value].binding == Binding::kLasting) return true;
-  const int next = place_among_users(value, run) + 1;
-  return next < count(users_[value]) && !writes(users_[value][next], value);
+  const std::vector<int>& users = users_[value];
+  if (users.back() == run) return false;
+  if (const int writer = problem_.values[value].writer; writer == kNone || clones_of_[writer].empty()) return true;
+  return !writes(users[place_among_users(value, run) + 1], value);
 }
 
 bool Schedule::is_needed(int run) const {

@@ -31,6 +31,8 @@ class Schedule {
   const std::vector<int>& users(int value) const { return users_[value]; }
   int place_among_users(int value, int run) const;
   bool writes(int run, int value) const { return task_of(run) == problem_.values[value].writer; }
+  // The run that wrote the copy of the value that this one reads.
+  int source(int value, int run) const;
   // Whether a later run reads the copy of the value that this one reads or writes.
   bool outlives(int value, int run) const;
   bool is_needed(int run) const;

@@ -167,6 +167,7 @@ std::vector<std::int64_t> reachable(Column edges, Column queries) {
   for (std::int64_t node : edges) highest = std::max(highest, node);
   std::vector<std::int64_t> answers(queries.size() / 2);
   std::vector<Question> open;
+  open.reserve(answers.size());
   for (int index = 0; index < count(answers); ++index) {
     const auto pair = queries.subspan(2 * index, 2);
     if (pair[0] < 0 || pair[1] <= pair[0] || pair[1] > highest) continue;

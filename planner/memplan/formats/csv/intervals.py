@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from memplan.formats.csv.plain import PlainRows, plain_rows
 from memplan.formats.files import decode_text
 from memplan.model.graph import Gap
 from memplan.model.table import UNSET, Table
@@ -43,6 +44,7 @@ class _Contents(NamedTuple):
     delimiter: str
     titles: list[str]  # the lines above the header
     sheets: Iterator[Sheet]
+    plain: PlainRows | None  # the same rows, if they are
 
 
 def _contents(data: bytes) -> _Contents:
@@ -56,7 +58,14 @@ def _contents(data: bytes) -> _Contents:
         columns = _columns(first.header)
     if not first.rows:
         raise InputError("there is a header but no registers to plan")
-    return _Contents(first.header, columns, found[1], lines_above(text, found[0]), chain([first], sheets))
+    header, _, rest = text.partition("\n")
+    is_usual = header.removesuffix("\r").split(found[1]) == first.header and "gaps" not in columns and not found[0]
+    plain = (
+        plain_rows(rest, found[1], len(columns), columns["id"])
+        if is_usual and len(columns) == len(first.header)
+        else None
+    )
+    return _Contents(first.header, columns, found[1], lines_above(text, found[0]), chain([first], sheets), plain)
 
 
 def _columns(header: Sequence[str]) -> dict[str, int]:
@@ -81,6 +90,8 @@ def _columns(header: Sequence[str]) -> dict[str, int]:
 
 def read_table(data: bytes) -> Table:
     contents = _contents(data)
+    if contents.plain and (table := _plain_table(contents, contents.plain)):
+        return table
     line_of: dict[str, int] = {}
     gaps: dict[int, tuple[Gap, ...]] = {}
     parts = []
@@ -107,6 +118,20 @@ def read_table(data: bytes) -> Table:
             f"line {line_of[last]}: {quoted(last)} is the sum of the rows above it, not a buffer; remove it"
         )
     return Table(ids=list(line_of), gaps=gaps, notes=tuple(_notes(contents, unread - empty, clipped)), **numbers)
+
+
+def _plain_table(contents: _Contents, rows: PlainRows) -> Table | None:
+    """None if there is anything to say about a row, for which it takes the long way."""
+    ids, numbers, columns = rows.ids(), rows.numbers(), contents.columns
+    named = {name: numbers[column] for name, column in columns.items() if name != "id"}
+    upper = named["end"] + 1 if "end" in named else named["upper"]
+    least = {"size": 0, "alignment": 1, "offset": 0, "hint": UNSET}
+    is_sound = (upper > named["lower"]).all() and all(named[key].min() >= least[key] for key in least.keys() & named)
+    if not is_sound or _PIN in named or ids[-1].lower() in _TOTALS or len(set(ids)) < len(ids):
+        return None
+    defaults = {"alignment": 1, "offset": UNSET, "hint": UNSET}
+    others: dict[str, Any] = {key: named.get(key, np.full(len(ids), value)) for key, value in defaults.items()}
+    return Table(ids=ids, lower=named["lower"], upper=upper, size=named["size"], **others)
 
 
 def _notes(contents: _Contents, unread: Collection[int], clipped: Sequence[str]) -> Iterator[str]:
@@ -232,7 +257,9 @@ def _gap(word: str, inclusive: bool) -> Gap:
 
 def write_offsets(data: bytes, offsets: Sequence[int]) -> bytes:
     """The rows of the CSV in `data`, with the offset column filled in."""
-    header, columns, delimiter, _, sheets = _contents(data)
+    header, columns, delimiter, _, sheets, plain = _contents(data)
+    if plain and "offset" not in columns:
+        return write_sheet([*header, "offset"], (), delimiter) + plain.with_column(offsets)
     column = columns.get("offset", len(header))
     rows = zip((row for sheet in sheets for row in sheet.rows), offsets, strict=True)
     filled = ((*row[:column], offset, *row[column + 1 :]) for row, offset in rows)

@@ -8,16 +8,25 @@ from memplan import _native
 from memplan.lifetimes.guards import without_ordering
 from memplan.lifetimes.storages import StorageMap, map_storages
 from memplan.model.graph import Graph
+from memplan.model.plans import Summary
 from memplan.passes.context import PassContext, PassResult
 from memplan.passes.precedence import apply_order, precedence_edges
 from memplan.passes.reorder.liveness import apply_weights, liveness_tables, region_weights
+from memplan.runtimes.verdict import judge
+from memplan.solve.placing import place_graph
 from memplan.util.bulk import Ints, exact_sum
+from memplan.util.errors import InputError
+
+_FEW_TASKS = 500
+_QUICK = 0.01  # of the effort
+_LOOSE = 1.02  # times the floor
 
 
 class _FoundOrder(NamedTuple):
     order: Ints
     before: Ints  # peaks, by region
     after: Ints
+    weights: Ints
 
 
 def reorder_tasks(graph: Graph, context: PassContext) -> PassResult | None:
@@ -27,15 +36,16 @@ def reorder_tasks(graph: Graph, context: PassContext) -> PassResult | None:
     tables, memories = liveness_tables(storage_map, context.options)
     edges, room = precedence_edges(free, storage_map), _room(storage_map, context.options.capacity)
 
-    def search(weights: Ints) -> _FoundOrder:
+    def search(weights: Ints, restores: bool = True) -> _FoundOrder:
         order, before, after = _native.reorder(
             tasks=len(free.tasks),
             edges=edges,
             effort=context.budget.effort,
+            restores=restores,
             keep_going=lambda *_: not context.budget.clock.must_stop(),
             **apply_weights(tables, weights)._asdict(),
         )
-        return _FoundOrder(order, before // weights, after // weights)
+        return _FoundOrder(order, before // weights, after // weights, weights)
 
     def ranking(peaks: Ints) -> tuple[int, int]:
         return sum(_excess(peaks, memories, room).values()), exact_sum(peaks)
@@ -48,8 +58,29 @@ def reorder_tasks(graph: Graph, context: PassContext) -> PassResult | None:
     if ranking(found.after) >= ranking(found.before):
         return None
     record = {"peak_live_bytes_before": exact_sum(found.before), "peak_live_bytes_after": exact_sum(found.after)}
-    order = _delay_just_in_time(free, found.order.tolist(), edges)
-    return PassResult(apply_order(free, [free.tasks[position] for position in order]), record)
+    near = _in_order(free, found.order, edges)
+    # On the way back to the given order, all room below the peak gets used. That can be too tight to pack.
+    if (plan := _quick_plan(near, context)) and plan.arena_bytes > _LOOSE * plan.lower_bound_bytes:
+        far = _in_order(free, search(found.weights, restores=False).order, edges)
+        if (rival := _quick_plan(far, context)) and rival.arena_bytes <= plan.lower_bound_bytes:
+            return PassResult(far, record)
+    return PassResult(near, record)
+
+
+def _in_order(graph: Graph, order: Ints, edges: Ints) -> Graph:
+    return apply_order(graph, [graph.tasks[position] for position in _delay_just_in_time(graph, order.tolist(), edges)])
+
+
+def _quick_plan(graph: Graph, context: PassContext) -> Summary | None:
+    """None for a small graph, which the full search packs well, and where no smaller plan is wanted."""
+    if len(graph.tasks) < _FEW_TASKS or not context.budget.effort or context.budget.clock.must_stop():
+        return None
+    try:
+        budget = context.budget.aside(_QUICK * context.budget.effort)
+        plan = place_graph(graph, context.options, budget, context.merge_chains)
+    except InputError:  # the driver will say so
+        return None
+    return None if context.options.capacity and judge(plan).fits else plan.summary
 
 
 def _delay_just_in_time(graph: Graph, order: list[int], edges: Ints) -> list[int]:
