@@ -5,7 +5,7 @@ import pytest
 
 import memplan
 from memplan.analysis.neighbours import neighbours
-from memplan.analysis.peaks import next_peak, peak_of
+from memplan.analysis.peaks import Curve, next_peak, peak_of
 from memplan.analysis.strategies import compare_strategies, greedy_offsets
 from memplan.lifetimes.timeline import timeline_of
 from memplan.model.registry import EXECUTIONS
@@ -37,7 +37,8 @@ def test_it_names_the_peak_who_needs_it_and_the_next_peak(cli, tmp_path):
     ("curve", "expected"), [([1, 5, 5, 2], None), ([5, 1, 5], (2, 5)), ([3, 2, 9, 8, 1, 2], (0, 3)), ([0], None)]
 )
 def test_a_shoulder_is_not_a_second_peak(curve, expected):
-    assert next_peak(curve, curve.index(max(curve)), range(len(curve))) == expected
+    changes = dict(enumerate(map(int.__sub__, curve, [0, *curve])))
+    assert next_peak(Curve(changes, len(curve)), curve.index(max(curve)), range(len(curve))) == expected
 
 
 @pytest.mark.parametrize(("sizes", "height"), [([50] * 6, 100), ([60, 50, 49, 48, 47], 99)])

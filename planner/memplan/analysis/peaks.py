@@ -1,5 +1,6 @@
 """Where a memory is fullest, and what the rest of its arena is doing then."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,30 @@ from memplan.lifetimes.timeline import LiveRange, Rectangle, Timeline
 class PeakStep(NamedTuple):
     step: int
     bytes: int
+
+
+class Curve:
+    """Live bytes by step, held as the stretches over which they stay the same. A memory's are few of all steps."""
+
+    def __init__(self, changes: Mapping[int, int], steps: int) -> None:
+        self.steps = steps
+        self.starts = sorted({0, *(step for step, change in changes.items() if change and step < steps)})
+        self.heights = list(accumulate(changes.get(start, 0) for start in self.starts))
+
+    def __getitem__(self, step: int) -> int:
+        return self.heights[self.stretch_of(step)]
+
+    def stretch_of(self, step: int) -> int:
+        return bisect_right(self.starts, step) - 1
+
+    def stretches(self) -> Iterable[tuple[int, int, int]]:
+        """The first step, the step after the last, and the bytes."""
+        return zip(self.starts, [*self.starts[1:], self.steps], self.heights, strict=True)
+
+    def highest(self, first: int, stop: int) -> PeakStep:
+        """The earliest of those that are as high."""
+        own = max(range(self.stretch_of(first), self.stretch_of(stop - 1) + 1), key=self.heights.__getitem__)
+        return PeakStep(max(self.starts[own], first), self.heights[own])
 
 
 class LivePart(NamedTuple):
@@ -29,7 +54,7 @@ class PeakProfile:
 
     memory: str
     arena: int
-    curve: Sequence[int]  # live bytes at each step
+    curve: Curve
     step: int
     live: Sequence[LivePart]  # largest first
     data: int
@@ -44,13 +69,13 @@ class PeakProfile:
         return self.curve[self.step]
 
 
-def live_curve(spans: Iterable[LiveRange], steps: int) -> list[int]:
-    change = [0] * (steps + 1)
+def live_curve(spans: Iterable[LiveRange], steps: int) -> Curve:
+    change: dict[int, int] = defaultdict(int)
     for span in spans:
         for lower, upper, begin, end in span.parts():
             change[lower] += end - begin
             change[upper] -= end - begin
-    return list(accumulate(change[:-1]))
+    return Curve(change, steps)
 
 
 def live_at(spans: Iterable[LiveRange], step: int) -> list[LivePart]:
@@ -62,8 +87,8 @@ def live_at(spans: Iterable[LiveRange], step: int) -> list[LivePart]:
 def peak_of(timeline: Timeline, memory: str) -> PeakProfile:
     spans, arena = timeline.memories[memory], timeline.arena_bytes(memory)
     curve = live_curve(spans, len(timeline.steps))
-    step = curve.index(max(curve))
-    if timeline.steps[step] is None and curve[1:2] == curve[:1]:
+    step = curve.highest(0, curve.steps).step
+    if timeline.steps[step] is None and curve.steps > 1 and curve[1] == curve[0]:
         step = 1  # a task says more than "the start"
     live = live_at(spans, step)
     covered = _covered_bytes(entry.part for entry in live)
@@ -116,12 +141,12 @@ def live_at_chain_peaks(timeline: Timeline, memory: str) -> dict[LiveRange, int]
 
 
 def _peak_extent(
-    timeline: Timeline, spans: Sequence[LiveRange], live: Sequence[LivePart], curve: Sequence[int], step: int
+    timeline: Timeline, spans: Sequence[LiveRange], live: Sequence[LivePart], curve: Curve, step: int
 ) -> range:
     """The steps that can belong to a peak: while its largest temporary lives, and until new ones are as high."""
     first = last = next((entry.span for entry in live if not entry.span.hold), None)
     if first is None or last is None:
-        return range(len(curve))
+        return range(curve.steps)
     overwritten_by = {span.overwrites: span for span in spans}
     while first.overwrites is not None and timeline.spans[first.overwrites].lower < first.lower:
         first = timeline.spans[first.overwrites]
@@ -131,15 +156,18 @@ def _peak_extent(
     return range(first.lower, min([last.upper, *(start for start in new_starts if curve[start] == curve[step])]))
 
 
-def next_peak(curve: Sequence[int], step: int, extent: range) -> PeakStep | None:
+def next_peak(curve: Curve, step: int, extent: range) -> PeakStep | None:
     """The highest step outside the peak, which reaches each way within `extent` until the curve rises again."""
-    left = right = step
-    while left - 1 in extent and curve[left - 1] <= curve[left]:
+    heights, starts = curve.heights, [*curve.starts, curve.steps]
+    left = right = curve.stretch_of(step)
+    while left and heights[left - 1] <= heights[left]:
         left -= 1
-    while right + 1 in extent and curve[right + 1] <= curve[right]:
+    while right + 1 < len(heights) and heights[right + 1] <= heights[right]:
         right += 1
-    best = max((*range(left), *range(right + 1, len(curve))), key=curve.__getitem__, default=None)
-    return None if best is None else PeakStep(best, curve[best])
+    first = max(starts[left], extent.start) if step - 1 in extent else step
+    stop = min(starts[right + 1], extent.stop) if step + 1 in extent else step + 1
+    outside = (curve.highest(lower, upper) for lower, upper in ((0, first), (stop, curve.steps)) if lower < upper)
+    return max(outside, key=lambda peak: peak.bytes, default=None)
 
 
 def _covered_bytes(parts: Iterable[Rectangle]) -> int:

@@ -12,8 +12,10 @@ from memplan.model.table import TablePlan
 from memplan.util.large_files import Spliced
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Format:
+    """How one kind of file is recognised, read and written."""
+
     id: str
     title: str  # for messages, such as "an ONNX model"
     suffixes: tuple[str, ...]  # the first asks for this format in an output's name

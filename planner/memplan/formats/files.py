@@ -1,12 +1,10 @@
 """Reading and writing whole files."""
 
 import codecs
-import gzip
 import io
 import os
 import stat
 import sys
-import zlib
 from pathlib import Path
 from typing import IO
 
@@ -50,10 +48,7 @@ def read_origin(path: str | os.PathLike[str], *, is_temporary: bool = False) -> 
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from None
     if data.startswith(_GZIP_MAGIC):
-        try:
-            data = _gunzip(data)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"the gzip data is cut off or damaged: {error}") from None
+        data = _gunzip(data)
     return Origin(display_name(path), None if path == "-" else Path(path).absolute(), data)
 
 
@@ -61,7 +56,7 @@ def _too_large(subject: str) -> InputError:
     return InputError(f"{subject} {format_size(MAX_FILE_BYTES + 1)} or more, which is past the limit")
 
 
-def _read_limited(stream: IO[bytes] | gzip.GzipFile) -> bytes:
+def _read_limited(stream: IO[bytes] | io.BufferedIOBase) -> bytes:
     content = io.BytesIO()
     while chunk := stream.read(_CHUNK):
         content.write(chunk)
@@ -71,14 +66,20 @@ def _read_limited(stream: IO[bytes] | gzip.GzipFile) -> bytes:
 
 
 def _gunzip(packed: bytes) -> bytes:
-    with gzip.GzipFile(fileobj=io.BytesIO(packed)) as stream:
-        if len(data := stream.read(_UNPACKED_AT_ONCE)) < _UNPACKED_AT_ONCE:
-            return data
-        while stream.read(_CHUNK):
-            if stream.tell() > MAX_FILE_BYTES:
-                raise _too_large("it unpacks to")
-        stream.seek(0)
-        return _read_limited(stream)
+    import gzip
+    import zlib
+
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(packed)) as stream:
+            if len(data := stream.read(_UNPACKED_AT_ONCE)) < _UNPACKED_AT_ONCE:
+                return data
+            while stream.read(_CHUNK):
+                if stream.tell() > MAX_FILE_BYTES:
+                    raise _too_large("it unpacks to")
+            stream.seek(0)
+            return _read_limited(stream)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"the gzip data is cut off or damaged: {error}") from None
 
 
 def text_encoding(data: bytes) -> str:
@@ -151,6 +152,8 @@ def write_whole(target: Path, data: bytes | Spliced) -> None:
 
 
 def _gzip(data: bytes | Spliced) -> bytes:
+    import gzip
+
     if isinstance(data, bytes):
         return gzip.compress(data, compresslevel=6, mtime=0)
     with gzip.GzipFile(fileobj=(packed := io.BytesIO()), mode="wb", compresslevel=6, mtime=0) as stream:

@@ -18,8 +18,10 @@ from memplan.util.ragged import Ragged, group_by_owner
 START = -1  # the position before the first task, at which inputs are live
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class GraphIndex(Numbering):
+    """What follows from the registers and tasks alone, under any options."""
+
     views: list[tuple[int, int]]  # the rows of each view and its base, bases before their views
     # By row:
     storage: Ints

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
+from types import MappingProxyType
 from typing import NamedTuple
 
 from memplan.lifetimes.index import START
@@ -49,11 +49,10 @@ class Place(NamedTuple):
     start: int
 
 
-@dataclass(frozen=True)
-class Parts:
+class Parts(NamedTuple):
     copies: Sequence[CopiedBytes] = ()  # all that need not move, whether or not they are joined
-    needed: Mapping[Storage, Sequence[Extent]] = field(default_factory=dict)  # for the storages of those copies
-    places: Mapping[Storage, Place] = field(default_factory=dict)  # for those that were joined
+    needed: Mapping[Storage, Sequence[Extent]] = MappingProxyType({})  # for the storages of those copies
+    places: Mapping[Storage, Place] = MappingProxyType({})  # for those that were joined
 
     @property
     def depend_on_order(self) -> bool:

@@ -1,6 +1,6 @@
 """The rules of sharing, applied to a graph's index in columns: whether each storage may share, and with which."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from memplan.model.numbering import element_sizes
 from memplan.util.bulk import Bools, Ints, distinct, is_among
 
 
-@dataclass(frozen=True, eq=False)
-class Sharing:
+class Sharing(NamedTuple):
     """By row; those of views mean nothing. `Storage` says what each is."""
 
     size: Ints

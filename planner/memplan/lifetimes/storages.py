@@ -14,7 +14,7 @@ from memplan.model.graph import Gap, Graph, Register, task_columns
 from memplan.util.bulk import Ints, paused_gc
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Storage:
     """A register that is no view, together with all views of it. Tasks are positions in `graph.tasks`."""
 
@@ -39,8 +39,10 @@ class Alias(NamedTuple):
     start: int  # bytes into the storage
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class StorageMap:
+    """`sharing` has the columns. The objects are made on first use."""
+
     graph: Graph
     index: GraphIndex
     sharing: Sharing

@@ -40,8 +40,9 @@ class Copy(NamedTuple):
 
 
 @quick_record
-@dataclass(frozen=True, slots=True, kw_only=True)
 class Register:
+    """Bytes that one task writes and others use."""
+
     id: str
     name: str | None = None
     bytes: int  # one copy, unrounded
@@ -72,8 +73,9 @@ class Register:
 
 
 @quick_record
-@dataclass(frozen=True, slots=True, kw_only=True)
 class Task:
+    """One step of the work."""
+
     id: str
     op: str | None = None
     reads: tuple[str, ...] = ()

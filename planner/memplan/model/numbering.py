@@ -16,8 +16,10 @@ from memplan.util.ragged import Ragged
 Derived = TypeVar("Derived")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Numbering:
+    """Registers go by their row, and tasks by their position."""
+
     row: Mapping[str, int]  # in `graph.registers`
     position: Mapping[str, int]  # in `graph.tasks`
     # For each task:

@@ -145,6 +145,8 @@ class Largest(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Summary:
+    """The figures of a plan."""
+
     arena_bytes: int
     shared_bytes: int
     lower_bound_bytes: int

@@ -42,7 +42,7 @@ def _check_shape(name: str, shape: object) -> tuple[int, ...]:
     return tuple(whole_number(f"a dimension of {quoted(name)}", extent) for extent in extents)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class StoredPlan:
     """A placement that a file came with."""
 
@@ -52,8 +52,10 @@ class StoredPlan:
     assumptions: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Source:
+    """What an input holds."""
+
     name: str | None
     content: Graph | Table
     read_stored: Callable[[], StoredPlan] | None = None  # planning afresh must not depend on an old placement

@@ -18,8 +18,10 @@ from memplan.util.units import MAX_BYTES
 UNSET = -1
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Table:
+    """Buffers with fixed lifetimes."""
+
     ids: Sequence[str | int]
     lower: Ints  # the first live step
     upper: Ints  # the first step that is no longer live
@@ -38,8 +40,10 @@ class Table:
         return replace(self, size=self.size + -self.size % unit, alignment=np.lcm(self.alignment, unit))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TablePlan(Columnar):
+    """What a `Plan` is to a graph."""
+
     table: Table
     offsets: Ints
     memories: Mapping[str, Memory]

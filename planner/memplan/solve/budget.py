@@ -12,8 +12,10 @@ from typing import Any
 Progress = Callable[[int, int], None]  # the best height so far, and the floor
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Clock:
+    """Says when time is up, or the user has interrupted."""
+
     deadline: float | None
     interrupted: bool = False
     cut_short: bool = False
@@ -30,8 +32,10 @@ class Clock:
         self.interrupted = True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Budget:
+    """The effort, the threads and the time that a search may use."""
+
     effort: float
     threads: int
     clock: Clock

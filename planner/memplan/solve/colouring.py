@@ -5,9 +5,8 @@ sets until that is the whole problem or too hard: each set raises the floor, and
 What effort is left goes into solving a few block sizes at a time again.
 """
 
-import random
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,9 @@ from memplan.solve.bounds import blocks_needed, depth, live_bytes, sections
 from memplan.solve.budget import Budget, Clock
 from memplan.solve.problem import Intervals, Solution
 from memplan.util.bulk import Ints, indices_by_label, ints
+
+if TYPE_CHECKING:
+    from random import Random
 
 _WORK = 5.0  # at effort 1, in CP-SAT's deterministic units
 _GAP_FOR_ALL_WORK = 1e-3  # of the height; a narrower gap gets so much less of the work
@@ -262,7 +264,11 @@ class _Search:
             self.floor = max(self.floor, problem.cost(found.classes) + rest)
 
     def solve_neighbourhoods(self) -> None:
-        rng = random.Random(0)
+        if not self._is_open():
+            return
+        from random import Random  # late: most problems are solved by now
+
+        rng = Random(0)
         limit = float(_FIRST_CHOICES)
         while self._is_open():
             rows, classes = self._neighbourhood(rng, limit)
@@ -275,7 +281,7 @@ class _Search:
             held_in[rows] = classes[found.classes]
             self._offer(held_in)
 
-    def _neighbourhood(self, rng: random.Random, limit: float) -> tuple[Ints, Ints]:
+    def _neighbourhood(self, rng: "Random", limit: float) -> tuple[Ints, Ints]:
         """The buffers in a few blocks, and the classes that they may choose from.
 
         One block is larger than its rank's floor. The others are most likely to be near it in size.

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +21,7 @@ from memplan.util.errors import InputError, quoted
 from memplan.util.units import MAX_BYTES
 
 
-@dataclass(frozen=True)
-class MemoryIntervals:
+class MemoryIntervals(NamedTuple):
     problem: MemoryProblem
     storages: Ints  # the rows of those in this memory
     buffer: Ints  # of the problem, for each of them
@@ -156,7 +155,7 @@ def _with_overlaps_and_parts(
         intervals, moments = with_overlaps(problem.intervals, allowed, unit)
         problem = replace(problem, intervals=intervals)
     if not any(copy.result in rows for copy in parts.copies):
-        return replace(own, problem=problem)
+        return own._replace(problem=problem)
     problem = replace(problem, intervals=without_dead_bytes(problem.intervals, parts, rows, moments, unit))
     problem = replace(problem, highest_floor=floor_with_any_parts(problem, parts, rows, moments, unit))
     problem, buffer, start = join_parts(problem, parts, rows)

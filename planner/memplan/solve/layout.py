@@ -1,7 +1,8 @@
 """One memory's arena: every group solved, and all blocks laid out together."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from memplan.model.table import UNSET
 from memplan.solve.bounds import peak_bytes, rank_floor
 from memplan.solve.budget import Budget
 from memplan.solve.colouring import colour
+from memplan.solve.holes import Holes
 from memplan.solve.packing import pack_offsets
-from memplan.solve.pinned import colour_around_pins, pack_around, taken_ranges
+from memplan.solve.pinned import colour_around_pins, obstacles_for, pack_around
 from memplan.solve.preconditions import allows_blocks, check_placeable
 from memplan.solve.problem import PRIVATE, Intervals, MemoryProblem, Solution
 from memplan.solve.stacking import runs_of_bytes, stack_blocks
@@ -19,9 +21,11 @@ from memplan.util.bulk import Ints, indices_by_label, ints
 
 Solver = Callable[[Intervals, int | None, Budget], Solution]
 
+_HUGE = 2**17  # buffers
+_CLOSE = 1.02
 
-@dataclass(frozen=True, eq=False)
-class MemoryLayout:
+
+class MemoryLayout(NamedTuple):
     offsets: Ints
     block: Ints  # numbered from 0 by address, or NOT_SHARED
     height: int
@@ -33,7 +37,7 @@ def lay_out(problem: MemoryProblem, mode: str, capacity: int | None, budget: Bud
     check_placeable(problem, mode)
     offsets, block = np.maximum(problem.intervals.pin, 0), np.full(len(problem.intervals), NOT_SHARED)
     rows = np.flatnonzero(problem.intervals.size)
-    highest_pin = int((offsets + problem.intervals.size)[problem.intervals.pin != UNSET].max(initial=0))
+    highest_pin = _highest_pin(problem.intervals)
     if not len(rows):
         return MemoryLayout(offsets, block, highest_pin, highest_pin, {})
     solid = replace(problem, intervals=problem.intervals.take(rows), group=problem.group[rows])
@@ -44,6 +48,10 @@ def lay_out(problem: MemoryProblem, mode: str, capacity: int | None, budget: Bud
     height, floor = max(found.height, highest_pin), max(found.floor, highest_pin)
     floor = floor if problem.highest_floor is None else min(floor, problem.highest_floor)
     return MemoryLayout(offsets, block, height, floor, {g: min(own, floor) for g, own in found.group_floors.items()})
+
+
+def _highest_pin(intervals: Intervals) -> int:
+    return int((intervals.pin + intervals.size)[intervals.pin != UNSET].max(initial=0))
 
 
 def _groups(problem: MemoryProblem) -> tuple[dict[int, Ints], Ints]:
@@ -78,9 +86,9 @@ def _in_offsets(problem: MemoryProblem, capacity: int | None, budget: Budget) ->
     else:
         solver = pack_offsets if len(groups) == 1 and not len(private) else _pack_region
         layout = _stack_groups(problem, solver, capacity, budget)
-    if layout.height > max(layout.floor, capacity or 0) and not budget.clock.cut_short:
+    if layout.height > max(layout.floor, capacity or 0, _highest_pin(problem.intervals)) and not budget.clock.cut_short:
         layout = _no_larger_than_blocks(problem, layout, capacity, budget)
-    return replace(layout, block=runs_of_bytes(layout.offsets, problem.group))
+    return layout._replace(block=runs_of_bytes(layout.offsets, problem.group))
 
 
 def _pack_region(intervals: Intervals, capacity: int | None, budget: Budget) -> Solution:
@@ -94,11 +102,13 @@ def _no_larger_than_blocks(
 ) -> MemoryLayout:
     groups, private = _groups(problem)
     intervals = problem.intervals
+    if len(intervals) >= _HUGE and layout.height <= _CLOSE * layout.floor and capacity is None:
+        return layout  # colouring would take seconds, for a gain that is unlikely and at most that gap
     floor = int(intervals.size[private].sum()) + sum(rank_floor(intervals.take(rows)) for rows in groups.values())
     if floor >= layout.height or not allows_blocks(problem):
         return layout
     rival = _in_blocks(problem, capacity, budget.aside(budget.effort))
-    return replace(layout, offsets=rival.offsets, height=rival.height) if rival.height < layout.height else layout
+    return layout._replace(offsets=rival.offsets, height=rival.height) if rival.height < layout.height else layout
 
 
 def _stack_groups(problem: MemoryProblem, solver: Solver, capacity: int | None, budget: Budget) -> MemoryLayout:
@@ -166,20 +176,17 @@ def _around_pins(problem: MemoryProblem, capacity: int | None, budget: Budget) -
     offsets = intervals.pin.copy()
     floors = {group: peak_bytes(intervals.take(rows)) for group, rows in groups.items()}
     turns = sorted(groups, key=floors.__getitem__, reverse=True)
-    pinned = np.flatnonzero(offsets != UNSET)
-    taken = taken_ranges(pinned[:0], pinned[:0])
+    holes, pinned = Holes(), np.flatnonzero(offsets != UNSET)
+    holes.take(offsets[pinned], intervals.size[pinned])
     for group in turns:
         rows, last = groups[group], group == turns[-1]
         loose = private[offsets[private] == UNSET] if last else private[:0]
-        pinned = pinned[problem.group[pinned] != group]
-        fixed = intervals.take(loose).joined(_also_taken(taken, offsets[pinned], intervals.size[pinned]))
+        own = intervals.take(rows)
+        fixed = intervals.take(loose).joined(obstacles_for(own, holes, is_exact=last))
         share = budget.share(len(rows) / (len(intervals) - len(private)))
-        solution = pack_around(intervals.take(rows), fixed, capacity if last else None, share)
+        solution = pack_around(own, fixed, capacity if last else None, share)
         offsets[np.append(rows, loose)] = solution.offsets[: len(rows) + len(loose)]
-        taken = _also_taken(taken, offsets[rows], intervals.size[rows])
+        if not last:
+            holes.take(offsets[rows], own.size)
     layout = _layout(problem, offsets, problem.group, floors)
-    return replace(layout, floor=solution.floor) if len(groups) == 1 else layout
-
-
-def _also_taken(taken: Intervals, offsets: Ints, size: Ints) -> Intervals:
-    return taken_ranges(np.append(taken.pin, offsets), np.append(taken.size, size))
+    return layout._replace(floor=solution.floor) if len(groups) == 1 else layout

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,7 @@ from memplan.util.bulk import distinct, indices_by_label
 from memplan.util.errors import located, quoted
 
 
-@dataclass(frozen=True)
-class SolvedMemories:
+class SolvedMemories(NamedTuple):
     layouts: Mapping[str, MemoryLayout]
     memories: Mapping[str, Memory]
     regions: tuple[Region, ...]

@@ -9,9 +9,12 @@ from memplan.model.table import UNSET
 from memplan.solve.bounds import rank_floor, sections
 from memplan.solve.budget import Budget
 from memplan.solve.colouring import colour
+from memplan.solve.holes import Holes
 from memplan.solve.packing import pack_offsets
 from memplan.solve.problem import Intervals, Solution, plain_intervals
 from memplan.util.bulk import Ints, indices_by_label, ints
+
+_SPARE_HOLES = 8
 
 
 def pack_around(intervals: Intervals, fixed: Intervals, capacity: int | None, budget: Budget) -> Solution:
@@ -24,13 +27,23 @@ def pack_around(intervals: Intervals, fixed: Intervals, capacity: int | None, bu
     return pack_offsets(intervals.joined(always), capacity, budget)
 
 
-def taken_ranges(offsets: Ints, size: Ints) -> Intervals:
-    """The union of byte ranges, as pinned buffers that do not overlap."""
-    order = np.argsort(offsets)
-    start, reach = offsets[order], np.maximum.accumulate((offsets + size)[order])
-    opens = np.flatnonzero(start > np.append(-1, reach[:-1]))
-    length = reach[np.append(opens[1:], len(start))[: len(opens)] - 1] - start[opens]
-    return plain_intervals(np.zeros_like(opens), np.ones_like(opens), length, pin=start[opens])
+def obstacles_for(group: Intervals, holes: Holes, is_exact: bool) -> Intervals:
+    """The bytes that are neither in a hole nor under one of the group's pins, as pinned buffers.
+
+    Among thousands of chains, each would meet thousands of obstacles. So unless `is_exact`, only a few more holes
+    are left open than the group could use.
+    """
+    is_pinned = group.pin != UNSET
+    pins = list(zip(group.pin[is_pinned].tolist(), (group.pin + group.size)[is_pinned].tolist(), strict=True))
+    least = 0 if is_exact or group.gaps else int(group.size.min())
+    usable = holes.lowest(least, None if is_exact else len(group) + _SPARE_HOLES)
+    obstacles, reach = [], 0
+    for begin, end in sorted({*pins, *usable, *(hole for pin in pins for hole in holes.touching(*pin))}):
+        if begin > reach:
+            obstacles.append((reach, begin - reach))
+        reach = max(reach, end)
+    pin, size = map(ints, ints(obstacles).reshape(-1, 2).T)
+    return plain_intervals(np.zeros_like(pin), np.ones_like(pin), size, pin=pin)
 
 
 def colour_around_pins(intervals: Intervals, capacity: int | None, budget: Budget) -> Solution:

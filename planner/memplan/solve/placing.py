@@ -64,7 +64,7 @@ def _with_or_without_parts(
 ) -> tuple[Problems, SolvedMemories]:
     """Joined registers move as one, which can cost more than it saves. So they are used only if they save a byte."""
     apart = {
-        name: replace(own, problem=replace(own.problem, highest_floor=joined[name].problem.highest_floor))
+        name: own._replace(problem=replace(own.problem, highest_floor=joined[name].problem.highest_floor))
         for name, own in apart.items()
     }
     peaks = _peaks(apart)

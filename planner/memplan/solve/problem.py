@@ -32,8 +32,10 @@ class AllowedOverlap(NamedTuple):
     distance: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Intervals:
+    """Buffers, by row."""
+
     lower: Ints  # the first live step
     upper: Ints  # the first step that is no longer live
     size: Ints
@@ -109,7 +111,7 @@ def plain_intervals(
     return Intervals(lower, upper, size, aligned, unset if pin is None else pin, unset)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class MemoryProblem:
     """All buffers of one memory. Only buffers of one group may lie on the same bytes."""
 

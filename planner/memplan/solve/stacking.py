@@ -6,12 +6,15 @@ import numpy as np
 
 from memplan.model.table import UNSET
 from memplan.solve.budget import Budget
+from memplan.solve.holes import Holes
 from memplan.solve.packing import pack_offsets
 from memplan.solve.problem import Intervals, plain_intervals
 from memplan.util.bulk import Ints, ints
 from memplan.util.units import round_up
 
 _EFFORT = 0.02  # only padding is at stake
+_MANY_PINS = 256  # the packer would look at each of them for every other block
+_HOLES_TRIED = 16
 
 
 def stack_blocks(intervals: Intervals, block: Ints, within: Ints, budget: Budget) -> Ints:
@@ -36,7 +39,21 @@ def _starts(blocks: Intervals, budget: Budget) -> Ints:
         blocks = replace(blocks, hint=ints(starts)[np.argsort(order)])
         if top == blocks.size.sum():
             return blocks.hint
+    if (blocks.pin != UNSET).sum() > _MANY_PINS:
+        return _first_fit(blocks)
     return pack_offsets(blocks, None, budget.aside(_EFFORT * budget.effort)).offsets
+
+
+def _first_fit(blocks: Intervals) -> Ints:
+    """The largest first, each into the lowest hole that is found to hold it."""
+    holes, starts, is_pinned = Holes(), blocks.pin.copy(), blocks.pin != UNSET
+    holes.take(starts[is_pinned], blocks.size[is_pinned])
+    for block in sorted(np.flatnonzero(~is_pinned).tolist(), key=lambda block: -blocks.size[block]):
+        size, alignment = int(blocks.size[block]), int(blocks.alignment[block])
+        places = ((round_up(start, alignment), end) for start, end in holes.lowest(size, _HOLES_TRIED))
+        starts[block] = min(start for start, end in places if start + size <= end)
+        holes.take(starts[[block]], blocks.size[[block]])
+    return starts
 
 
 def runs_of_bytes(offsets: Ints, owner: Ints) -> Ints:

@@ -3,14 +3,16 @@
 import gc
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import update_wrapper
-from typing import Any, TypeVar, cast
+from dataclasses import MISSING, dataclass, fields
+from typing import TYPE_CHECKING, Any, TypeVar, cast, dataclass_transform
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-Ints = NDArray[np.int64]
-Bools = NDArray[np.bool_]
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+Ints = np.ndarray[tuple[Any, ...], np.dtype[np.int64]]  # as NDArray, whose module is slow to import
+Bools = np.ndarray[tuple[Any, ...], np.dtype[np.bool_]]
 
 _MOST_EXACT = 2**62
 _MANY_OBJECTS = 100_000
@@ -18,7 +20,7 @@ _MANY_OBJECTS = 100_000
 _Record = TypeVar("_Record")
 
 
-def ints(values: ArrayLike) -> Ints:
+def ints(values: "ArrayLike") -> Ints:
     return np.ascontiguousarray(values, dtype=np.int64)
 
 
@@ -71,13 +73,14 @@ def indices_by_label(labels: Ints) -> dict[int, Ints]:
     return {label: order[a:b] for label, a, b in zip(ordered[cuts[:-1]].tolist(), cuts, cuts[1:], strict=False)}
 
 
-def quick_record(frozen: type[_Record]) -> type[_Record]:
-    """For a frozen dataclass with slots and keyword fields, whose own constructor makes a call for every field.
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def quick_record(plain: type[_Record]) -> type[_Record]:
+    """A frozen dataclass with slots and keyword fields, whose usual constructor would make a call for every field.
 
-    It gets one that lends the record, while it fills it in, to a twin class that is not frozen.
+    This one's lends the record, while it fills it in, to a twin class that is not frozen.
     """
-    kind: Any = frozen
-    twin = type(frozen.__name__, (), {"__slots__": kind.__slots__})
+    kind: Any = dataclass(plain, init=False, frozen=True, slots=True, kw_only=True)
+    twin = type(kind.__name__, (), {"__slots__": kind.__slots__})
     filling = "".join(f"    self.{name} = {name}\n" for name in kind.__slots__)
     copying = "".join(f"    copy.{name} = self.{name}\n" for name in kind.__slots__)
     source = (
@@ -85,11 +88,12 @@ def quick_record(frozen: type[_Record]) -> type[_Record]:
         f"    _lend(self, '__class__', _twin)\n{filling}    self.__class__ = _frozen\n"
         f"def _thawed(self):\n    copy = _twin()\n{copying}    return copy\n"
     )
-    exec(source, made := {"_lend": object.__setattr__, "_twin": twin, "_frozen": frozen})
-    quick: Any = update_wrapper(cast(Any, made["__init__"]), kind.__init__)
-    quick.__kwdefaults__ = kind.__init__.__kwdefaults__
-    kind.__init__, kind._thawed = quick, made["_thawed"]
-    return frozen
+    made: dict[str, Any] = {"_lend": object.__setattr__, "_twin": twin, "_frozen": kind}
+    exec(source, made)
+    kind.__init__, kind._thawed = made["__init__"], made["_thawed"]
+    kind.__init__.__qualname__ = f"{kind.__name__}.__init__"
+    kind.__init__.__kwdefaults__ = {own.name: own.default for own in fields(kind) if own.default is not MISSING}
+    return cast(type[_Record], kind)
 
 
 def amend(record: _Record, **changes: Any) -> _Record:

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
 
 from memplan import _native
-from memplan.util.bulk import Ints, ints
+from memplan.util.bulk import Bools, Ints, ints
 from memplan.util.ragged import Ragged
 
 Pair = tuple[int, int]
@@ -25,7 +24,7 @@ def two_iterations(tasks: int, same: Ints, following: Ints) -> Ints:
     return np.concatenate([same, same + tasks, following + ints([0, tasks])])
 
 
-def has_edge(edges: Ints, queries: Ints) -> NDArray[np.bool_]:
+def has_edge(edges: Ints, queries: Ints) -> Bools:
     if not len(edges):
         return np.zeros(len(queries), dtype=np.bool_)
     known, asked = edges[:, 0] << 32 | edges[:, 1], queries[:, 0] << 32 | queries[:, 1]
@@ -33,12 +32,12 @@ def has_edge(edges: Ints, queries: Ints) -> NDArray[np.bool_]:
     return np.asarray(known[np.searchsorted(known[:-1], asked)] == asked, dtype=np.bool_)
 
 
-def has_detour(edges: Ints, queries: Ints) -> NDArray[np.bool_]:
+def has_detour(edges: Ints, queries: Ints) -> Bools:
     """For each (from, to), whether a path of two or more edges joins them."""
     return _native.detours(ints(edges), ints(queries)).astype(bool)
 
 
-def has_path(edges: Ints, queries: Ints) -> NDArray[np.bool_]:
+def has_path(edges: Ints, queries: Ints) -> Bools:
     if not len(queries):
         return np.zeros(0, dtype=np.bool_)
     found = has_detour(edges, queries)

@@ -6,13 +6,14 @@ from functools import cached_property
 from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
 
-from memplan.util.bulk import Ints, distinct
+from memplan.util.bulk import Bools, Ints, distinct
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Ragged:
+    """The lists lie end to end in `items`."""
+
     items: Ints
     lengths: Ints
 
@@ -39,7 +40,7 @@ class Ragged:
         shifts = np.repeat(self.stops[lists] - np.cumsum(lengths), lengths)
         return Ragged(self.items[shifts + np.arange(len(shifts))], lengths)
 
-    def only(self, wanted: NDArray[np.bool_]) -> "Ragged":
+    def only(self, wanted: Bools) -> "Ragged":
         """The same lists, with only some of their items."""
         return Ragged(self.items[wanted], np.bincount(self.owners[wanted], minlength=len(self.lengths)))
 

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from memplan import _native
-from memplan.util.bulk import Ints, ints
+from memplan.util.bulk import Bools, Ints, ints
 from memplan.util.ragged import Ragged
 
 Edge = tuple[int, int]
@@ -19,7 +18,7 @@ def edge_array(edges: Iterable[Edge]) -> Ints:
     return ints([end for edge in edges for end in edge]).reshape(-1, 2)
 
 
-def leads_to(edges: Ints, sources: Ints, targets: Ints) -> NDArray[np.bool_]:
+def leads_to(edges: Ints, sources: Ints, targets: Ints) -> Bools:
     """For each source, whether one or more edges lead from it to its target. Edges run from lower to higher numbers."""
     return _native.reachable(ints(edges), ints(np.column_stack([sources, targets]))).astype(np.bool_)
 
@@ -46,7 +45,7 @@ def _without_covered(edges: Ints, users: Ragged) -> Ragged:
     return users.only(~covered)
 
 
-def _waits_through_collector(edges: Ints, users: Ragged, lists: Ints, writers: Ints) -> NDArray[np.bool_]:
+def _waits_through_collector(edges: Ints, users: Ragged, lists: Ints, writers: Ints) -> Bools:
     """Many users and many writers would make a query of every pair, but mostly one task stands between them all."""
     settled = np.zeros(len(lists), dtype=np.bool_)
     candidates = np.flatnonzero(users.lengths[lists] > _FEW_USERS)

@@ -3,7 +3,7 @@
 import graphlib
 import heapq
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from memplan.model.faults import Fault
 from memplan.util.bulk import Ints
@@ -62,17 +62,31 @@ def _stuck_chains(uses: MemoryUses, followers: Followers, runs: Sequence[int], r
     for chain, tasks in members.items():
         for position in tasks:
             turns_of[position].append(chain)
+    if not repeats:
+        return next(filter(None, (_chains_in_a_cycle(group, own, followers) for group in graph.exclusive_chains)), [])
+    later = {chain: {c for task in _waiting(own[chain], followers, runs) for c in turns_of[task]} for chain in members}
     for group in graph.exclusive_chains:
         rivals = set(group)
-        # With one rate and no repeats, whatever waits for a rival's task is found again from that rival.
-        ends = () if repeats else {task for chain in group for task in own[chain]}
-        reached = {chain: _waiting(own[chain], followers, runs, ends) for chain in group}
-        later = {chain: {c for task in tasks for c in turns_of[task]} & rivals for chain, tasks in reached.items()}
         try:
-            graphlib.TopologicalSorter({chain: later[chain] - {chain} for chain in group}).prepare()
+            graphlib.TopologicalSorter({chain: later[chain] & rivals - {chain} for chain in group}).prepare()
         except graphlib.CycleError as error:
             return sorted(set(error.args[1]))
     return []
+
+
+def _chains_in_a_cycle(group: Sequence[int], own: Mapping[int, Sequence[int]], followers: Followers) -> list[int]:
+    """Where no task repeats. All tasks of a chain stand as its first, so that one search serves every chain."""
+    import networkx as nx  # late: it is slow to import
+
+    leader = {task: own[chain][0] for chain in group for task in own[chain]}
+    chain_of = {own[chain][0]: chain for chain in group}
+    waits = ((task, *wait) for task in range(min(leader), max(leader)) for wait in followers.get(task, ()))
+    steps = nx.DiGraph([(leader.get(task, task), leader.get(other, other)) for task, other, lag in waits if not lag])
+    cycles = (
+        sorted(chain_of[task] for task in tasks if task in chain_of)
+        for tasks in nx.strongly_connected_components(steps)
+    )
+    return min((chains for chains in cycles if len(chains) > 1), default=[])
 
 
 def _ranks_give_turns(uses: MemoryUses) -> bool:
@@ -122,8 +136,8 @@ def _turn_members(uses: MemoryUses, repeats: bool) -> dict[int, set[int]]:
     return members
 
 
-def _waiting(starts: Sequence[int], followers: Followers, runs: Sequence[int], ends: Container[int] = ()) -> set[int]:
-    """The tasks of which some run waits for one of `starts`, within one iteration. No path leads on from `ends`."""
+def _waiting(starts: Sequence[int], followers: Followers, runs: Sequence[int]) -> set[int]:
+    """The tasks of which some run waits for one of `starts`, within one iteration."""
     heap = [(0, task) for task in starts]  # the first run of each that waits
     earliest = {task: 0 for _, task in heap}
     while heap:
@@ -135,6 +149,5 @@ def _waiting(starts: Sequence[int], followers: Followers, runs: Sequence[int], e
             waiter = run + lag if runs[follower] == runs[task] else lag * runs[follower]
             if waiter < earliest.get(follower, runs[follower]):
                 earliest[follower] = waiter
-                if follower not in ends:
-                    heapq.heappush(heap, (waiter, follower))
+                heapq.heappush(heap, (waiter, follower))
     return set(earliest)

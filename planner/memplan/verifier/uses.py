@@ -1,7 +1,7 @@
 """What a plan's tasks do to which bytes. Tasks are positions in `graph.tasks`; registers are rows."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from memplan.util.ragged import Ragged, group_by_owner
 GIVEN = -1  # the writer of what is there before any task runs
 
 
-@dataclass(frozen=True)
-class MemoryUses:
+class MemoryUses(NamedTuple):
     plan: Plan
     registers: Columns[Register]
     tasks: Columns[Task]

@@ -108,9 +108,8 @@ void Focus::repack_window(Standing& standing, int threads, Control& control, Wor
   window.finish();
   const Bytes target = standing.goal + (standing.height - standing.goal) / 4;
   Control quiet([&](Bytes, Bytes) { return !control.must_stop(); });
-  // The first few windows close most of the gap, and ever more of them are needed for the rest. So they are dear.
   const Packing found = pack(window, {target, 0, kWindowEffort * (1 << failures_), threads}, quiet);
-  work += 3 * found.work + 4 * problem_.size();
+  work += found.work + 4 * problem_.size();
   failures_ = found.height < standing.height ? 0 : failures_ + 1;
   if (failures_) return;
   for (int k = 0; k < window.size(); ++k) standing.offsets[window.source[k]] = found.offsets[k];

@@ -7,7 +7,6 @@
 namespace memplan {
 namespace {
 
-constexpr int kMostItems = 4096;
 constexpr std::int64_t kMostCells = 1 << 20;
 constexpr int kFailuresPerRun = 400;
 constexpr int kJumpingShare = 9;  // work in jumping runs, for each unit in complete ones
@@ -237,7 +236,7 @@ class DepthFirst final : public Search {
 }  // namespace
 
 bool is_searchable(const Problem& problem, Bytes ceiling) {
-  if (problem.size() > kMostItems || ceiling > kMostBytes / 4) return false;
+  if (problem.size() > kMostSearched || ceiling > kMostBytes / 4) return false;
   std::vector<int> live(problem.sections + 1);
   for (const Item& item : problem.items) ++live[item.first], --live[item.stop];
   std::partial_sum(live.begin(), live.end(), live.begin());

@@ -7,6 +7,8 @@
 
 namespace memplan {
 
+constexpr int kMostSearched = 4096;  // items
+
 enum class Verdict {
   kFound,
   kImpossible,  // proved

@@ -20,11 +20,12 @@ constexpr int kSlots = 4;
 constexpr Work kFirstQuota = 200'000, kLastQuota = 40'000'000;
 constexpr Work kGreedyAllowance = 50'000'000;
 constexpr int kMostForGreedy = 10'000;
-// A large piece that is within 1 / kClose of the floor gains little more, and gets only a share of the work.
-constexpr int kClose = 200;
-constexpr double kShareWhenClose = 0.2;
+// With no capacity to meet, a piece too large for the exact search is given up after this share of the work has
+// closed less than 1 / kWorthwhile of its gap.
+constexpr double kPatience = 0.15;
+constexpr int kWorthwhile = 8;
 constexpr int kLeastForStreams = 1000;
-constexpr double kShareOfFocus = 0.7;  // of the work, since so little of it is wasted
+constexpr double kShareOfFocus = 0.55;  // of the work, since so little of it is wasted
 
 using MakeLane = std::unique_ptr<Lane> (*)(const Problem&, int);
 
@@ -46,6 +47,8 @@ struct Job {
   Work quota = kFirstQuota;
   Work pass = 0;  // what building it once takes
   std::unique_ptr<Focus> focus{};
+  Work stalled = 0;              // since its height was last lowered by a worthwhile step,
+  Bytes milestone = kUnbounded;  // which was to this
 
   Bytes top() const { return piece.base + standing.height; }
 };
@@ -114,10 +117,11 @@ class Strategy {
 
   bool is_affordable(const Job& job) const {
     const double allowed = request_.effort * kWorkPerEffort;
-    if (job.focus) return static_cast<double>(spent_) < kShareOfFocus * allowed;
-    const bool is_close = request_.capacity == kUnset && job.top() - floor_ < floor_ / kClose;
-    const double share = is_close && job.piece.problem.size() > kMostForGreedy ? kShareWhenClose : 1;
-    return static_cast<double>(spent_ + kSlots * job.pass / 2) < share * allowed;
+    if (job.focus)
+      return static_cast<double>(spent_) < (job.top() - goal() > goal() / 80 ? kShareOfFocus : 0.2) * allowed;
+    const bool may_give_up = request_.capacity == kUnset && job.piece.problem.size() > kMostSearched;
+    if (may_give_up && static_cast<double>(job.stalled) > kPatience * allowed) return false;
+    return static_cast<double>(spent_ + kSlots * job.pass / 2) < allowed;
   }
 
   void start(Job& job) {
@@ -146,8 +150,15 @@ class Strategy {
   void improve(Job& job) {
     job.standing.floor = floor_ - job.piece.base;
     job.standing.goal = goal() - job.piece.base;
-    if (!job.focus) return play_round(job);
-    if (!job.focus->improve(job.standing, request_.threads, control_, spent_)) job.focus.reset();
+    if (job.focus) {
+      if (!job.focus->improve(job.standing, request_.threads, control_, spent_)) job.focus.reset();
+      return;
+    }
+    const Work before = spent_;
+    job.milestone = job.milestone == kUnbounded ? job.top() : job.milestone;
+    play_round(job);
+    job.stalled += spent_ - before;
+    if (job.milestone - job.top() > (job.milestone - floor_) / kWorthwhile) job.milestone = job.top(), job.stalled = 0;
   }
 
   void play_round(Job& job) {

@@ -118,7 +118,7 @@ def capacity_text(timeline: Timeline, peak: PeakProfile, verdict: Verdict) -> st
     capacity, needed = verdict.capacity[peak.memory], verdict.needed_bytes.get(peak.memory, 0)
     if peak.memory not in verdict.excess_bytes:
         return f"The arena fits in {size_text(capacity)}, with {size_text(capacity - needed)} to spare."
-    steps = sum(size + needed - peak.arena > capacity for size in peak.curve)
+    steps = sum(stop - first for first, stop, size in peak.curve.stretches() if size + needed - peak.arena > capacity)
     cause = (
         f"Live bytes {'alone' if needed == peak.arena else 'and the tail'} pass it at {counted(steps, 'step')}."
         if steps

@@ -10,7 +10,6 @@ from memplan.model.options import Options
 from memplan.model.plans import LadderStep, Plan
 from memplan.model.registry import ALWAYS, COPIES, LAYOUT, MODEL, ORDER, Pass, all_passes
 from memplan.passes.driver.placer import Assessor, Placer, TimeShares, Unplaceable
-from memplan.passes.driver.prices import describe_price
 from memplan.passes.driver.steps import SearchState, apply_pass, skip_pass, without_needless_waits
 from memplan.runtimes.verdict import judge, with_status
 from memplan.solve.budget import Budget
@@ -115,6 +114,8 @@ def _has_moved(start: SearchState, end: SearchState) -> bool:
 
 
 def _ladder_step(name: str, before: SearchState | None, reached: SearchState) -> LadderStep:
+    from memplan.passes.driver.prices import describe_price
+
     plan = reached.plan
     words = [describe_price(before.plan, plan, reached.records[len(before.records) :])] if before else []
     if before and plan.runtime.node_order is not None and plan.graph is not before.plan.graph:

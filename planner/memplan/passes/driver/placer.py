@@ -24,7 +24,7 @@ class Unplaceable(InputError):
     """The graph has no safe plan, as when pins collide. Of a pass's candidate that is no error, only a dead end."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _StepClock(Clock):
     whole: Clock = field(kw_only=True)
 
@@ -33,7 +33,7 @@ class _StepClock(Clock):
         return super().must_stop()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TimeShares:
     """Keeps an early search from using up a time limit that later steps need."""
 
@@ -55,8 +55,10 @@ class TimeShares:
         return any(clock.cut_short for clock in (self.budget.clock, *self._clocks))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Placer:
+    """Places graphs under one set of rules."""
+
     options: Options  # with the passes that have been allowed so far
     time: TimeShares
     assess: Assessor | None

@@ -9,7 +9,6 @@ from memplan.model.plans import Plan
 from memplan.model.registry import COPIES, MODEL, ORDER, TASKS, WAITS, Pass, all_passes, flag_of
 from memplan.passes.context import PassContext, PassResult
 from memplan.passes.driver.placer import Placer, Unplaceable, ranking, with_floor_of
-from memplan.passes.driver.prices import describe_price
 from memplan.passes.fillers import has_fillers, with_filler_waits, with_fillers_as_updaters, with_updates_as_in
 from memplan.runtimes.registry import runtime_for
 from memplan.runtimes.verdict import with_status
@@ -20,8 +19,10 @@ from memplan.verifier import check_rewrite, require_safe
 SHARE_FOR_A_MODEL = 0.02  # of the effort, since a pass that rewrites models tries many
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SearchState:
+    """The best plan so far, and the steps that led to it."""
+
     placer: Placer
     plan: Plan
     records: tuple[Mapping[str, Any], ...] = ()
@@ -166,6 +167,8 @@ def _added_waits(state: SearchState, new: Plan) -> dict[str, Any]:
 
 
 def _record(state: SearchState, step: Pass, plan: Plan, changed: bool = True, **figures: Any) -> SearchState:
+    from memplan.passes.driver.prices import describe_price
+
     if plan.graph is not state.plan.graph and step.changes != MODEL:
         require_safe(check_rewrite(state.plan.graph, plan.graph))
     sizes = {"bytes_before": state.plan.summary.arena_bytes, "bytes_after": plan.summary.arena_bytes}

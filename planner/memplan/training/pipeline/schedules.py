@@ -1,6 +1,7 @@
 """The order in which each device works through its micro-batches."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -25,8 +26,9 @@ def device_orders(schedule: str, shape: PipelineShape) -> list[list[Slot]]:
     return [list(_ORDERS[schedule](device, shape)) for device in range(shape.devices)]
 
 
-def _passes(kind: str, shape: PipelineShape) -> list[Slot]:
-    return [Slot(kind, microbatch) for microbatch in range(shape.microbatches)]
+@lru_cache(maxsize=3)  # every device asks for the same
+def _passes(kind: str, shape: PipelineShape) -> Sequence[Slot]:
+    return tuple(Slot(kind, microbatch) for microbatch in range(shape.microbatches))
 
 
 def _alternating(forwards: Sequence[Slot], backwards: Sequence[Slot], ahead: int) -> Iterator[Slot]:

@@ -52,12 +52,16 @@ def _tasks(
 ) -> Columns[Task]:
     """By run, with the keys in which the runs of a block differ. `names` has the ids of each register's copies."""
     lists: dict[str, list[Any]] = defaultdict(list)
+    labels: dict[str, list[dict[str, Any] | None]] = {}  # most blocks share theirs
     ids = {
         block.id: [block.id + s for s in suffixes] for block, suffixes in zip(runs.blocks, runs.suffixes, strict=True)
     }
     for block, count in zip(runs.blocks, runs.counts.tolist(), strict=True):
         lists["id"] += ids[block.id]
-        lists["attrs"] += _labels(block, coarse.phases[block.id], shape)
+        label = _label(block, coarse.phases[block.id], shape)
+        if (kind := repr(label)) not in labels:
+            labels[kind] = [label and label | {"microbatch": batch} for batch in range(count)]
+        lists["attrs"] += labels[kind]
         for key in ("reads", "writes", "updates", "after"):
             copies = [(ids if key == "after" else names).get(name, [name]) for name in getattr(block, key)]
             by_run = (own if len(own) == count else repeat(own[0], count) for own in copies)
@@ -121,12 +125,10 @@ def _deadlock(waiting: str, awaited: str) -> InputError:
     return InputError(f"the schedule would deadlock: {quoted(waiting)} waits for {quoted(awaited)}")
 
 
-def _labels(block: Task, phase: str, shape: PipelineShape) -> Sequence[dict[str, Any] | None]:
-    """The `attrs` of a block's runs."""
-    if phase not in REPEATED:
-        return [None]
-    fixed = {"pass": phase, **({"chunk": stage_of(block) // shape.devices} if shape.chunks > 1 else {})}
-    return [{**fixed, "microbatch": batch, **(block.attrs or {})} for batch in range(shape.microbatches)]
+def _label(block: Task, phase: str, shape: PipelineShape) -> dict[str, Any] | None:
+    """The `attrs` of a block's first run."""
+    chunk = {"chunk": stage_of(block) // shape.devices} if shape.chunks > 1 else {}
+    return {"pass": phase, **chunk, "microbatch": 0, **(block.attrs or {})} if phase in REPEATED else None
 
 
 def schedule_ctrl(graph: Graph) -> Columns[CtrlRegister]:
