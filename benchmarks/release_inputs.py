@@ -67,7 +67,7 @@ MAKERS: dict[str, Callable[[], str]] = {
     **{
         f"{make.__name__}_{count}.json": partial(_as_json, make, count)
         for make in (exclusive_chains, pinned_chains, many_memories)
-        for count in (1000, 4000)
+        for count in (125, 500, 1000, 4000)
     },
 }
 

@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-_MMAP_THRESHOLD = -3  # the number of this option in malloc.h
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # the numbers of these options in malloc.h
 
 
 def run() -> None:
@@ -27,6 +27,7 @@ def _return_large_blocks() -> None:
 
         if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
             set_option(_MMAP_THRESHOLD, 1 << 20)
+            set_option(_TRIM_THRESHOLD, 1 << 24)  # or smaller blocks would come and go from the system all the time
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 import memplan
+from memplan.formats.csv import intervals
 from places import SAMPLES
 
 CLEAN = "id,lower,upper,size\na,0,2,1024\nb,1,3,2000000\n"
@@ -103,3 +104,23 @@ def test_a_table_and_its_graph_get_the_same_plan(cli, tmp_path, options):
     offsets = [int(line.split(",")[5]) for line in (tmp_path / "out.csv").read_text().splitlines()[1:]]
     assert offsets == [register["offset"] for register in json.loads((tmp_path / "out.json").read_text())["registers"]]
     assert memplan.verify(tmp_path / "out.csv") == memplan.verify(tmp_path / "out.json") == []
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["id,lower,upper,size", "a,0,2,4", "b/1,-1,3,0", "7,1,2,008"],
+        ["size;end;ID;start;alignment;hint", "4;0;a;0;2;-1", "8;5;b;0;4;16"],
+        ["id\tlower\tupper\tsize\toffset", "a\t0\t2\t4\t8"],
+    ],
+)
+def test_plain_rows_are_read_and_written_as_any_others(cli, tmp_path, monkeypatch, rows, ending):
+    (tmp_path / "in.csv").write_bytes(data := ending.join(rows).encode())
+    assert intervals._contents(data).plain
+    results = []
+    for plain_rows in (intervals.plain_rows, lambda *_: None):
+        monkeypatch.setattr(intervals, "plain_rows", plain_rows)
+        assert cli("plan", tmp_path / "in.csv", "-o", tmp_path / "out.csv").exit_code == 0
+        results.append((memplan.load(tmp_path / "in.csv"), (tmp_path / "out.csv").read_bytes()))
+    assert results[0] == results[1]

@@ -24,9 +24,11 @@ def test_path_queries_agree_with_networkx(nodes, edges, reach):
     graph.add_nodes_from(range(nodes))
     below = {node: nx.descendants(graph, node) for node in graph}
     detours = [any(v in below[step] for step in graph[u]) for u, v in queries]
-    assert has_detour(pair_array(pairs), pair_array(queries)).tolist() == detours
-    assert has_path(pair_array(pairs), pair_array(queries)).tolist() == [v in below[u] for u, v in queries]
-    assert leads_to(pair_array(pairs), *pair_array(queries).T).tolist() == [v in below[u] for u, v in queries]
+    for stretch in (1, 30, 300):  # nodes that are close in number take another way than distant ones
+        links, asked = stretch * pair_array(pairs), stretch * pair_array(queries)
+        assert has_detour(links, asked).tolist() == detours
+        assert has_path(links, asked).tolist() == [v in below[u] for u, v in queries]
+        assert leads_to(links, *asked.T).tolist() == [v in below[u] for u, v in queries]
     assert 0 < sum(detours) < len(detours)
 
 

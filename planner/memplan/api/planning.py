@@ -15,6 +15,7 @@ from memplan.model.options import Capacity, Size, check_path, passes_named
 from memplan.model.plans import Plan, Verdict
 from memplan.model.source import Source
 from memplan.model.table import Table, TablePlan
+from memplan.passes.driver.largest import find_largest
 from memplan.passes.driver.planning import plan_graph, plan_source
 from memplan.runtimes.verdict import judge
 from memplan.solve.budget import Progress
@@ -62,8 +63,6 @@ def fit(model: Model, *, capacity: Capacity, largest: str | None = None, **optio
     With `largest`, the name of a dimension, it is the plan for the largest value that fits, which is in its
     `largest`. `options` are those of `load` and `plan`.
     """
-    from memplan.passes.driver.largest import find_largest
-
     bindings, given = split_options(options | {"capacity": capacity})
     if "capacity" not in given:
         raise InputError("fit needs a capacity")
@@ -105,7 +104,6 @@ def plan_file(
 
 
 def fit_largest(path: str, name: str, output: str | None, options: Mapping[str, Any]) -> tuple[Plan, Source, Verdict]:
-    from memplan.passes.driver.largest import find_largest
 
     refuse_outputs([] if output is None else [output], [path], is_plan=True)
     bindings, given = split_options(options)

@@ -59,7 +59,7 @@ def _chain_order_edges(graph: Graph) -> Ints:
 def _into_next_iteration(storage_map: StorageMap) -> Ints:
     used, user = storage_map.index.uses()
     waiter = _outermost_writers(storage_map)[used]
-    held = np.column_stack([user, waiter])[waiter != START]
+    held = np.column_stack([user, waiter])[(waiter != START) & (waiter != user)]
     index, in_turn = storage_map.index, np.arange(len(storage_map.index.position)).repeat(2).reshape(-1, 2)
     users = index.users.only(index.updaters.lengths[index.users.owners] > 0)
     first, last = (index.updaters.items[at[users.owners]] for at in (index.updaters.starts, index.updaters.stops - 1))

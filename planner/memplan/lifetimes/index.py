@@ -5,7 +5,7 @@ view, together with all views of it, and goes by that register's row.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -55,19 +55,20 @@ class GraphIndex(Numbering):
 @kept_with_columns
 def index_of(graph: Graph) -> GraphIndex:
     numbers, registers = number_graph(graph), register_columns(graph)
-    views, count = list(_sort_views(graph, numbers.row)), len(registers)
+    views, count = list(_sort_views(graph, numbers)), len(registers)
     storage, start, writer = np.arange(count), np.zeros(count, dtype=np.int64), np.full(count, START)
     for view, base in views:
         storage[view], start[view] = storage[base], start[base] + registers["view_offset"][view]
     writer[numbers.writes.items] = numbers.writes.owners
     used, user = numbers.uses()
     users = group_by_owner(storage[used], user, count)
-    return GraphIndex(**vars(numbers), views=views, storage=storage, start=start, writer=writer, users=users)
+    shared = {field.name: getattr(numbers, field.name) for field in fields(numbers)}
+    return GraphIndex(**shared, views=views, storage=storage, start=start, writer=writer, users=users)
 
 
-def _sort_views(graph: Graph, row_of: Mapping[str, int]) -> Iterator[tuple[int, int]]:
+def _sort_views(graph: Graph, numbers: Numbering) -> Iterator[tuple[int, int]]:
     registers = register_columns(graph)
-    base_of = {row: row_of[registers["view_of"][row]] for row in registers.rows_with("view_of")}
+    base_of = {row: numbers.row[registers["view_of"][row]] for row in registers.rows_with("view_of")}
     for row in list(base_of):
         unresolved = []
         while row in base_of:

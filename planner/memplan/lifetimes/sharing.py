@@ -78,7 +78,7 @@ def _alignments(graph: Graph, index: GraphIndex) -> Ints:
     alignment = np.lcm(own, np.lcm(element_sizes(graph).astype(own.dtype), graph.alignment))
     views = np.flatnonzero(index.storage != np.arange(len(own)))
     np.lcm.at(alignment, index.storage[views], alignment[views])
-    return alignment  # type: ignore[no-any-return]
+    return alignment
 
 
 def _mixes_rates(graph: Graph, index: GraphIndex, is_input: Bools) -> Bools:

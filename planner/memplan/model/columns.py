@@ -4,7 +4,7 @@ A graph of 100,000 tasks goes from the loader to the writer without one `Task` b
 makes them all, once, as an ordinary tuple. So does `dataclasses.replace`, which reads every field; `evolve` does not.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from functools import cache
 from itertools import compress, repeat
@@ -16,6 +16,7 @@ import numpy as np
 from memplan.util.bulk import Bools, Ints, exact_ints, labels_of, paused_gc
 
 Record = TypeVar("Record")
+Derived = TypeVar("Derived")
 Owner = TypeVar("Owner", bound="Columnar")
 
 
@@ -81,23 +82,25 @@ class Columns(Held, Generic[Record]):
             self._lists[field] = list(map(attrgetter(field), self.objects())) if stated else self._filled(field)
         return self._lists[field]
 
+    def _kept(self, key: object, derive: Callable[[], Derived]) -> Derived:
+        if (value := self.derived.get(key)) is None:
+            value = self.derived[key] = derive()
+        return value
+
     def _filled(self, field: str) -> list[Any]:
         """Fields with one default share one list."""
-        if (key := ("filled", repr(self.defaults[field]))) not in self.derived:
-            self.derived[key] = [self.defaults[field]] * self._count
-        return self.derived[key]  # type: ignore[no-any-return]
+        return self._kept(("filled", repr(self.defaults[field])), lambda: [self.defaults[field]] * self._count)
+
+    def _differences(self, field: str) -> Iterable[bool]:
+        return map(ne, self[field], repeat(self.defaults[field])) if field in self._stated else ()
 
     def states(self, field: str) -> bool:
         """Whether it is anywhere not at its default."""
-        return field in self._stated and any(map(ne, self[field], repeat(self.defaults[field])))
+        return any(self._differences(field))
 
     def rows_with(self, field: str) -> list[int]:
         """Those in which the field is not at its default."""
-        if field not in self._stated:
-            return []
-        if (key := ("rows", field)) not in self.derived:
-            self.derived[key] = list(compress(range(self._count), map(ne, self[field], repeat(self.defaults[field]))))
-        return self.derived[key]  # type: ignore[no-any-return]
+        return self._kept(("rows", field), lambda: list(compress(range(self._count), self._differences(field))))
 
     def has(self, field: str) -> Bools:
         """For each row, whether the field is not at its default."""
@@ -106,23 +109,19 @@ class Columns(Held, Generic[Record]):
         return mask
 
     def ints(self, field: str, unset: int | None = None) -> Ints:
-        """Not to be written to. `unset` stands for None. See `exact_ints` on very large values."""
-        if (key := ("ints", field, unset)) not in self.derived:
-            if field not in self._stated:
-                default = self.defaults[field] if unset is None else unset
-                return np.broadcast_to(np.int64(default), self._count)
-            values = self[field] if unset is None else [unset if value is None else value for value in self[field]]
-            self.derived[key] = exact_ints(values)
-            self.derived[key].flags.writeable = False
-        return self.derived[key]  # type: ignore[no-any-return]
+        """It cannot be written to. `unset` stands for None. See `exact_ints` on very large values."""
+        return self._kept(("ints", field, unset), lambda: self._as_ints(field, unset))
+
+    def _as_ints(self, field: str, unset: int | None) -> Ints:
+        values = self[field] if field in self._stated else [self.defaults[field]]
+        array = exact_ints(values if unset is None else [unset if value is None else value for value in values])
+        return np.broadcast_to(array, self._count)
 
     def labels(self, field: str) -> Ints:
         """A number for each distinct value, from 0 in the order in which they first appear."""
         if field not in self._stated:
             return np.zeros(self._count, dtype=np.int64)
-        if (key := ("labels", field)) not in self.derived:
-            self.derived[key] = labels_of(self[field])
-        return self.derived[key]  # type: ignore[no-any-return]
+        return self._kept(("labels", field), lambda: labels_of(self[field]))
 
     def at(self, row: int) -> Record:
         """One object, without making the others."""
@@ -166,8 +165,10 @@ def columns_of(owner: Columnar, field: str, kind: type[Record]) -> Columns[Recor
     return owner._held[field]  # type: ignore[no-any-return]
 
 
-@cache
-def _defaults(kind: Any) -> dict[str, Any]:
+def _read_defaults(kind: Any) -> dict[str, Any]:
     if issubclass(kind, tuple):
-        return {name: kind._field_defaults.get(name, MISSING) for name in kind._fields}  # type: ignore[attr-defined]
+        return {name: kind._field_defaults.get(name, MISSING) for name in kind._fields}
     return {field.name: field.default for field in fields(kind)}
+
+
+_defaults: Callable[[Any], dict[str, Any]] = cache(_read_defaults)

@@ -1,32 +1,81 @@
 """A graph with numbers for names. On a large one, looking names up again and again takes most of the time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import wraps
-from itertools import chain, count
-from typing import TypeVar
+from functools import cached_property, wraps
+from itertools import chain, count, islice, repeat
+from typing import Any, TypeVar
 
 import numpy as np
 
 from memplan.model.dtypes import element_size
 from memplan.model.graph import Graph, register_columns, task_columns
-from memplan.util.bulk import Ints
+from memplan.model.plans import Plan, ctrl_columns
+from memplan.util.bulk import Ints, ints
 from memplan.util.ragged import Ragged
 
+NO_TASK = -1  # the position of one that does not exist
+
 Derived = TypeVar("Derived")
+
+
+class Operands(Sequence[tuple[str, ...]]):
+    """A column such as `reads`, for a maker of graphs that knows the numbers. The names follow from those."""
+
+    def __init__(self, ids: Sequence[str], numbers: Ragged) -> None:
+        self.ids, self.numbers = ids, numbers
+
+    def __len__(self) -> int:
+        return len(self.numbers.lengths)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return list(Operands(self.ids, self.numbers.take(np.arange(*at.indices(len(self))))))
+        return tuple(map(self.ids.__getitem__, self.numbers.at(at)))
+
+    def __iter__(self) -> Iterator[tuple[str, ...]]:
+        names = map(self.ids.__getitem__, self.numbers.items.tolist())
+        return map(tuple, map(islice, repeat(names), self.numbers.lengths.tolist()))
+
+
+class Places:
+    """Where each of some ids stands."""
+
+    def __init__(self, ids: Sequence[str]) -> None:
+        self.ids = ids
+
+    @cached_property
+    def by_id(self) -> dict[str, int]:
+        return dict(zip(self.ids, count()))
+
+    def of(self, names: Sequence[Sequence[str]]) -> Ragged:
+        if isinstance(names, Operands) and names.ids is self.ids:
+            return names.numbers
+        if not any(names):
+            return Ragged(ints([]), np.zeros(len(names), np.int64))
+        items = np.fromiter(map(self.by_id.__getitem__, chain.from_iterable(names)), np.int64)
+        return Ragged(items, np.fromiter(map(len, names), np.int64))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Numbering:
     """Registers go by their row, and tasks by their position."""
 
-    row: Mapping[str, int]  # in `graph.registers`
-    position: Mapping[str, int]  # in `graph.tasks`
+    rows: Places
+    positions: Places
     # For each task:
     reads: Ragged
     writes: Ragged
     updates: Ragged
     after: Ragged
+
+    @cached_property
+    def row(self) -> Mapping[str, int]:
+        return self.rows.by_id
+
+    @cached_property
+    def position(self) -> Mapping[str, int]:
+        return self.positions.by_id
 
     def uses(self) -> tuple[Ints, Ints]:
         """The register and the task of every read, update and write."""
@@ -40,39 +89,45 @@ def kept_with_columns(derive: Callable[[Graph], Derived]) -> Callable[[Graph], D
     @wraps(derive)
     def lookup(graph: Graph) -> Derived:
         registers, kept = register_columns(graph), task_columns(graph).derived
-        if derive not in kept or kept[derive][0] is not registers:
-            kept[derive] = registers, derive(graph)
-        return kept[derive][1]  # type: ignore[no-any-return]
+        if (entry := kept.get(derive)) is None or entry[0] is not registers:
+            entry = kept[derive] = registers, derive(graph)
+        return entry[1]
 
     return lookup
 
 
-@kept_with_columns
-def number_graph(graph: Graph) -> Numbering:
+def drop_derived(graph: Graph) -> None:
+    """Frees all that has been worked out from the graph's columns, but the numbering."""
+    for kept in (register_columns(graph).derived, task_columns(graph).derived):
+        for key in kept.keys() - {_number_graph}:
+            kept.pop(key, None)
+
+
+def _number_graph(graph: Graph) -> Numbering:
     tasks = task_columns(graph)
-    row, position = dict(zip(register_columns(graph)["id"], count())), dict(zip(tasks["id"], count()))
-    return Numbering(
-        row=row,
-        position=position,
-        reads=_numbers(tasks["reads"], row),
-        writes=_numbers(tasks["writes"], row),
-        updates=_numbers(tasks["updates"], row),
-        after=_numbers(tasks["after"], position),
-    )
+    rows, positions = Places(register_columns(graph)["id"]), Places(tasks["id"])
+    reads, writes, updates = (rows.of(tasks[key]) for key in ("reads", "writes", "updates"))
+    return Numbering(rows, positions, reads, writes, updates, positions.of(tasks["after"]))
+
+
+number_graph = kept_with_columns(_number_graph)
 
 
 @kept_with_columns
 def number_overwritable(graph: Graph) -> Ragged:
     """For each register, its `may_overwrite`."""
-    return _numbers(register_columns(graph)["may_overwrite"], number_graph(graph).row)
+    return number_graph(graph).rows.of(register_columns(graph)["may_overwrite"])
+
+
+def number_ctrl(plan: Plan) -> Ints:
+    """The source and the target of each ctrl register."""
+    ctrl, position = ctrl_columns(plan), number_graph(plan.graph).position
+    if (entry := ctrl.derived.get(number_ctrl)) is None or entry[0] is not position:
+        ends = [np.fromiter(map(position.get, ctrl[end], repeat(NO_TASK)), np.int64) for end in ("source", "target")]
+        entry = ctrl.derived[number_ctrl] = position, np.column_stack(ends)
+    return entry[1]
 
 
 def element_sizes(graph: Graph) -> Ints:
-    dtypes = register_columns(graph)["dtype"]
-    sizes = {dtype: element_size(dtype) for dtype in set(dtypes)}
-    return np.fromiter(map(sizes.__getitem__, dtypes), np.int64, len(dtypes))
-
-
-def _numbers(names: Sequence[Sequence[str]], number: Mapping[str, int]) -> Ragged:
-    items = np.fromiter(map(number.__getitem__, chain.from_iterable(names)), np.int64)
-    return Ragged(items, np.fromiter(map(len, names), np.int64) if len(items) else np.zeros(len(names), np.int64))
+    registers = register_columns(graph)
+    return ints(list(map(element_size, dict.fromkeys(registers["dtype"]))))[registers.labels("dtype")]

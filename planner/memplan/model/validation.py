@@ -40,7 +40,7 @@ def validate_graph(graph: Graph, *, ranked: bool = True) -> Graph:
     order = _rank_order(graph, waits) if ranked else _file_order(graph, waits)
     if (order[1:] < order[:-1]).any():
         tasks = tasks.take(order.tolist())
-    if not ranked and tasks["order_in_graph"] != (ranks := list(range(len(tasks)))):
+    if not ranked and tasks["order_in_graph"] != (ranks := range(len(tasks))):
         tasks = tasks.with_lists(order_in_graph=ranks)
     graph = evolve(graph, tasks=tasks)
     _check_gaps(graph, roots)

@@ -13,7 +13,7 @@ from memplan.lifetimes.storages import StorageMap, map_storages
 from memplan.model.columns import evolve
 from memplan.model.graph import Graph, register_columns
 from memplan.model.options import Options
-from memplan.model.plans import NOT_SHARED, PlacementColumns, Plan, Summary
+from memplan.model.plans import NOT_SHARED, PlacementColumns, Plan, Summary, placement_columns
 from memplan.solve.bounds import group_peaks
 from memplan.solve.budget import Budget
 from memplan.solve.ctrl import ctrl_registers
@@ -28,6 +28,12 @@ Problems = Mapping[str, MemoryIntervals]  # by memory
 
 def place_graph(graph: Graph, options: Options, budget: Budget, merge_chains: bool = False) -> Plan:
     storage_map = map_storages(graph, options.keep_inputs, merge_chains)
+    plan = _without_ctrl(storage_map, options, budget)
+    ctrl = ctrl_registers(storage_map, placement_columns(plan).offset)
+    return evolve(plan, ctrl_registers=ctrl, summary=replace(plan.summary, ctrl_registers=len(ctrl)))
+
+
+def _without_ctrl(storage_map: StorageMap, options: Options, budget: Budget) -> Plan:
     overwrites = choose_inplace(storage_map) if options.inplace else {}
     problems_with = partial(
         interval_problems, storage_map, overwrites, overlap_candidates(storage_map, overwrites, options)
@@ -41,18 +47,16 @@ def place_graph(graph: Graph, options: Options, budget: Budget, merge_chains: bo
         by_memory, outcome = _with_or_without_parts(by_memory, joined, options, budget)
     else:
         outcome = _solve(by_memory, options, budget)
-    placements = _placements(storage_map, by_memory, outcome.layouts, overwrites)
-    ctrl = ctrl_registers(storage_map, placements.offset)
     plan = Plan(
-        graph=graph,
+        graph=storage_map.graph,
         placements={},
         memories=outcome.memories,
-        summary=replace(_with_graph_totals(outcome.summary, storage_map), ctrl_registers=len(ctrl)),
+        summary=_with_graph_totals(outcome.summary, storage_map),
         options=options,
         made_by=dict(_versions()),
         regions=outcome.regions,
     )
-    return evolve(plan, placements=placements, ctrl_registers=ctrl)
+    return evolve(plan, placements=_placements(storage_map, by_memory, outcome.layouts, overwrites))
 
 
 def _solve(by_memory: Problems, options: Options, budget: Budget) -> SolvedMemories:

@@ -10,7 +10,8 @@ _watched: ContextVar[list[str] | None] = ContextVar("activities", default=None)
 @contextmanager
 def watch_activities() -> Iterator[list[str]]:
     """A list that has those under way at any moment, the outermost first. Another thread may read it."""
-    token = _watched.set(activities := [])
+    activities: list[str] = []
+    token = _watched.set(activities)
     try:
         yield activities
     finally:

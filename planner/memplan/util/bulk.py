@@ -60,7 +60,7 @@ def is_among(values: Ints, known: Ints) -> Bools:
 def distinct(values: Ints) -> Ints:
     """As `np.unique`, for the same reasons."""
     ordered = np.sort(values)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
 
 
 def indices_by_label(labels: Ints) -> dict[int, Ints]:

@@ -113,8 +113,8 @@ def _why_unsafe(uses: MemoryUses, overwrite: _Overwrite, user: int) -> str | Non
 
 def _overwritten_roots(uses: MemoryUses) -> Ints:
     """By row, the root that it claims to run in place on, or -1. The claim is checked with the plan's structure."""
-    row, roots = uses.numbers.row, np.full(len(uses.root), -1)
-    claims = {result: row[source] for result, source in uses.spots.overwrites.items() if source in row}
+    numbers, roots = uses.numbers, np.full(len(uses.root), -1)
+    claims = {result: numbers.row[source] for result, source in uses.spots.overwrites.items() if source in numbers.row}
     roots[list(claims)] = uses.root[list(claims.values())]
     return roots
 

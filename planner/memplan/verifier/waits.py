@@ -1,11 +1,11 @@
 """Everything that makes one task wait for another, and whether those waits can deadlock."""
 
 from collections.abc import Iterator
-from itertools import repeat
 
 import numpy as np
 
 from memplan.model.faults import Fault
+from memplan.model.numbering import NO_TASK, number_ctrl
 from memplan.model.plans import ctrl_columns
 from memplan.util.bulk import Ints, ints
 from memplan.util.errors import quoted
@@ -14,14 +14,12 @@ from memplan.verifier.reachability import edge_array
 from memplan.verifier.turns import stuck_faults
 from memplan.verifier.uses import GIVEN, MemoryUses
 
-_UNKNOWN = -1  # the position of a task that does not exist
-
 
 def wait_edges(uses: MemoryUses) -> Ints:
     """Over two iterations if they overlap. A value is at risk only until the next one, so two are enough."""
     execution, after, count = uses.plan.graph.execution, uses.numbers.after, len(uses.tasks)
     (updates, update_lag), (ctrl, ctrl_lag) = _update_waits(uses), _ctrl_waits(uses)
-    is_known = (ctrl != _UNKNOWN).all(axis=1)
+    is_known = (ctrl != NO_TASK).all(axis=1)
     waits = [_data_waits(uses), np.column_stack([after.items, after.owners]), updates[update_lag == 0]]
     waits += [_chain_waits(uses)] if execution == "sequential" else []
     same = np.concatenate([*waits, ctrl[is_known & (ctrl_lag == 0)]])
@@ -35,9 +33,8 @@ def wait_edges(uses: MemoryUses) -> Ints:
 
 def _ctrl_waits(uses: MemoryUses) -> tuple[Ints, Ints]:
     """Their edges and their lags."""
-    ctrl, position = ctrl_columns(uses.plan), uses.numbers.position
-    ends = [np.fromiter(map(position.get, ctrl[end], repeat(_UNKNOWN)), np.int64) for end in ("source", "target")]
-    return np.column_stack(ends), ctrl.ints("lag") if len(ctrl) else ints([])
+    ctrl = ctrl_columns(uses.plan)
+    return number_ctrl(uses.plan), ctrl.ints("lag") if len(ctrl) else ints([])
 
 
 def _chain_waits(uses: MemoryUses) -> Ints:
@@ -68,7 +65,8 @@ def _waits_for_single_copies(uses: MemoryUses) -> Ints:
         if held_back[base] != GIVEN:
             held_back[view] = held_back[base]
     used, user = uses.numbers.uses()
-    return ints(np.column_stack([user, held_back[used]])[held_back[used] != GIVEN])
+    is_wait = (held_back[used] != GIVEN) & (held_back[used] != user)  # every task waits for its own last run anyway
+    return np.column_stack([user[is_wait], held_back[used[is_wait]]])
 
 
 def _update_waits(uses: MemoryUses) -> tuple[Ints, Ints]:
@@ -80,7 +78,8 @@ def _update_waits(uses: MemoryUses) -> tuple[Ints, Ints]:
     changes = group_by_owner(uses.root[updates.items], updates.owners, len(uses.root))
     root, user = (column[changes.lengths[uses.users.owners] > 0] for column in (uses.users.owners, uses.users.items))
     keys, first, number = changes.owners << 32 | changes.items, changes.starts[root], changes.lengths[root]
-    before, after = (np.searchsorted(keys, root << 32 | user, side=side) - first for side in ("left", "right"))
+    own = root << 32 | user
+    before, after = ints(keys.searchsorted(own, "left") - first), ints(keys.searchsorted(own, "right") - first)
     awaited = np.column_stack([changes.items[first + (before - 1) % number], user])
     awaiting = np.column_stack([user, changes.items[first + after % number]])
     return np.concatenate([awaited, awaiting]), ints(np.append(before == 0, after == number))
@@ -89,7 +88,7 @@ def _update_waits(uses: MemoryUses) -> tuple[Ints, Ints]:
 def deadlocks(uses: MemoryUses, edges: Ints) -> Iterator[Fault]:
     """The graph's own edges run forward, so only a ctrl register can close a cycle."""
     ends, lags = _ctrl_waits(uses)
-    is_unknown = (ends == _UNKNOWN).any(axis=1)
+    is_unknown = (ends == NO_TASK).any(axis=1)
     for number in np.flatnonzero(is_unknown | (lags < 0) | ((lags == 0) & (ends[:, 0] >= ends[:, 1]))).tolist():
         source, target, lag, _ = ctrl_columns(uses.plan).at(number)
         backward = f"with lag {lag} runs against order_in_graph, and can deadlock"

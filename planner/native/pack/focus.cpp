@@ -109,7 +109,7 @@ void Focus::repack_window(Standing& standing, int threads, Control& control, Wor
   const Bytes target = standing.goal + (standing.height - standing.goal) / 4;
   Control quiet([&](Bytes, Bytes) { return !control.must_stop(); });
   const Packing found = pack(window, {target, 0, kWindowEffort * (1 << failures_), threads}, quiet);
-  work += found.work + 4 * problem_.size();
+  work += found.work * 5 / 4 + 4 * problem_.size();
   failures_ = found.height < standing.height ? 0 : failures_ + 1;
   if (failures_) return;
   for (int k = 0; k < window.size(); ++k) standing.offsets[window.source[k]] = found.offsets[k];

@@ -17,10 +17,11 @@ class Focus {
   void start(Standing& standing, Work& work);
   // One more try at a lower one. False if the packing stands too high in too many places for this way of working.
   bool improve(Standing& standing, int threads, Control& control, Work& work);
+  // One such try, which heats the places where the last build was highest and builds again.
+  void rebuild(Standing& standing, Control& control, Work& work);
 
  private:
   Priorities priorities() const;
-  void rebuild(Standing& standing, Control& control, Work& work);
   void repack_window(Standing& standing, int threads, Control& control, Work& work);
 
   const Problem& problem_;

@@ -24,6 +24,8 @@ constexpr int kMostForGreedy = 10'000;
 // closed less than 1 / kWorthwhile of its gap.
 constexpr double kPatience = 0.15;
 constexpr int kWorthwhile = 8;
+constexpr int kClose = 200;  // within 1 / kClose of the floor, a quarter of that share
+constexpr int kFocusedBuilds = 4;
 constexpr int kLeastForStreams = 1000;
 constexpr double kShareOfFocus = 0.55;  // of the work, since so little of it is wasted
 
@@ -47,6 +49,7 @@ struct Job {
   Work quota = kFirstQuota;
   Work pass = 0;  // what building it once takes
   std::unique_ptr<Focus> focus{};
+  bool is_fresh = true;
   Work stalled = 0;              // since its height was last lowered by a worthwhile step,
   Bytes milestone = kUnbounded;  // which was to this
 
@@ -120,7 +123,8 @@ class Strategy {
     if (job.focus)
       return static_cast<double>(spent_) < (job.top() - goal() > goal() / 80 ? kShareOfFocus : 0.2) * allowed;
     const bool may_give_up = request_.capacity == kUnset && job.piece.problem.size() > kMostSearched;
-    if (may_give_up && static_cast<double>(job.stalled) > kPatience * allowed) return false;
+    const double patience = job.top() - floor_ < floor_ / kClose ? kPatience / 4 : kPatience;
+    if (may_give_up && static_cast<double>(job.stalled) > patience * allowed) return false;
     return static_cast<double>(spent_ + kSlots * job.pass / 2) < allowed;
   }
 
@@ -157,8 +161,24 @@ class Strategy {
     const Work before = spent_;
     job.milestone = job.milestone == kUnbounded ? job.top() : job.milestone;
     play_round(job);
+    if (std::exchange(job.is_fresh, false) && job.top() > goal()) try_focused_builds(job);
     job.stalled += spent_ - before;
     if (job.milestone - job.top() > (job.milestone - floor_) / kWorthwhile) job.milestone = job.top(), job.stalled = 0;
+  }
+
+  // They often end lower than the lanes ever do, and cost about as much as one round.
+  void try_focused_builds(Job& job) {
+    const Problem& problem = job.piece.problem;
+    if (problem.size() <= kMostSearched || problem.size() >= Focus::kLeastItems || problem.shaped()) return;
+    Focus focus(problem);
+    Standing own;
+    focus.start(own, spent_);
+    for (int build = 0; build < kFocusedBuilds && own.height < job.standing.height + job.standing.height / 100;
+         ++build) {
+      focus.rebuild(own, control_, spent_);
+    }
+    if (own.height < job.standing.height)
+      job.standing.offsets = std::move(own.offsets), job.standing.height = own.height;
   }
 
   void play_round(Job& job) {

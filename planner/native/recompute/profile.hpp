@@ -18,15 +18,28 @@ class Profile {
   // `slots` is a power of two, and `start` is what is live before the first.
   Profile(int slots = 1, Bytes start = 0) : slots_(slots), start_(start), spans_(2 * slots) {}
 
+  // The figures are out of date until `refresh` is called.
   void set(int slot, Span span) {
-    int node = slots_ + slot;
+    const int node = slots_ + slot;
     if (spans_[node] == span) return;
     area_ += static_cast<double>(span.change - spans_[node].change) * (slots_ - slot);
     spans_[node] = span;
-    for (; node > 1; node /= 2) {
-      const Span &left = spans_[node & ~1], &right = spans_[node | 1];
-      spans_[node / 2] = {left.change + right.change, std::max(left.top, left.change + right.top)};
+    changed_.push_back(node);
+  }
+
+  // Edits lie close together, so each climbs only to where the next one's path joins its own.
+  void refresh() {
+    std::sort(changed_.begin(), changed_.end());
+    for (int k = 0; k < count(changed_); ++k) {
+      int node = changed_[k];
+      Span span = spans_[node];
+      for (int next = k + 1 < count(changed_) ? changed_[k + 1] : 0; node / 2 != next / 2; node /= 2, next /= 2) {
+        const Span other = spans_[node ^ 1];
+        const Span left = node & 1 ? other : span, right = node & 1 ? span : other;
+        spans_[node / 2] = span = {left.change + right.change, std::max(left.top, left.change + right.top)};
+      }
     }
+    changed_.clear();
   }
 
   Bytes peak() const { return start_ + spans_[1].top; }
@@ -57,6 +70,7 @@ class Profile {
   int slots_;
   Bytes start_;
   std::vector<Span> spans_;
+  std::vector<int> changed_;  // leaves
   double area_ = 0;
 };
 

@@ -208,6 +208,7 @@ const Profile& Schedule::profile() {
     is_stale_[slot] = false;
   }
   stale_.clear();
+  profile_.refresh();
   return profile_;
 }
 

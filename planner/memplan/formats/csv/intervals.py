@@ -52,20 +52,25 @@ def _contents(data: bytes) -> _Contents:
     found = find_header(text, _is_header)
     if found is None:
         raise InputError("there is no header such as id,lower,upper,size")
+    # Plain rows are not cut into cells, so a header that they may follow is read by itself.
+    line, _, rest = text.partition("\n")
+    header = line.removesuffix("\r").split(found[1])
+    if not found[0] and all(map(str.isidentifier, header)) and (plain := _plain_rows(header, rest, found[1])):
+        return _Contents(header, _columns(header), found[1], [], read_sheets(text, *found), plain)
     sheets = read_sheets(text, *found)
     first = next(sheets)
     with located(f"line {found[0] + 1}"):
         columns = _columns(first.header)
     if not first.rows:
         raise InputError("there is a header but no registers to plan")
-    header, _, rest = text.partition("\n")
-    is_usual = header.removesuffix("\r").split(found[1]) == first.header and "gaps" not in columns and not found[0]
-    plain = (
-        plain_rows(rest, found[1], len(columns), columns["id"])
-        if is_usual and len(columns) == len(first.header)
-        else None
-    )
-    return _Contents(first.header, columns, found[1], lines_above(text, found[0]), chain([first], sheets), plain)
+    return _Contents(first.header, columns, found[1], lines_above(text, found[0]), chain([first], sheets), None)
+
+
+def _plain_rows(header: Sequence[str], text: str, delimiter: str) -> PlainRows | None:
+    with located("line 1"):
+        columns = _columns(header)
+    is_usual = len(columns) == len(header) and "gaps" not in columns
+    return plain_rows(text, delimiter, len(header), columns["id"]) if is_usual else None
 
 
 def _columns(header: Sequence[str]) -> dict[str, int]:

@@ -1,7 +1,6 @@
 """memplan's own graph and plan files."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 

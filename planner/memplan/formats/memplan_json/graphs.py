@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import compress, count
+from operator import eq
 from typing import Any
 
 from memplan.formats import json_values as check
@@ -210,8 +211,9 @@ def _size(stated: int | None, shape: Sequence[int] | None, dtype: str | None, st
 
 def _tasks(entries: Entries) -> tuple[Columns[Task], bool]:
     """Also returns whether they have ranks."""
-    ranks = entries["order_in_graph"]
+    ranks = entries.lists.pop("order_in_graph", None) or [None] * entries.count
     if 0 < (unranked := ranks.count(None)) < len(ranks):
         name = entries["id"][ranks.index(None)]
         raise InputError(f"task {quoted(name)} has no order_in_graph, but others do; rank all tasks or none")
-    return entries.columns(Task, order_in_graph=list(range(len(ranks))) if unranked else ranks), not unranked
+    is_counting = unranked or all(map(eq, ranks, count()))  # a range takes no memory
+    return entries.columns(Task, order_in_graph=range(len(ranks)) if is_counting else ranks), not unranked

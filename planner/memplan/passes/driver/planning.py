@@ -10,6 +10,7 @@ from memplan.lifetimes.guards import without_guards
 from memplan.lifetimes.unused_claims import with_notes_on_unused
 from memplan.model.columns import evolve
 from memplan.model.graph import DEFAULT_MEMORY, Graph, register_columns
+from memplan.model.numbering import drop_derived
 from memplan.model.options import check_options, options_for, passes_named
 from memplan.model.plans import Plan, share_placements
 from memplan.model.registry import ALWAYS, IN_FIT, MODEL, all_passes, flag_of
@@ -46,9 +47,10 @@ def plan_graph(graph: Graph, given: Mapping[str, Any], *, with_ladder: bool = Fa
             search = fit_to_capacity if with_ladder else run_passes
             plan = search(graph, options, budget, runtime.reserved_bytes(graph), chooser.with_assessment)
             plan = _with_history_of(plan, chooser.best_candidate(plan))
+        plan = with_notes_on_unused(plan) if plan.graph._stated_by_user else plan
+        drop_derived(plan.graph)  # the verifier needs as much memory again, and has no use for the planner's index
         verification = check_plan(plan)
         require_safe(verification.faults)
-        plan = with_notes_on_unused(plan) if plan.graph._stated_by_user else plan
         return evolve(plan, assumptions=tuple(verification.assumptions))
 
 

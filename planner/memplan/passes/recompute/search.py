@@ -13,6 +13,7 @@ from memplan.util.paths import pair_array
 _MOVES_PER_TASK = 3000
 _MOST_MOVES = 4_000_000  # unless that leaves a task too few to be tried at all
 _FEWEST_MOVES_PER_TASK = 200
+_FEW_TASKS = 2000  # with more than twice as many, saving clones gets less than half of the effort again
 _WARM = 0.1  # the heat at which a good schedule is adjusted, not forgotten
 
 
@@ -31,7 +32,9 @@ def cheapest_runs(
     capacity = max(capacity, problem.floor)
     best = anneal(problem, start.runs, capacity, most_cost, budget, _WARM if start.cost else 1)
     if best.peak > capacity and best.cost:  # it has paid for clones towards a capacity that it did not reach
-        best = anneal(problem, best.runs, best.peak, most_cost, budget.share(0.5), _WARM)
+        best = anneal(
+            problem, best.runs, best.peak, most_cost, budget.share(min(0.5, _FEW_TASKS / len(problem.cost))), _WARM
+        )
     with cpsat.warn_on_failure():
         if runs := improve_exactly(problem, best, capacity, most_cost, budget):
             best = min(best, measure_runs(problem, runs, budget), key=lambda schedule: schedule.rank(capacity))

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from memplan.lifetimes.storages import Storage
 from memplan.training.partition.flow import DataFlow, is_state
@@ -60,7 +61,8 @@ class _Matcher:
             or self._sharing_operands(position, ceiling)
             or self._next_back(position, sources)
         )
-        place = max(candidates, key=lambda place: self._likeness(position, place, ceiling), default=ceiling)
+        likeness = partial(self._likeness, position, ceiling=ceiling)
+        place = candidates[0] if len(candidates) == 1 else max(candidates, key=likeness, default=ceiling)
         self.places[position] = place
         if candidates:
             self.claimed.add(place)

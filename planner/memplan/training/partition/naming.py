@@ -45,6 +45,7 @@ def _names_gradient(register: str) -> bool:
     return "grad" in register.lower() and _is_gradient(_words(register))
 
 
+@lru_cache(maxsize=1024)
 def stem(name: str | None) -> tuple[str, ...]:
     """What a backward operator's name has in common with its forward operator's."""
     return tuple(word for word in _words(name or "") if word not in _DIRECTIONS)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
 from operator import add
 from typing import NamedTuple
 
@@ -11,11 +10,12 @@ import numpy as np
 
 from memplan.model.columns import Columns
 from memplan.model.graph import Task, register_columns, task_columns
-from memplan.model.numbering import number_graph
-from memplan.model.plans import Plan, Verdict, ctrl_columns
+from memplan.model.numbering import number_ctrl, number_graph
+from memplan.model.plans import Plan, Verdict
 from memplan.solve.bounds import depth
 from memplan.training.pipeline.schedules import BACKWARD, FORWARD, WEIGHTS, Slot
 from memplan.util.bulk import Ints, ints
+from memplan.util.ragged import group_by_owner
 from memplan.util.units import round_up
 
 PASS_NAME = "pipeline"
@@ -101,15 +101,14 @@ def simulated_ends(plan: Plan) -> list[float]:
 
 def _waits(plan: Plan) -> Ints:
     """Pairs of an earlier and a later task, in the order of the later. Data comes from whoever last changed it."""
-    numbers, ctrl = number_graph(plan.graph), ctrl_columns(plan)
+    numbers = number_graph(plan.graph)
     written, updated, read = (
         part.items << 32 | part.owners for part in (numbers.writes, numbers.updates, numbers.reads)
     )
     changes, uses = np.sort(np.concatenate([[-1], written, updated])), np.append(read, updated)
     latest = changes[np.searchsorted(changes, uses) - 1]
     data = np.column_stack([latest, uses])[latest >> 32 == uses >> 32] & 0xFFFFFFFF
-    ends = [np.fromiter(map(numbers.position.get, ctrl[end], repeat(-1)), np.int64) for end in ("source", "target")]
-    waits = np.concatenate([data, np.column_stack([numbers.after.items, numbers.after.owners]), np.column_stack(ends)])
+    waits = np.concatenate([data, np.column_stack([numbers.after.items, numbers.after.owners]), number_ctrl(plan)])
     waits = waits[(waits[:, 0] >= 0) & (waits[:, 0] < waits[:, 1])]
     return ints(waits[np.argsort(waits[:, 1])])
 
@@ -137,17 +136,17 @@ def in_flight(slots: Sequence[TimedSlot]) -> int:
 
 def _stages(plan: Plan, verdict: Verdict, slots: Mapping[int, Sequence[TimedSlot]]) -> Iterator[Stage]:
     graph, tasks, registers = plan.graph, task_columns(plan.graph), register_columns(plan.graph)
-    home: dict[str, int] = {}
+    labels, chains = tasks["attrs"], tasks["chain_id"]
     extra_costs: dict[int, float] = defaultdict(float)
-    for position, attrs in enumerate(tasks["attrs"]):
-        if not (attrs and attrs.get("microbatch")):
-            task = tasks.at(position)
-            for name in task.writes + task.reads + task.updates:
-                home.setdefault(name, task.chain_id)
+    for attrs, device in zip(labels, chains, strict=True):
         if attrs and "extra_cost" in attrs and isinstance(extra := attrs["extra_cost"], float | int):
-            extra_costs[tasks["chain_id"][position]] += extra
-    row_of = number_graph(graph).row
-    owners = {registers["memory"][row_of[name]]: home[name] for name in sorted(home, key=row_of.__getitem__)}
+            extra_costs[device] += extra
+    used, user = number_graph(graph).uses()
+    is_sample = np.array([not (attrs and attrs.get("microbatch")) for attrs in labels], dtype=np.bool_)[user]
+    first_users = group_by_owner(used[is_sample], user[is_sample], len(registers))
+    rows = np.flatnonzero(first_users.lengths)
+    homes = zip(rows.tolist(), first_users.items[first_users.starts[rows]].tolist(), strict=True)
+    owners = {registers["memory"][row]: chains[position] for row, position in homes}
     state: dict[tuple[str, object], int] = defaultdict(int)
     for register in map(registers.at, registers.rows_with("persistable")):
         if register.attrs:

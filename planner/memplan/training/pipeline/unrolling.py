@@ -1,8 +1,8 @@
 """One training step as a graph: every block once for each micro-batch, in the order that a schedule gives."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import repeat
+from collections.abc import Iterator, Sequence
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ import numpy as np
 from memplan import _native
 from memplan.lifetimes.index import START, index_of
 from memplan.model.columns import Columns, evolve
-from memplan.model.graph import Graph, Register, Task, task_columns
-from memplan.model.numbering import number_graph
+from memplan.model.graph import Graph, Register, Task, register_columns, task_columns
+from memplan.model.numbering import Operands, number_graph
 from memplan.model.plans import CtrlRegister
 from memplan.training.pipeline.program import REPEATED, SETUP, STEP, TrainingProgram, stage_of
 from memplan.training.pipeline.schedules import PipelineShape, device_orders
@@ -27,64 +27,56 @@ class _Runs:
     def __init__(self, coarse: TrainingProgram, shape: PipelineShape) -> None:
         self.blocks = coarse.graph.tasks
         self.repeated = {block.id for block in self.blocks if coarse.phases[block.id] in REPEATED}
-        batches = [f"@{batch}" for batch in range(shape.microbatches)]
-        self.suffixes = [batches if block.id in self.repeated else [""] for block in self.blocks]
-        self.counts = ints(list(map(len, self.suffixes)))
+        self._suffixes = ["", *(f"@{batch}" for batch in range(shape.microbatches))]
+        self._repeats = np.array([block.id in self.repeated for block in self.blocks])
+        self.counts = np.where(self._repeats, shape.microbatches, 1)
         self.first = np.cumsum(self.counts) - self.counts
         self.block = np.repeat(np.arange(len(self.blocks)), self.counts)  # by run
+
+    def suffixes(self, runs: Ints) -> list[str]:
+        """Of their ids, and of those of their results."""
+        block = self.block[runs]
+        return _gather(self._suffixes, runs - self.first[block] + self._repeats[block])
 
 
 def unroll(coarse: TrainingProgram, schedule: str, shape: PipelineShape) -> Graph:
     """A sequential graph with a chain for each device. Ranks follow simulated time, so memory may be shared by rank."""
     runs = _Runs(coarse, shape)
     order = _order_of_starts(runs, _waits(coarse, runs), ragged(list(_queues(coarse, runs, schedule, shape))))
-    writers = list(zip(runs.blocks, runs.suffixes, strict=True))
-    names = {name: [name + suffix for suffix in suffixes] for block, suffixes in writers for name in block.writes}
-    tasks = _tasks(coarse, runs, shape, names).take(order.tolist())
-    blocks, block = task_columns(coarse.graph), runs.block[order].tolist()
-    same = {key: list(map(blocks[key].__getitem__, block)) for key in ("op", "chain_id", "cost", "role")}
-    tasks = tasks.with_lists(**same, stage=same["chain_id"], order_in_graph=list(range(len(tasks))))
-    return evolve(coarse.graph, tasks=tasks, registers=_registers(coarse, runs, order, names))
+    registers, rows = _registers(coarse, runs, order)
+    blocks, block, numbers = task_columns(coarse.graph), runs.block[order], number_graph(coarse.graph)
+    batch, labels = order - runs.first[block], _labels(coarse, runs, shape)
+    lists: dict[str, Sequence[Any]] = {key: _gather(blocks[key], block) for key in ("op", "chain_id", "cost", "role")}
+    lists["id"] = ids = list(map(add, _gather(blocks["id"], block), runs.suffixes(order)))
+    for key, own in (("reads", numbers.reads), ("writes", numbers.writes), ("updates", numbers.updates)):
+        lists[key] = Operands(registers["id"], _copies(own.take(block), batch, rows))
+    lists["after"] = Operands(ids, _copies(numbers.after.take(block), batch, Ragged(np.argsort(order), runs.counts)))
+    lists |= {"stage": lists["chain_id"], "order_in_graph": range(len(ids)), "attrs": _gather(labels, order)}
+    return evolve(coarse.graph, tasks=Columns(Task, len(ids), lists), registers=registers)
 
 
-def _tasks(
-    coarse: TrainingProgram, runs: _Runs, shape: PipelineShape, names: Mapping[str, Sequence[str]]
-) -> Columns[Task]:
-    """By run, with the keys in which the runs of a block differ. `names` has the ids of each register's copies."""
-    lists: dict[str, list[Any]] = defaultdict(list)
-    labels: dict[str, list[dict[str, Any] | None]] = {}  # most blocks share theirs
-    ids = {
-        block.id: [block.id + s for s in suffixes] for block, suffixes in zip(runs.blocks, runs.suffixes, strict=True)
-    }
-    for block, count in zip(runs.blocks, runs.counts.tolist(), strict=True):
-        lists["id"] += ids[block.id]
-        label = _label(block, coarse.phases[block.id], shape)
-        if (kind := repr(label)) not in labels:
-            labels[kind] = [label and label | {"microbatch": batch} for batch in range(count)]
-        lists["attrs"] += labels[kind]
-        for key in ("reads", "writes", "updates", "after"):
-            copies = [(ids if key == "after" else names).get(name, [name]) for name in getattr(block, key)]
-            by_run = (own if len(own) == count else repeat(own[0], count) for own in copies)
-            lists[key] += zip(*by_run, strict=True) if copies else repeat((), count)
-    return Columns(Task, len(runs.block), lists)
+def _gather(values: Sequence[Any], places: Ints) -> list[Any]:
+    return np.fromiter(values, object, len(values))[places].tolist()  # type: ignore[no-any-return]
 
 
-def _registers(
-    coarse: TrainingProgram, runs: _Runs, order: Ints, names: Mapping[str, Sequence[str]]
-) -> Columns[Register]:
-    """State, and then the results as they are written. All that walks a large graph then finds them close together."""
-    lists: dict[str, list[Any]] = defaultdict(list)
-    writers = [ints([])]
-    for block, suffixes, first in zip(runs.blocks, runs.suffixes, runs.first.tolist(), strict=True):
-        for register in map(coarse.registers.__getitem__, block.writes):
-            lists["id"] += names[register.id]
-            lists["name"] += [register.name and register.name.replace(":", f"{s}:", 1) for s in suffixes]
-            for key in ("bytes", "alignment", "memory"):
-                lists[key] += repeat(getattr(register, key), len(suffixes))
-            writers.append(np.arange(first, first + len(suffixes)))
-    as_written = np.argsort(np.argsort(order)[np.concatenate(writers)], kind="stable").tolist()
-    state = Columns.of(Register, (register for register in coarse.graph.registers if register.persistable))
-    return state.joined(Columns(Register, len(as_written), lists).take(as_written))
+def _copies(originals: Ragged, batch: Ints, copies: Ragged) -> Ragged:
+    """For each task, what stands for the originals in its micro-batch. Some have only one copy for all."""
+    own = np.where(copies.lengths[originals.items] > 1, batch[originals.owners], 0)
+    return Ragged(copies.items[copies.starts[originals.items] + own], originals.lengths)
+
+
+def _registers(coarse: TrainingProgram, runs: _Runs, order: Ints) -> tuple[Columns[Register], Ragged]:
+    """State, and then the results as they are written. Also, for each of the coarse graph's, the rows of its copies."""
+    originals, written = register_columns(coarse.graph), number_graph(coarse.graph).writes.take(runs.block[order])
+    source, suffixes = written.items, runs.suffixes(order[written.owners])
+    lists = {key: _gather(originals[key], source) for key in ("bytes", "alignment", "memory")}
+    lists["id"] = list(map(add, _gather(originals["id"], source), suffixes))
+    names = zip(_gather(originals["name"], source), suffixes, strict=True)
+    lists["name"] = [name and name.replace(":", suffix + ":", 1) for name, suffix in names]
+    state = originals.rows_with("persistable")
+    source, run = np.append(ints(state), source), np.append(ints(state), order[written.owners])
+    rows = Ragged(np.argsort(source << 32 | run), np.bincount(source, minlength=len(originals)))
+    return originals.take(state).joined(Columns(Register, len(suffixes), lists)), rows
 
 
 def _queues(coarse: TrainingProgram, runs: _Runs, schedule: str, shape: PipelineShape) -> Iterator[list[int]]:
@@ -125,10 +117,17 @@ def _deadlock(waiting: str, awaited: str) -> InputError:
     return InputError(f"the schedule would deadlock: {quoted(waiting)} waits for {quoted(awaited)}")
 
 
-def _label(block: Task, phase: str, shape: PipelineShape) -> dict[str, Any] | None:
-    """The `attrs` of a block's first run."""
-    chunk = {"chunk": stage_of(block) // shape.devices} if shape.chunks > 1 else {}
-    return {"pass": phase, **chunk, "microbatch": 0, **(block.attrs or {})} if phase in REPEATED else None
+def _labels(coarse: TrainingProgram, runs: _Runs, shape: PipelineShape) -> list[dict[str, Any] | None]:
+    """The `attrs` of each run. Most blocks share theirs."""
+    shared: dict[str, list[dict[str, Any] | None]] = {}
+    labels: list[dict[str, Any] | None] = []
+    for block in runs.blocks:
+        chunk = {"chunk": stage_of(block) // shape.devices} if shape.chunks > 1 else {}
+        label = {"pass": coarse.phases[block.id], **chunk, "microbatch": 0, **(block.attrs or {})}
+        if (kind := repr(label)) not in shared:
+            shared[kind] = [label | {"microbatch": batch} for batch in range(shape.microbatches)]
+        labels += shared[kind] if block.id in runs.repeated else [None]
+    return labels
 
 
 def schedule_ctrl(graph: Graph) -> Columns[CtrlRegister]:

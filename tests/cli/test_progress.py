@@ -1,0 +1,70 @@
+"""The line of progress on a terminal."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from places import SAMPLES
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
+
+# Verification, which every one of these commands reaches, goes on only once the line has said so.
+_HELD_UP = """
+import sys, threading
+import memplan.verifier
+from memplan_cli import progress
+from memplan_cli.main import main
+progress._DELAY, progress._INTERVAL, shown = 0, 0.001, threading.Event()
+draw, read_uses = progress.ProgressLine._draw, memplan.verifier.read_uses
+progress.ProgressLine._draw = lambda line, text: (draw(line, text), "verifying" in text and shown.set())
+memplan.verifier.read_uses = lambda plan: (shown.wait(30 * sys.stderr.isatty()), read_uses(plan))[1]
+main()
+"""
+STEP = (SAMPLES / "training_step.json", "--dim", "batch=4")
+
+
+def on_terminal(*arguments):
+    screen, terminal = os.openpty()
+    command = [sys.executable, "-c", _HELD_UP, *arguments]
+    with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=os.environ | {"NO_COLOR": "1"}):
+        os.close(terminal)
+        text = b""
+        while True:
+            try:
+                text += (chunk := os.read(screen, 1 << 16))
+            except OSError:  # Linux, once the other end is closed
+                break
+            if not chunk:
+                break
+    os.close(screen)
+    return text.decode().replace("\r\n", "\n")
+
+
+def left_on_screen(text):
+    lines = []
+    for line in text.split("\n"):
+        shown = ""
+        for stroke in line.split("\r"):
+            shown = stroke + shown[len(stroke) :]
+        lines.append(shown.rstrip())
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("plan", *STEP),
+        ("verify", SAMPLES / "oneflow" / "tiny_mlp_infer.plan.pb.gz"),
+        ("check", *STEP, "--capacity", "1GiB"),
+        ("graph", *STEP, "--grain", "coarse"),
+        ("pipeline", *STEP, "--microbatches", "2"),
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_a_slow_command_says_what_it_does_and_leaves_no_trace(cli, arguments):
+    text, piped = on_terminal(*arguments), cli(*arguments)
+    assert "verifying\r" in text.replace(" ", "")
+    assert left_on_screen(text) == piped.output
+    assert "\r" not in piped.output
