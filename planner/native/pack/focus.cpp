@@ -6,7 +6,8 @@
 namespace memplan {
 namespace {
 
-constexpr double kHalvings = 72;  // of a section's weight, as its load falls from the peak to nothing
+constexpr double kHalvings = 72;   // of a section's weight, as its load falls from the peak to nothing
+constexpr double kFeedback = 100;  // likewise after each build, as the packing there falls from the highest
 constexpr int kHottest = 20 * kOctave, kColdest = 10 * kOctave;
 constexpr int kBucket = 256;  // sections whose height is taken together
 constexpr int kWindowItems = 1200;
@@ -83,7 +84,7 @@ void Focus::rebuild(Standing& standing, Control& control, Work& work) {
     }
   }
   for (int section = 0; section < count(heat_); ++section) {
-    heat_[section] = std::max(heat_[section] - octaves(height - top[section / kBucket], height, kHalvings / 1.5), 0);
+    heat_[section] = std::max(heat_[section] - octaves(height - top[section / kBucket], height, kFeedback), 0);
   }
   const int cooled = kHottest - std::ranges::max(heat_);
   for (int& heat : heat_) heat += cooled;

@@ -143,6 +143,8 @@ class Strategy {
       Offsets rows = pack_streams(problem, spent_);
       const Bytes height = rows.empty() ? kUnbounded : problem.height(rows);
       if (height < standing.height) standing = {std::move(rows), height};
+      if (height < kUnbounded && problem.size() > kMostSearched)
+        return;  // greedy by size would take long to do the same
     }
     if (job.top() <= goal()) return;
     Offsets greedy;
