@@ -21,7 +21,7 @@ constexpr Work kFirstQuota = 200'000, kLastQuota = 40'000'000;
 constexpr Work kGreedyAllowance = 50'000'000;
 constexpr int kMostForGreedy = 10'000;
 // With no capacity to meet, a piece too large for the exact search is given up after this share of the work has
-// closed less than 1 / kWorthwhile of its gap.
+// closed less than 1 / kWorthwhile of its gap, and is twice the work that brought it so far.
 constexpr double kPatience = 0.15;
 constexpr int kWorthwhile = 8;
 constexpr int kClose = 200;  // within 1 / kClose of the floor, a quarter of that share
@@ -50,8 +50,8 @@ struct Job {
   Work pass = 0;  // what building it once takes
   std::unique_ptr<Focus> focus{};
   bool is_fresh = true;
-  Work stalled = 0;              // since its height was last lowered by a worthwhile step,
-  Bytes milestone = kUnbounded;  // which was to this
+  Bytes milestone = kUnbounded;    // its top after the last worthwhile step
+  Work fruitful = 0, stalled = 0;  // up to that step, and since
 
   Bytes top() const { return piece.base + standing.height; }
 };
@@ -124,7 +124,8 @@ class Strategy {
       return static_cast<double>(spent_) < (job.top() - goal() > goal() / 80 ? kShareOfFocus : 0.2) * allowed;
     const bool may_give_up = request_.capacity == kUnset && job.piece.problem.size() > kMostSearched;
     const double patience = job.top() - floor_ < floor_ / kClose ? kPatience / 4 : kPatience;
-    if (may_give_up && static_cast<double>(job.stalled) > patience * allowed) return false;
+    const bool has_stalled = static_cast<double>(job.stalled) > patience * allowed && job.stalled > 2 * job.fruitful;
+    if (may_give_up && has_stalled) return false;
     return static_cast<double>(spent_ + kSlots * job.pass / 2) < allowed;
   }
 
@@ -165,7 +166,9 @@ class Strategy {
     play_round(job);
     if (std::exchange(job.is_fresh, false) && job.top() > goal()) try_focused_builds(job);
     job.stalled += spent_ - before;
-    if (job.milestone - job.top() > (job.milestone - floor_) / kWorthwhile) job.milestone = job.top(), job.stalled = 0;
+    if (job.milestone - job.top() > (job.milestone - floor_) / kWorthwhile) {
+      job.milestone = job.top(), job.fruitful += std::exchange(job.stalled, 0);
+    }
   }
 
   // They often end lower than the lanes ever do, and cost about as much as one round.
