@@ -132,3 +132,11 @@ def test_names_cannot_drive_the_terminal(cli, tmp_path):
         lines += cli("explain", path, "--register", name).stdout.split("\n")
     assert any("\\x1b[2J" in line for line in lines)
     assert all(line.isprintable() and len(line) < 400 for line in lines)
+
+
+@pytest.mark.parametrize("heights", [[0], [0, 0, 3, 3, 1], [5, 2, 2, 5, 0, 0]])
+def test_a_curve_is_the_list_of_its_heights(heights):
+    curve = Curve(dict(enumerate(map(int.__sub__, [*heights, 0], [0, *heights]))), len(heights))
+    assert list(curve) == [curve[step] for step in range(len(curve))] == heights
+    assert (curve[1:], curve[-1]) == (heights[1:], heights[-1])
+    assert curve.highest(0, len(curve)) == (heights.index(max(heights)), max(heights))

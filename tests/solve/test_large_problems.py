@@ -26,7 +26,7 @@ def test_a_perfect_tiling_ends_near_its_optimum(seed):
     assert list(one.offsets) == list(other.offsets)
 
 
-@pytest.mark.parametrize("live", [20, 3000])
+@pytest.mark.parametrize("live", [100, 3000])
 def test_a_huge_problem_is_improved_alike_on_any_threads(live):
     instance = scattered(140_000, 0, live)
     first, one, other = (packed(instance, effort=e, threads=t) for e, t in ((0, 1), (0.08, 1), (0.08, 2)))

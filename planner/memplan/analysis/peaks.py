@@ -2,10 +2,10 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 from memplan.lifetimes.timeline import LiveRange, Rectangle, Timeline
 
@@ -15,7 +15,7 @@ class PeakStep(NamedTuple):
     bytes: int
 
 
-class Curve:
+class Curve(Sequence[int]):
     """Live bytes by step, held as the stretches over which they stay the same. A memory's are few of all steps."""
 
     def __init__(self, changes: Mapping[int, int], steps: int) -> None:
@@ -23,8 +23,18 @@ class Curve:
         self.starts = sorted({0, *(step for step, change in changes.items() if change and step < steps)})
         self.heights = list(accumulate(changes.get(start, 0) for start in self.starts))
 
-    def __getitem__(self, step: int) -> int:
-        return self.heights[self.stretch_of(step)]
+    def __len__(self) -> int:
+        return self.steps
+
+    def __iter__(self) -> Iterator[int]:
+        return (size for first, stop, size in self.stretches() for _ in range(first, stop))
+
+    @overload
+    def __getitem__(self, step: int) -> int: ...
+    @overload
+    def __getitem__(self, step: slice) -> list[int]: ...
+    def __getitem__(self, step: int | slice) -> int | list[int]:
+        return list(self)[step] if isinstance(step, slice) else self.heights[self.stretch_of(range(self.steps)[step])]
 
     def stretch_of(self, step: int) -> int:
         return bisect_right(self.starts, step) - 1
