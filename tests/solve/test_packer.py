@@ -122,7 +122,7 @@ def test_the_search_stops_at_the_first_fit():
 
 
 def test_threads_do_not_change_the_result():
-    for instance in (tiling(1000, 0), scattered(8000, 1)):
+    for instance in (tiling(1000, 1), scattered(8000, 1)):
         results = [memplan.pack(*instance[1:], effort=0.03, threads=threads) for threads in (1, 2, 5)]
         assert not results[0].optimal
         assert all(np.array_equal(result.offsets, results[0].offsets) for result in results)

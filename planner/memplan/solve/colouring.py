@@ -5,6 +5,7 @@ sets until that is the whole problem or too hard: each set raises the floor, and
 What effort is left goes into solving a few block sizes at a time again.
 """
 
+import math
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from random import Random
 
 _WORK = 5.0  # at effort 1, in CP-SAT's deterministic units
-_GAP_FOR_ALL_WORK = 1e-3  # of the height; a narrower gap gets so much less of the work
+_GAP_FOR_ALL_WORK = 1e-4  # of the height; a gap four times narrower gets half of the work
 _LEAST_SHARE = 0.1
 _WORK_PER_CHOICE = 2e-5  # for building a model, which CP-SAT does not count
 _WORK_PER_BUFFER = 1e-5  # likewise, for the greedy passes around it
@@ -222,7 +223,7 @@ class _Search:
     @property
     def work_left(self) -> float:
         """The last few bytes are not worth seconds, unless a capacity depends on them."""
-        share = 1 if self.capacity else (1 - self.floor / self.best.height) / _GAP_FOR_ALL_WORK
+        share = 1 if self.capacity else math.sqrt((1 - self.floor / self.best.height) / _GAP_FOR_ALL_WORK)
         return _WORK * self.budget.effort * min(max(share, _LEAST_SHARE), 1) - self.spent
 
     def _is_open(self) -> bool:
