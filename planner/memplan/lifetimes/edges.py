@@ -14,7 +14,7 @@ def runtime_edges(storage_map: StorageMap) -> Ints:
     graph, same = storage_map.graph, _within_iteration(storage_map)
     if graph.execution != "pipelined":
         return same
-    return two_iterations(len(storage_map.index.position), same, _into_next_iteration(storage_map))
+    return two_iterations(storage_map.index.task_count, same, _into_next_iteration(storage_map))
 
 
 def _within_iteration(storage_map: StorageMap) -> Ints:
@@ -60,7 +60,7 @@ def _into_next_iteration(storage_map: StorageMap) -> Ints:
     used, user = storage_map.index.uses()
     waiter = _outermost_writers(storage_map)[used]
     held = np.column_stack([user, waiter])[(waiter != START) & (waiter != user)]
-    index, in_turn = storage_map.index, np.arange(len(storage_map.index.position)).repeat(2).reshape(-1, 2)
+    index, in_turn = storage_map.index, np.arange(storage_map.index.task_count).repeat(2).reshape(-1, 2)
     users = index.users.only(index.updaters.lengths[index.users.owners] > 0)
     first, last = (index.updaters.items[at[users.owners]] for at in (index.updaters.starts, index.updaters.stops - 1))
     late, early = users.items >= last, users.items <= first

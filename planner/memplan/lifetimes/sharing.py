@@ -31,7 +31,7 @@ def apply_rules(graph: Graph, index: GraphIndex, keep_inputs: bool, merged: tupl
     size = unrounded + -unrounded % graph.alignment
     is_input = _mask(index, [index.row[name] for name in graph.inputs])
     outlives_graph = _mask(index, [index.row[name] for name in graph.outputs]) | (is_input & keep_inputs)
-    chains = task_columns(graph).ints("chain_id") if index.position else np.zeros(1, dtype=np.int64)
+    chains = task_columns(graph).ints("chain_id") if index.task_count else np.zeros(1, dtype=np.int64)
     regions = np.where(is_among(chains, np.array(merged, dtype=chains.dtype)), merged[0], chains) if merged else chains
     first = np.maximum(index.first_user, 0)
     leaves_region = _mask(index, users.owners[regions[users.items] != regions[first[users.owners]]])

@@ -14,7 +14,7 @@ from memplan.model.plans import Plan, ctrl_columns
 from memplan.util.bulk import Ints, ints
 from memplan.util.ragged import Ragged
 
-NO_TASK = -1  # the position of one that does not exist
+UNKNOWN = -1  # the number of an id that does not exist
 
 Derived = TypeVar("Derived")
 
@@ -48,6 +48,11 @@ class Places:
     def by_id(self) -> dict[str, int]:
         return dict(zip(self.ids, count()))
 
+    def look_up(self, *columns: Sequence[str]) -> list[Ints]:
+        """With UNKNOWN for what is not there. This keeps no dictionary, which on a large graph takes much memory."""
+        by_id = dict(zip(self.ids, count())) if any(columns) else {}
+        return [np.fromiter(map(by_id.get, names, repeat(UNKNOWN)), np.int64) for names in columns]
+
     def of(self, names: Sequence[Sequence[str]]) -> Ragged:
         if isinstance(names, Operands) and names.ids is self.ids:
             return names.numbers
@@ -76,6 +81,10 @@ class Numbering:
     @cached_property
     def position(self) -> Mapping[str, int]:
         return self.positions.by_id
+
+    @property
+    def task_count(self) -> int:
+        return len(self.positions.ids)
 
     def uses(self) -> tuple[Ints, Ints]:
         """The register and the task of every read, update and write."""
@@ -121,10 +130,12 @@ def number_overwritable(graph: Graph) -> Ragged:
 
 def number_ctrl(plan: Plan) -> Ints:
     """The source and the target of each ctrl register."""
-    ctrl, position = ctrl_columns(plan), number_graph(plan.graph).position
-    if (entry := ctrl.derived.get(number_ctrl)) is None or entry[0] is not position:
-        ends = [np.fromiter(map(position.get, ctrl[end], repeat(NO_TASK)), np.int64) for end in ("source", "target")]
-        entry = ctrl.derived[number_ctrl] = position, np.column_stack(ends)
+    ctrl, positions = ctrl_columns(plan), number_graph(plan.graph).positions
+    if (entry := ctrl.derived.get(number_ctrl)) is None or entry[0] is not positions:
+        entry = ctrl.derived[number_ctrl] = (
+            positions,
+            np.column_stack(positions.look_up(ctrl["source"], ctrl["target"])),
+        )
     return entry[1]
 
 

@@ -58,7 +58,7 @@ def _check_names(graph: Graph) -> Numbering:
         bases = map(registers["view_of"].__getitem__, registers.rows_with("view_of"))
         named = chain(graph.inputs, graph.outputs, bases, (claim.register for claim in claims))
         is_sound = (
-            (len(numbers.row), len(numbers.position)) == (len(registers), len(tasks))
+            (len(numbers.row), len(set(tasks["id"]))) == (len(registers), len(tasks))
             and all(map(numbers.row.__contains__, named))
             and all({*tasks["statistics"][at]} <= {*tasks["updates"][at]} for at in tasks.rows_with("statistics"))
         )

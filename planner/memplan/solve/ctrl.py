@@ -73,6 +73,6 @@ def _reuses(storage_map: StorageMap, sharers: Ints, offsets: Ints) -> Ints:
         own = sharers[places]
         begin = ints(offsets[own])
         old, new = _native.handovers(begin, begin + ints(sharing.size[own]), graph.execution == "pipelined").T
-        writers = np.append(index.first_user[own], index.first_user[own] + len(index.position))
+        writers = np.append(index.first_user[own], index.first_user[own] + index.task_count)
         reuses.append(np.column_stack([own[old], writers[new]]))
     return np.concatenate(reuses)

@@ -69,7 +69,7 @@ def _families(storage_map: StorageMap, overwrites: Mapping[str, str]) -> _Famili
         first_of[row] = first_of.get(source, source)
     last_of = {family: row for row, family in first_of.items()}
     first[results], last[list(last_of)] = list(first_of.values()), list(last_of.values())
-    upper = np.where(sharing.lasting[last], len(index.position), index.last_user[last]) + 1
+    upper = np.where(sharing.lasting[last], index.task_count, index.last_user[last]) + 1
     pin = registers.ints("pinned_offset", UNSET).copy()
     np.maximum.at(pin, first[results], pin[results])
     size, alignment = _demands(storage_map, first, results)

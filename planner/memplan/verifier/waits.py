@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from memplan.model.faults import Fault
-from memplan.model.numbering import NO_TASK, number_ctrl
+from memplan.model.numbering import UNKNOWN, number_ctrl
 from memplan.model.plans import ctrl_columns
 from memplan.util.bulk import Ints, ints
 from memplan.util.errors import quoted
@@ -19,7 +19,7 @@ def wait_edges(uses: MemoryUses) -> Ints:
     """Over two iterations if they overlap. A value is at risk only until the next one, so two are enough."""
     execution, after, count = uses.plan.graph.execution, uses.numbers.after, len(uses.tasks)
     (updates, update_lag), (ctrl, ctrl_lag) = _update_waits(uses), _ctrl_waits(uses)
-    is_known = (ctrl != NO_TASK).all(axis=1)
+    is_known = (ctrl != UNKNOWN).all(axis=1)
     waits = [_data_waits(uses), np.column_stack([after.items, after.owners]), updates[update_lag == 0]]
     waits += [_chain_waits(uses)] if execution == "sequential" else []
     same = np.concatenate([*waits, ctrl[is_known & (ctrl_lag == 0)]])
@@ -88,7 +88,7 @@ def _update_waits(uses: MemoryUses) -> tuple[Ints, Ints]:
 def deadlocks(uses: MemoryUses, edges: Ints) -> Iterator[Fault]:
     """The graph's own edges run forward, so only a ctrl register can close a cycle."""
     ends, lags = _ctrl_waits(uses)
-    is_unknown = (ends == NO_TASK).any(axis=1)
+    is_unknown = (ends == UNKNOWN).any(axis=1)
     for number in np.flatnonzero(is_unknown | (lags < 0) | ((lags == 0) & (ends[:, 0] >= ends[:, 1]))).tolist():
         source, target, lag, _ = ctrl_columns(uses.plan).at(number)
         backward = f"with lag {lag} runs against order_in_graph, and can deadlock"
