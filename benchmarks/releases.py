@@ -115,10 +115,8 @@ def compare(work: Work, new: Result, old: Result) -> tuple[str, bool]:
 
 def start_up(new: Path, old: Path, folder: Path) -> bool:
     sample = ROOT / "sample_plans" / "pipeline.json"
-    commands: tuple[Sequence[str | Path], ...] = (
-        [new / "python", "-c", "import numpy, click"],
-        *([own / "memplan", "plan", sample] for own in (new, old)),
-    )
+    commands: list[list[str | Path]] = [[new / "python", "-c", "import numpy, click"]]
+    commands += [[own / "memplan", "plan", sample] for own in (new, old)]
     rounds = [[measure(command, folder).seconds for command in commands] for _ in range(20)]
     bare, ours, theirs = map(min, zip(*rounds, strict=True))
     click.echo(

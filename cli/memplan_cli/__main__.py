@@ -1,8 +1,10 @@
 """The command as a process of its own, which may be set up for speed in ways that a library must leave alone."""
 
+import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # the numbers of these options in malloc.h
 
@@ -12,12 +14,24 @@ def run() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(200_000)  # imports make many objects, and hardly any garbage
     _return_large_blocks()
+    statuses: list[object] = []
+    atexit.register(_leave_at_once, statuses)  # the first to be registered is the last to run
     from memplan_cli.main import main
 
     try:
         main(prog_name="memplan")
-    finally:
-        gc.freeze()  # or all would be searched for garbage once more on the way out
+    except SystemExit as end:
+        statuses.append(end.code)
+        raise
+
+
+def _leave_at_once(statuses: list[object]) -> None:
+    """Python would still take all modules and objects apart, one by one."""
+    if statuses and isinstance(status := statuses[0], int):
+        with suppress(OSError, AttributeError, ValueError):  # then it may report the stream in its usual way
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
 
 
 def _return_large_blocks() -> None:

@@ -10,7 +10,7 @@ constexpr double kHalvings = 72;   // of a section's weight, as its load falls f
 constexpr double kFeedback = 100;  // likewise after each build, as the packing there falls from the highest
 constexpr int kHottest = 20 * kOctave, kColdest = 10 * kOctave;
 constexpr int kBucket = 256;  // sections whose height is taken together
-constexpr int kWindowItems = 1200;
+constexpr int kWindowItems = 2000;
 constexpr int kMostLive = 400;  // among more, a window would be mostly pins
 constexpr double kWindowEffort = 0.02, kWidestGap = 0.04;
 
