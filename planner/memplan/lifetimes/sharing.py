@@ -71,13 +71,14 @@ def refuses_sharing(graph: Graph) -> Bools:
 
 
 def _alignments(graph: Graph, index: GraphIndex) -> Ints:
-    """The common multiple of powers of two is one of them. That of others may be past what an int64 holds."""
+    """The common multiple of powers of two is the largest. That of others may be past what an int64 holds."""
     own = register_columns(graph).ints("alignment")
+    common: np.ufunc = np.maximum
     if (own & (own - 1)).any() or graph.alignment.bit_count() > 1:
-        own = own.astype(object)
-    alignment = np.lcm(own, np.lcm(element_sizes(graph).astype(own.dtype), graph.alignment))
+        own, common = own.astype(object), np.lcm
+    alignment: Ints = common(own, common(element_sizes(graph).astype(own.dtype), graph.alignment))
     views = np.flatnonzero(index.storage != np.arange(len(own)))
-    np.lcm.at(alignment, index.storage[views], alignment[views])
+    common.at(alignment, index.storage[views], alignment[views])
     return alignment
 
 

@@ -45,9 +45,11 @@ def _misalignments(uses: MemoryUses) -> Iterator[Problem]:
     second = address + np.where(has_copies, uses.padded[root], 0)
     of_arena = np.where(root == rows, graph.alignment, 1)
     for unit in (uses.registers.ints("alignment")[rows], element_sizes(graph)[rows], of_arena):
-        for row, at, own in _where(address % unit != 0, rows, address, unit):
+        if unit.max(initial=1) == 1:
+            continue
+        for row, at, own in _where(is_off := address % unit != 0, rows, address, unit):
             yield row, "alignment", f"lies at {at}, which is not a multiple of {own}"
-        for row, at, own in _where((address % unit == 0) & (second % unit != 0), rows, second, unit):
+        for row, at, own in _where(~is_off & (second % unit != 0), rows, second, unit):
             yield row, "alignment", f"has its second copy at {at}, which is not a multiple of {own}"
 
 

@@ -155,7 +155,9 @@ def direct_overwrites(values: Values, numbers: Ints) -> Ints:
     A copy onto itself replaces nothing, so whatever comes next replaces both the copy and its source.
     """
     spans = np.append(values.begin[numbers], values.end[numbers])
-    begin, end = np.unique(spans, return_inverse=True)[1].reshape(2, -1)  # a damaged plan's may not fit an int64
+    if spans.dtype == object:  # a damaged plan's may not fit an int64
+        spans = np.unique(spans, return_inverse=True)[1]
+    begin, end = spans.reshape(2, -1)
     chain, confined = np.full(len(numbers), -1), values.is_confined[numbers]
     chain[confined] = np.unique(values.chain[numbers[confined]], return_inverse=True)[1]
     return numbers[_native.overwrites(ints(begin), ints(end), chain, ints(values.is_same[numbers]))]

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import count
 from operator import add
 from typing import NamedTuple
 
@@ -115,22 +117,20 @@ def _waits(plan: Plan) -> Ints:
 
 def _slots(tasks: Columns[Task], ends: Sequence[float]) -> dict[int, list[TimedSlot]]:
     """By device. Transfers and feeds count only if they take time."""
-    slots = defaultdict(list)
+    slots, slot_of = defaultdict(list), cache(Slot)  # the devices have the same
     columns = (tasks[key] for key in ("attrs", "cost", "role", "chain_id"))
     for attrs, cost, role, device, end in zip(*columns, ends, strict=True):
         if (cost or role in ("forward", "backward")) and attrs:
             kind, batch, chunk = attrs.get("pass"), attrs.get("microbatch"), attrs.get("chunk", 0)
             if kind in (FORWARD, BACKWARD, WEIGHTS) and isinstance(batch, int) and isinstance(chunk, int):
-                slots[device].append(TimedSlot(Slot(kind, batch, chunk), end - (cost or 0.0), end))
+                slots[device].append(TimedSlot(slot_of(kind, batch, chunk), end - (cost or 0.0), end))
     return slots
 
 
 def in_flight(slots: Sequence[TimedSlot]) -> int:
-    first: dict[tuple[int, int], int] = {}
-    stop: dict[tuple[int, int], int] = {}
-    for index, (slot, _, _) in enumerate(slots):
-        first.setdefault((slot.microbatch, slot.chunk), index)
-        stop[slot.microbatch, slot.chunk] = index + 1
+    passes = [slot[1:] for slot, _, _ in slots]  # the micro-batch and the chunk
+    stop = dict(zip(passes, count(1)))
+    first = dict(zip(reversed(passes), count(len(passes) - 1, -1)))
     return depth(ints(list(first.values())), ints(list(stop.values())))
 
 
