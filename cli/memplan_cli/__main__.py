@@ -11,7 +11,9 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # the numbers of these options in mal
 
 def run() -> None:
     # memplan multiplies no matrices, and OpenBLAS would start a thread for each core as NumPy is imported.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # It stays out of os.environ, which is what a user's program is given.
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.putenv("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(200_000)  # imports make many objects, and hardly any garbage
     _return_large_blocks()
     statuses: list[object] = []

@@ -50,7 +50,9 @@ def main(context: click.Context) -> None:
     Example:
       memplan plan model.json --capacity 256KiB -o plan.json
     """
-    if sys.stderr and sys.stderr.isatty() and not ("-" in sys.argv and sys.stdin.isatty()):  # nobody is typing
+    # The terminal is not ours to draw on while the user's own program runs, or while the user types the input.
+    is_taken = context.invoked_subcommand == "oneflow" or ("-" in sys.argv and sys.stdin and sys.stdin.isatty())
+    if sys.stderr and sys.stderr.isatty() and not is_taken:
         from memplan_cli.progress import showing_progress
 
         context.with_resource(showing_progress(str(context.invoked_subcommand)))

@@ -68,3 +68,16 @@ def test_a_slow_command_says_what_it_does_and_leaves_no_trace(cli, arguments):
     assert "verifying\r" in text.replace(" ", "")
     assert left_on_screen(text) == piped.output
     assert "\r" not in piped.output
+
+
+def test_the_settings_of_the_process_do_not_reach_a_program_that_it_starts():
+    code = """
+import os, memplan_cli.main, memplan_cli.__main__
+memplan_cli.main.main = lambda prog_name: exit(3 if "OPENBLAS_NUM_THREADS" in os.environ else print("kept") or 0)
+memplan_cli.__main__.run()
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("OPENBLAS", "PYTHONUNB"))}
+    assert (
+        subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, check=True).stdout
+        == b"kept\n"
+    )
