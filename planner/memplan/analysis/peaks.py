@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple, overload
 
@@ -34,7 +35,13 @@ class Curve(Sequence[int]):
     @overload
     def __getitem__(self, step: slice) -> list[int]: ...
     def __getitem__(self, step: int | slice) -> int | list[int]:
-        return list(self)[step] if isinstance(step, slice) else self.heights[self.stretch_of(range(self.steps)[step])]
+        return (
+            self._by_step[step] if isinstance(step, slice) else self.heights[self.stretch_of(range(self.steps)[step])]
+        )
+
+    @cached_property
+    def _by_step(self) -> list[int]:
+        return list(self)
 
     def stretch_of(self, step: int) -> int:
         return bisect_right(self.starts, step) - 1

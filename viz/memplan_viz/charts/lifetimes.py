@@ -76,7 +76,7 @@ def lifetime_chart(subject: Subject) -> Drawing:
 
 def _row_counts(subject: Subject, peaks: Sequence[PeakProfile], wanted: Sequence[int], room: int) -> list[int]:
     """A later memory in which nothing ever changes gets few. What one does not need goes to the others."""
-    is_dull = [peak is not peaks[0] and min(peak.curve) == peak.bytes and not subject.faults for peak in peaks]
+    is_dull = [peak is not peaks[0] and min(peak.curve.heights) == peak.bytes and not subject.faults for peak in peaks]
     wanted = [min(count, _FEWEST_ROWS) if dull else count for count, dull in zip(wanted, is_dull, strict=True)]
     fitting = (most for most in range(_MOST_ROWS, _FEWEST_ROWS, -1) if sum(min(most, own) for own in wanted) <= room)
     most = next(fitting, _FEWEST_ROWS)
