@@ -5,7 +5,7 @@ import pytest
 
 import memplan
 from memplan.analysis.neighbours import neighbours
-from memplan.analysis.peaks import next_peak, peak_of
+from memplan.analysis.peaks import Curve, next_peak, peak_of
 from memplan.analysis.strategies import compare_strategies, greedy_offsets
 from memplan.lifetimes.timeline import timeline_of
 from memplan.model.registry import EXECUTIONS
@@ -37,7 +37,8 @@ def test_it_names_the_peak_who_needs_it_and_the_next_peak(cli, tmp_path):
     ("curve", "expected"), [([1, 5, 5, 2], None), ([5, 1, 5], (2, 5)), ([3, 2, 9, 8, 1, 2], (0, 3)), ([0], None)]
 )
 def test_a_shoulder_is_not_a_second_peak(curve, expected):
-    assert next_peak(curve, curve.index(max(curve)), range(len(curve))) == expected
+    changes = dict(enumerate(map(int.__sub__, curve, [0, *curve])))
+    assert next_peak(Curve(changes, len(curve)), curve.index(max(curve)), range(len(curve))) == expected
 
 
 @pytest.mark.parametrize(("sizes", "height"), [([50] * 6, 100), ([60, 50, 49, 48, 47], 99)])
@@ -131,3 +132,11 @@ def test_names_cannot_drive_the_terminal(cli, tmp_path):
         lines += cli("explain", path, "--register", name).stdout.split("\n")
     assert any("\\x1b[2J" in line for line in lines)
     assert all(line.isprintable() and len(line) < 400 for line in lines)
+
+
+@pytest.mark.parametrize("heights", [[0], [0, 0, 3, 3, 1], [5, 2, 2, 5, 0, 0]])
+def test_a_curve_is_the_list_of_its_heights(heights):
+    curve = Curve(dict(enumerate(map(int.__sub__, [*heights, 0], [0, *heights]))), len(heights))
+    assert list(curve) == [curve[step] for step in range(len(curve))] == heights
+    assert (curve[1:], curve[-1]) == (heights[1:], heights[-1])
+    assert curve.highest(0, len(curve)) == (heights.index(max(heights)), max(heights))

@@ -104,6 +104,7 @@ def plan_file(
 
 
 def fit_largest(path: str, name: str, output: str | None, options: Mapping[str, Any]) -> tuple[Plan, Source, Verdict]:
+
     refuse_outputs([] if output is None else [output], [path], is_plan=True)
     bindings, given = split_options(options)
     model = ModelFile(path, bindings)

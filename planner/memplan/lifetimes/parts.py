@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
+from types import MappingProxyType
 from typing import NamedTuple
 
 from memplan.lifetimes.index import START
-from memplan.lifetimes.storages import Storage, StorageMap, mergeable_chains
-from memplan.model.graph import Register
+from memplan.lifetimes.sharing import mergeable_chains
+from memplan.lifetimes.storages import Storage, StorageMap
+from memplan.model.graph import Register, register_columns
 from memplan.model.options import Options
 from memplan.util.errors import quoted
 from memplan.util.units import round_up
@@ -48,11 +49,10 @@ class Place(NamedTuple):
     start: int
 
 
-@dataclass(frozen=True)
-class Parts:
+class Parts(NamedTuple):
     copies: Sequence[CopiedBytes] = ()  # all that need not move, whether or not they are joined
-    needed: Mapping[Storage, Sequence[Extent]] = field(default_factory=dict)  # for the storages of those copies
-    places: Mapping[Storage, Place] = field(default_factory=dict)  # for those that were joined
+    needed: Mapping[Storage, Sequence[Extent]] = MappingProxyType({})  # for the storages of those copies
+    places: Mapping[Storage, Place] = MappingProxyType({})  # for those that were joined
 
     @property
     def depend_on_order(self) -> bool:
@@ -86,9 +86,9 @@ def choose_parts(storage_map: StorageMap, overwrites: Mapping[str, str], slices_
 
 
 def usable_copies(storage_map: StorageMap) -> list[CopiedBytes]:
-    results = [storage for storage in storage_map.storages if storage.register.copy_of]
-    if not results or storage_map.graph.execution != "sequential":
+    if not register_columns(storage_map.graph).rows_with("copy_of") or storage_map.graph.execution != "sequential":
         return []
+    results = [storage for storage in storage_map.storages if storage.register.copy_of]
     rules = CopyRules(storage_map)
     copies: list[CopiedBytes] = []
     for position in sorted({result.users[0] for result in results}):

@@ -1,14 +1,14 @@
 """Registers, tasks and the graph that they form. docs/formats.md gives each field's meaning."""
 
-import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from memplan.model.columns import Columnar, Columns, columns_of
 from memplan.model.registry import imported_late
-from memplan.util.bulk import quick_constructor
+from memplan.util.bulk import quick_record
 from memplan.util.large_files import LargeFile, whole
 
 REGISTER_TYPES = ("dense", "selected_rows", "other")
@@ -39,8 +39,10 @@ class Copy(NamedTuple):
     offset: int = 0  # negative for a slice that leaves out the start
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@quick_record
 class Register:
+    """Bytes that one task writes and others use."""
+
     id: str
     name: str | None = None
     bytes: int  # one copy, unrounded
@@ -70,8 +72,10 @@ class Register:
     attrs: Mapping[str, Any] | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@quick_record
 class Task:
+    """One step of the work."""
+
     id: str
     op: str | None = None
     reads: tuple[str, ...] = ()
@@ -97,10 +101,6 @@ def is_scratch(register: Register) -> bool:
     return bool(register.attrs and register.attrs.get(SCRATCH))
 
 
-# For making them by the hundred thousand.
-new_register, new_task = quick_constructor(Register), quick_constructor(Task)
-
-
 @dataclass(frozen=True)
 class Origin:
     """The file behind a graph. Writing a plan back into a framework's format needs its bytes."""
@@ -119,6 +119,8 @@ class Origin:
         return self.on_disk or self.data
 
     def sha256(self) -> str:
+        import hashlib
+
         digest = hashlib.sha256()
         for chunk in whole(self.content).chunks():
             digest.update(chunk)
@@ -126,7 +128,7 @@ class Origin:
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True, kw_only=True)
-class Graph:
+class Graph(Columnar):
     """Tasks and the registers that they pass to each other. `memplan.load` makes one."""
 
     name: str | None = None
@@ -148,3 +150,15 @@ class Graph:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as a graph file, which every command reads."""
         imported_late("memplan.api.saving:save_graph")(self, path)  # the formats are built on this module
+
+    def _states(self, key: str) -> bool:
+        """Whether any register or task has this key. For a pass's declaration, which may not import this module."""
+        return any(columns.states(key) for columns in (register_columns(self), task_columns(self)))
+
+
+def register_columns(graph: Graph) -> Columns[Register]:
+    return columns_of(graph, "registers", Register)
+
+
+def task_columns(graph: Graph) -> Columns[Task]:
+    return columns_of(graph, "tasks", Task)

@@ -3,22 +3,22 @@
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from memplan import _native
-from memplan.util.bulk import Ints, ints
+from memplan.util.bulk import Bools, Ints, ints
 from memplan.util.ragged import Ragged
 
 Edge = tuple[int, int]
 
 _FEW_USERS = 4
+_MOST_AT_ONCE = 250_000  # queries, for the sake of memory
 
 
 def edge_array(edges: Iterable[Edge]) -> Ints:
     return ints([end for edge in edges for end in edge]).reshape(-1, 2)
 
 
-def leads_to(edges: Ints, sources: Ints, targets: Ints) -> NDArray[np.bool_]:
+def leads_to(edges: Ints, sources: Ints, targets: Ints) -> Bools:
     """For each source, whether one or more edges lead from it to its target. Edges run from lower to higher numbers."""
     return _native.reachable(ints(edges), ints(np.column_stack([sources, targets]))).astype(np.bool_)
 
@@ -29,26 +29,33 @@ def unawaited_users(edges: Ints, users: Ragged, lists: Ints, writers: Ints) -> I
     A user that the next one in its list waits for is left out.
     """
     distinct, own_list = np.unique(lists, return_inverse=True)
-    tasks = users.take(distinct)
-    has_next = np.append(tasks.owners[1:] == tasks.owners[:-1], False)[: len(tasks.items)]
-    covered = leads_to(edges, tasks.items, np.where(has_next, np.roll(tasks.items, -1), -1))
-    last_users = tasks.only(~covered)
+    last_users = _without_covered(edges, users.take(distinct))
     doubtful = np.flatnonzero(~_waits_through_collector(edges, last_users, own_list, writers))
-    asked = last_users.take(own_list[doubtful])
-    rows = np.column_stack([doubtful[asked.owners], asked.items])
-    return ints(rows[~leads_to(edges, rows[:, 1], writers[rows[:, 0]])])
+    found = [edge_array([])]
+    for batch in np.array_split(doubtful, 1 + int(last_users.lengths[own_list[doubtful]].sum()) // _MOST_AT_ONCE):
+        asked = last_users.take(own_list[batch])
+        missed = asked.only(~leads_to(edges, asked.items, writers[batch][asked.owners]))
+        found.append(np.column_stack([batch[missed.owners], missed.items]))
+    return np.concatenate(found)
 
 
-def _waits_through_collector(edges: Ints, users: Ragged, lists: Ints, writers: Ints) -> NDArray[np.bool_]:
+def _without_covered(edges: Ints, users: Ragged) -> Ragged:
+    covered, has_next = np.zeros(len(users.items), dtype=np.bool_), np.flatnonzero(np.diff(users.owners) == 0)
+    covered[has_next] = leads_to(edges, users.items[has_next], users.items[has_next + 1])
+    return users.only(~covered)
+
+
+def _waits_through_collector(edges: Ints, users: Ragged, lists: Ints, writers: Ints) -> Bools:
     """Many users and many writers would make a query of every pair, but mostly one task stands between them all."""
     settled = np.zeros(len(lists), dtype=np.bool_)
     candidates = np.flatnonzero(users.lengths[lists] > _FEW_USERS)
     if not len(candidates) or not len(edges):
         return settled
-    ordered = edges[np.lexsort((edges[:, 1], edges[:, 0]))]
+    follower = np.full(int(max(edges.max(), users.items.max())) + 1, edges.max())
+    np.minimum.at(follower, edges[:, 0], edges[:, 1])
     long_lists, own_list = np.unique(lists[candidates], return_inverse=True)
     members = users.take(long_lists)
-    collector = ordered[np.searchsorted(ordered[:-1, 0], members.items[members.stops - 1]), 1]
+    collector = follower[members.items[members.stops - 1]]
     strays = members.only(~leads_to(edges, members.items, collector[members.owners])).lengths
     settled[candidates] = (strays[own_list] == 0) & leads_to(edges, collector[own_list], writers[candidates])
     return settled

@@ -3,7 +3,7 @@
 import graphlib
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from memplan.model.faults import Fault
 from memplan.util.bulk import Ints
@@ -15,9 +15,9 @@ Followers = Mapping[int, Sequence[tuple[int, int]]]  # by task: those that wait 
 
 def stuck_faults(uses: MemoryUses, edges: Ints) -> Iterator[Fault]:
     """`edges` are those of `wait_edges`."""
-    graph, count = uses.plan.graph, len(uses.plan.graph.tasks)
-    runs = [task.runs if graph.execution == "pipelined" else 1 for task in graph.tasks]
-    repeats = any(number > 1 for number in runs)
+    graph, count = uses.plan.graph, len(uses.tasks)
+    runs = uses.tasks["runs"] if graph.execution == "pipelined" else [1] * count
+    repeats = max(runs, default=1) > 1
     if len(set(runs)) <= 1 and (not graph.exclusive_chains or (not repeats and _ranks_give_turns(uses))):
         return
     followers = defaultdict(list)
@@ -62,13 +62,31 @@ def _stuck_chains(uses: MemoryUses, followers: Followers, runs: Sequence[int], r
     for chain, tasks in members.items():
         for position in tasks:
             turns_of[position].append(chain)
+    if not repeats:
+        return next(filter(None, (_chains_in_a_cycle(group, own, followers) for group in graph.exclusive_chains)), [])
     later = {chain: {c for task in _waiting(own[chain], followers, runs) for c in turns_of[task]} for chain in members}
     for group in graph.exclusive_chains:
+        rivals = set(group)
         try:
-            graphlib.TopologicalSorter({chain: later[chain] & set(group) - {chain} for chain in group}).prepare()
+            graphlib.TopologicalSorter({chain: later[chain] & rivals - {chain} for chain in group}).prepare()
         except graphlib.CycleError as error:
             return sorted(set(error.args[1]))
     return []
+
+
+def _chains_in_a_cycle(group: Sequence[int], own: Mapping[int, Sequence[int]], followers: Followers) -> list[int]:
+    """Where no task repeats. All tasks of a chain stand as its first, so that one search serves every chain."""
+    import networkx as nx  # late: it is slow to import
+
+    leader = {task: own[chain][0] for chain in group for task in own[chain]}
+    chain_of = {own[chain][0]: chain for chain in group}
+    waits = ((task, *wait) for task in range(min(leader), max(leader)) for wait in followers.get(task, ()))
+    steps = nx.DiGraph([(leader.get(task, task), leader.get(other, other)) for task, other, lag in waits if not lag])
+    cycles = (
+        sorted(chain_of[task] for task in tasks if task in chain_of)
+        for tasks in nx.strongly_connected_components(steps)
+    )
+    return min((chains for chains in cycles if len(chains) > 1), default=[])
 
 
 def _ranks_give_turns(uses: MemoryUses) -> bool:
@@ -118,7 +136,7 @@ def _turn_members(uses: MemoryUses, repeats: bool) -> dict[int, set[int]]:
     return members
 
 
-def _waiting(starts: Iterable[int], followers: Followers, runs: Sequence[int]) -> set[int]:
+def _waiting(starts: Sequence[int], followers: Followers, runs: Sequence[int]) -> set[int]:
     """The tasks of which some run waits for one of `starts`, within one iteration."""
     heap = [(0, task) for task in starts]  # the first run of each that waits
     earliest = {task: 0 for _, task in heap}

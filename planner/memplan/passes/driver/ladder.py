@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
+from memplan.model.columns import evolve
 from memplan.model.graph import Graph
 from memplan.model.options import Options
 from memplan.model.plans import LadderStep, Plan
 from memplan.model.registry import ALWAYS, COPIES, LAYOUT, MODEL, ORDER, Pass, all_passes
 from memplan.passes.driver.placer import Assessor, Placer, TimeShares, Unplaceable
-from memplan.passes.driver.prices import describe_price
 from memplan.passes.driver.steps import SearchState, apply_pass, skip_pass, without_needless_waits
 from memplan.runtimes.verdict import judge, with_status
 from memplan.solve.budget import Budget
@@ -114,6 +114,8 @@ def _has_moved(start: SearchState, end: SearchState) -> bool:
 
 
 def _ladder_step(name: str, before: SearchState | None, reached: SearchState) -> LadderStep:
+    from memplan.passes.driver.prices import describe_price
+
     plan = reached.plan
     words = [describe_price(before.plan, plan, reached.records[len(before.records) :])] if before else []
     if before and plan.runtime.node_order is not None and plan.graph is not before.plan.graph:
@@ -135,6 +137,4 @@ def _finish(state: SearchState, steps: Sequence[Pass], ladder: tuple[LadderStep,
     summary = replace(state.plan.summary, extra_cost=extra_cost, cut_short=state.placer.time.ran_out())
     if summary.cut_short and any(step.default != ALWAYS for step in steps):
         summary = replace(summary, proof=())  # with more time, a pass might have made room
-    return with_status(
-        replace(state.plan, options=state.placer.options, passes=records, ladder=ladder, summary=summary)
-    )
+    return with_status(evolve(state.plan, options=state.placer.options, passes=records, ladder=ladder, summary=summary))

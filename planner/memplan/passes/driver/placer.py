@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from memplan.lifetimes.storages import mergeable_chains
-from memplan.model.graph import Graph
+from memplan.lifetimes.sharing import mergeable_chains
+from memplan.model.columns import evolve
+from memplan.model.graph import Graph, task_columns
 from memplan.model.options import Options
 from memplan.model.plans import Assessment, Plan
 from memplan.runtimes.verdict import judge, with_status
 from memplan.solve.budget import Budget, Clock
-from memplan.solve.chain_sharing import share_without_waits
 from memplan.solve.placing import place_graph
 from memplan.util.errors import InputError
 from memplan.verifier import find_deadlocks
@@ -24,7 +24,7 @@ class Unplaceable(InputError):
     """The graph has no safe plan, as when pins collide. Of a pass's candidate that is no error, only a dead end."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _StepClock(Clock):
     whole: Clock = field(kw_only=True)
 
@@ -33,7 +33,7 @@ class _StepClock(Clock):
         return super().must_stop()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TimeShares:
     """Keeps an early search from using up a time limit that later steps need."""
 
@@ -55,8 +55,10 @@ class TimeShares:
         return any(clock.cut_short for clock in (self.budget.clock, *self._clocks))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Placer:
+    """Places graphs under one set of rules."""
+
     options: Options  # with the passes that have been allowed so far
     time: TimeShares
     assess: Assessor | None
@@ -85,7 +87,7 @@ class Placer:
                 raise Unplaceable(str(error)) from None
             _refuse_stuck_repeats(plan)
             self._recent[key] = with_status(
-                replace(plan, options=self.options, runtime=Assessment(extra_bytes=self.reserved))
+                evolve(plan, options=self.options, runtime=Assessment(extra_bytes=self.reserved))
             )
         return self._recent[key]
 
@@ -99,6 +101,8 @@ class Placer:
         return self.assess(plan) if self.assess and self.assesses_all else plan
 
     def _share_between_chains(self, graph: Graph) -> Plan:
+        from memplan.solve.chain_sharing import share_without_waits
+
         apart, merged = self.pack(graph), replace(self, merge_chains=True).pack(graph)
         return with_status(share_without_waits(apart, merged, self.time.next_budget()))
 
@@ -115,7 +119,7 @@ class Placer:
 def _refuse_stuck_repeats(plan: Plan) -> None:
     """A task's next run waits for the users of its last, so tasks that repeat can wait in a cycle."""
     graph = plan.graph
-    if graph.execution == "pipelined" and any(task.runs > 1 for task in graph.tasks):
+    if graph.execution == "pipelined" and task_columns(graph).rows_with("runs"):
         for fault in find_deadlocks(plan):
             raise Unplaceable(
                 f"the graph deadlocks: {fault}. Each run of a task waits for the users of its earlier results; "
@@ -132,4 +136,4 @@ def with_floor_of(new: Plan, old: Plan) -> Plan:
     """The old layout stands, but what was proved of it held only under the old rules."""
     floor = min(new.summary.lower_bound_bytes, old.summary.lower_bound_bytes)
     summary = replace(old.summary, lower_bound_bytes=floor, optimal=floor == old.summary.arena_bytes)
-    return with_status(replace(old, summary=replace(summary, proof=new.summary.proof)))
+    return with_status(evolve(old, summary=replace(summary, proof=new.summary.proof)))

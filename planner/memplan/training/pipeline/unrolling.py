@@ -1,135 +1,145 @@
 """One training step as a graph: every block once for each micro-batch, in the order that a schedule gives."""
 
-import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from operator import add
 from typing import Any
 
-from memplan.model.graph import Graph, Register, Task, new_register, new_task
+import numpy as np
+
+from memplan import _native
+from memplan.lifetimes.index import START, index_of
+from memplan.model.columns import Columns, evolve
+from memplan.model.graph import Graph, Register, Task, register_columns, task_columns
+from memplan.model.numbering import Operands, number_graph
 from memplan.model.plans import CtrlRegister
 from memplan.training.pipeline.program import REPEATED, SETUP, STEP, TrainingProgram, stage_of
 from memplan.training.pipeline.schedules import PipelineShape, device_orders
+from memplan.util.bulk import Ints, ints, is_among
 from memplan.util.errors import InputError, quoted
+from memplan.util.paths import pair_array
+from memplan.util.ragged import Ragged, ragged
 
-Run = tuple[int, int]  # a block, by its position in the coarse graph, and a micro-batch
-ONCE = -1  # the micro-batch of a block that runs once a step
+
+class _Runs:
+    """The runs of all blocks, numbered block by block. A block runs once for each micro-batch, or else once."""
+
+    def __init__(self, coarse: TrainingProgram, shape: PipelineShape) -> None:
+        self.blocks = coarse.graph.tasks
+        self.repeated = {block.id for block in self.blocks if coarse.phases[block.id] in REPEATED}
+        self._suffixes = ["", *(f"@{batch}" for batch in range(shape.microbatches))]
+        self._repeats = np.array([block.id in self.repeated for block in self.blocks])
+        self.counts = np.where(self._repeats, shape.microbatches, 1)
+        self.first = np.cumsum(self.counts) - self.counts
+        self.block = np.repeat(np.arange(len(self.blocks)), self.counts)  # by run
+
+    def suffixes(self, runs: Ints) -> list[str]:
+        """Of their ids, and of those of their results."""
+        block = self.block[runs]
+        return _gather(self._suffixes, runs - self.first[block] + self._repeats[block])
 
 
 def unroll(coarse: TrainingProgram, schedule: str, shape: PipelineShape) -> Graph:
     """A sequential graph with a chain for each device. Ranks follow simulated time, so memory may be shared by rank."""
-    blocks = coarse.graph.tasks
-    repeated = {block.id for block in blocks if coarse.phases[block.id] in REPEATED}
-    position = {block.id: index for index, block in enumerate(blocks)}
-    waits = [{position[s.id]: s.id in repeated for s in coarse.awaited(block)} for block in blocks]
-    runs = order_of_starts(blocks, waits, list(_queues(coarse, schedule, shape)))
-    # Registers are listed as they are written. All that walks a large graph then finds its objects close together.
-    registers = [register for register in coarse.graph.registers if register.persistable]
-    suffixes = {batch: f"@{batch}" for batch in range(shape.microbatches)} | {ONCE: ""}
-    lasting = {
-        name: name for name in coarse.registers if name not in coarse.writers or coarse.writers[name].id not in repeated
-    }
-    names = {batch: dict(lasting) for batch in suffixes}
-    labels = [_labels(block, coarse.phases[block.id], shape) for block in blocks]
-    tasks = []
-    for rank, (index, batch) in enumerate(runs):
-        block, suffix, own = blocks[index], suffixes[batch], names[batch]
-        for name in block.writes:
-            registers.append(_copy(coarse.registers[name], suffix))
-            own[name] = registers[-1].id
-        tasks.append(
-            new_task(
-                id=block.id + suffix,
-                op=block.op,
-                reads=tuple(map(own.__getitem__, block.reads)),
-                writes=tuple(map(own.__getitem__, block.writes)),
-                updates=tuple(map(own.__getitem__, block.updates)),
-                after=block.after and tuple(name + suffix * (name in repeated) for name in block.after),
-                chain_id=block.chain_id,
-                order_in_graph=rank,
-                cost=block.cost,
-                role=block.role,
-                stage=block.chain_id,
-                attrs=labels[index][batch],
-            )
-        )
-    return replace(coarse.graph, tasks=tuple(tasks), registers=tuple(registers))
+    runs = _Runs(coarse, shape)
+    order = _order_of_starts(runs, _waits(coarse, runs), ragged(list(_queues(coarse, runs, schedule, shape))))
+    registers, rows = _registers(coarse, runs, order)
+    blocks, block, numbers = task_columns(coarse.graph), runs.block[order], number_graph(coarse.graph)
+    batch, labels = order - runs.first[block], _labels(coarse, runs, shape)
+    lists: dict[str, Sequence[Any]] = {key: _gather(blocks[key], block) for key in ("op", "chain_id", "cost", "role")}
+    lists["id"] = ids = list(map(add, _gather(blocks["id"], block), runs.suffixes(order)))
+    for key, own in (("reads", numbers.reads), ("writes", numbers.writes), ("updates", numbers.updates)):
+        lists[key] = Operands(registers["id"], _copies(own.take(block), batch, rows))
+    lists["after"] = Operands(ids, _copies(numbers.after.take(block), batch, Ragged(np.argsort(order), runs.counts)))
+    lists |= {"stage": lists["chain_id"], "order_in_graph": range(len(ids)), "attrs": _gather(labels, order)}
+    return evolve(coarse.graph, tasks=Columns(Task, len(ids), lists), registers=registers)
 
 
-def _queues(coarse: TrainingProgram, schedule: str, shape: PipelineShape) -> Iterator[list[Run]]:
+def _gather(values: Sequence[Any], places: Ints) -> list[Any]:
+    return np.fromiter(values, object, len(values))[places].tolist()  # type: ignore[no-any-return]
+
+
+def _copies(originals: Ragged, batch: Ints, copies: Ragged) -> Ragged:
+    """For each task, what stands for the originals in its micro-batch. Some have only one copy for all."""
+    own = np.where(copies.lengths[originals.items] > 1, batch[originals.owners], 0)
+    return Ragged(copies.items[copies.starts[originals.items] + own], originals.lengths)
+
+
+def _registers(coarse: TrainingProgram, runs: _Runs, order: Ints) -> tuple[Columns[Register], Ragged]:
+    """State, and then the results as they are written. Also, for each of the coarse graph's, the rows of its copies."""
+    originals, written = register_columns(coarse.graph), number_graph(coarse.graph).writes.take(runs.block[order])
+    source, suffixes = written.items, runs.suffixes(order[written.owners])
+    lists = {key: _gather(originals[key], source) for key in ("bytes", "alignment", "memory")}
+    lists["id"] = list(map(add, _gather(originals["id"], source), suffixes))
+    names = zip(_gather(originals["name"], source), suffixes, strict=True)
+    lists["name"] = [name and name.replace(":", suffix + ":", 1) for name, suffix in names]
+    state = originals.rows_with("persistable")
+    source, run = np.append(ints(state), source), np.append(ints(state), order[written.owners])
+    rows = Ragged(np.argsort(source << 32 | run), np.bincount(source, minlength=len(originals)))
+    return originals.take(state).joined(Columns(Register, len(suffixes), lists)), rows
+
+
+def _queues(coarse: TrainingProgram, runs: _Runs, schedule: str, shape: PipelineShape) -> Iterator[list[int]]:
     passes, once = defaultdict(list), defaultdict(list)
-    for index, block in enumerate(coarse.graph.tasks):
-        passes[coarse.phases[block.id], stage_of(block)].append(index)
-        once[coarse.phases[block.id], block.chain_id].append((index, ONCE))
+    for block, first in zip(runs.blocks, runs.first.tolist(), strict=True):
+        passes[coarse.phases[block.id], stage_of(block)].append(first)
+        once[coarse.phases[block.id], block.chain_id].append(first)
     for device, slots in enumerate(device_orders(schedule, shape)):
-        runs = [
-            (index, batch) for kind, batch, chunk in slots for index in passes[kind, chunk * shape.devices + device]
-        ]
-        yield [*once[SETUP, device], *runs, *once[STEP, device]]
+        own = [first + batch for kind, batch, chunk in slots for first in passes[kind, chunk * shape.devices + device]]
+        yield [*once[SETUP, device], *own, *once[STEP, device]]
 
 
-def _labels(block: Task, phase: str, shape: PipelineShape) -> Sequence[dict[str, Any] | None]:
-    """The `attrs` of a block's runs."""
-    if phase not in REPEATED:
-        return [None]
-    fixed = {"pass": phase, **({"chunk": stage_of(block) // shape.devices} if shape.chunks > 1 else {})}
-    return [{**fixed, "microbatch": batch, **(block.attrs or {})} for batch in range(shape.microbatches)]
+def _waits(coarse: TrainingProgram, runs: _Runs) -> Ints:
+    """Pairs of a run and one that waits for it."""
+    position, pairs = number_graph(coarse.graph).position, [pair_array([])]
+    for block, first, count in zip(runs.blocks, runs.first.tolist(), runs.counts.tolist(), strict=True):
+        for source in dict.fromkeys(source.id for source in coarse.awaited(block)):
+            if source in runs.repeated and block.id not in runs.repeated:
+                raise _deadlock(block.id, source)
+            awaited = runs.first[position[source]] + np.arange(count) * (source in runs.repeated)
+            pairs.append(np.column_stack([awaited, np.arange(first, first + count)]))
+    return np.concatenate(pairs)
 
 
-def _copy(register: Register, suffix: str) -> Register:
-    return new_register(
-        id=register.id + suffix,
-        name=register.name and register.name.replace(":", f"{suffix}:", 1),
-        bytes=register.bytes,
-        alignment=register.alignment,
-        memory=register.memory,
-    )
+def _order_of_starts(runs: _Runs, waits: Ints, queues: Ragged) -> Ints:
+    costs = np.array([block.cost or 0.0 for block in runs.blocks], dtype=np.float64)
+    order = _native.order_of_starts(costs[runs.block], waits, queues.items, queues.lengths)
+    is_left = np.ones(len(runs.block), dtype=np.bool_)
+    is_left[order] = False
+    stuck = queues.only(is_left[queues.items])
+    heads = stuck.items[stuck.starts[stuck.lengths > 0]]
+    for source, target in waits[is_left[waits[:, 0]] & is_among(waits[:, 1], heads)][:1].tolist():
+        raise _deadlock(*(runs.blocks[runs.block[run]].id for run in (target, source)))
+    return order
 
 
-def schedule_ctrl(graph: Graph) -> Iterator[CtrlRegister]:
+def _deadlock(waiting: str, awaited: str) -> InputError:
+    return InputError(f"the schedule would deadlock: {quoted(waiting)} waits for {quoted(awaited)}")
+
+
+def _labels(coarse: TrainingProgram, runs: _Runs, shape: PipelineShape) -> list[dict[str, Any] | None]:
+    """The `attrs` of each run. Most blocks share theirs."""
+    shared: dict[str, list[dict[str, Any] | None]] = {}
+    labels: list[dict[str, Any] | None] = []
+    for block in runs.blocks:
+        chunk = {"chunk": stage_of(block) // shape.devices} if shape.chunks > 1 else {}
+        label = {"pass": coarse.phases[block.id], **chunk, "microbatch": 0, **(block.attrs or {})}
+        if (kind := repr(label)) not in shared:
+            shared[kind] = [label | {"microbatch": batch} for batch in range(shape.microbatches)]
+        labels += shared[kind] if block.id in runs.repeated else [None]
+    return labels
+
+
+def schedule_ctrl(graph: Graph) -> Columns[CtrlRegister]:
     """From each task to the next of its chain, unless that reads one of its results and so waits anyway."""
-    last: dict[int, Task] = {}
-    for task in graph.tasks:
-        before = last.get(task.chain_id)
-        if before and set(before.writes).isdisjoint(task.reads):
-            yield CtrlRegister(before.id, task.id, 0, "schedule")
-        last[task.chain_id] = task
-
-
-def order_of_starts(
-    blocks: Sequence[Task], waits: Sequence[Mapping[int, bool]], queues: Sequence[Sequence[Run]]
-) -> list[Run]:
-    """The order in which the runs start, if every device works through its own queue as soon as it can.
-
-    `waits` has, for each block, the blocks that it waits for, and whether each runs for every micro-batch.
-    Of runs that start together, those that take no time come first: a receive frees the sender's buffer.
-    """
-    costs = [block.cost or 0.0 for block in blocks]
-    ends: dict[Run, float] = {}
-    blocked: dict[Run, list[int]] = defaultdict(list)
-    places, idle_from = [0] * len(queues), [0.0] * len(queues)
-    ready: list[tuple[float, bool, int]] = []
-    woken = list(range(len(queues)))
-    while True:
-        for device in woken:
-            if places[device] < len(queues[device]):
-                block, batch = queues[device][places[device]]
-                start = idle_from[device]
-                for source, repeats in waits[block].items():
-                    if (awaited := (source, batch if repeats else ONCE)) not in ends:
-                        blocked[awaited].append(device)
-                        break
-                    start = max(start, ends[awaited])
-                else:
-                    heapq.heappush(ready, (start, costs[block] > 0, device))
-        if not ready:
-            break
-        start, _, device = heapq.heappop(ready)
-        run = queues[device][places[device]]
-        ends[run] = idle_from[device] = start + costs[run[0]]
-        places[device] += 1
-        woken = [device, *blocked.pop(run, ())]
-    for (source, _), (device, *_) in blocked.items():
-        waiting = blocks[queues[device][places[device]][0]]
-        raise InputError(f"the schedule would deadlock: {quoted(waiting.id)} waits for {quoted(blocks[source].id)}")
-    return list(ends)
+    tasks, index = task_columns(graph), index_of(graph)
+    chain, before = tasks.ints("chain_id"), np.full(len(tasks), START)
+    by_chain = np.argsort(chain, kind="stable")
+    before[by_chain[1:]] = np.where(chain[by_chain[1:]] == chain[by_chain[:-1]], by_chain[:-1], START)
+    before[index.reads.owners[index.writer[index.reads.items] == before[index.reads.owners]]] = START
+    targets = np.flatnonzero(before != START)
+    ends = {"source": before[targets], "target": targets}
+    names = {field: list(map(tasks["id"].__getitem__, column.tolist())) for field, column in ends.items()}
+    return Columns(
+        CtrlRegister, len(targets), names | {"lag": [0] * len(targets), "reason": ["schedule"] * len(targets)}
+    )
