@@ -12,6 +12,9 @@ def installed_version(package: str) -> str:
             for name in os.listdir(folder or "."):  # noqa: PTH208 (a Path for each entry would be slow)
                 if name.startswith(f"{package}-") and name.endswith(".dist-info"):
                     return name.removeprefix(f"{package}-").removesuffix(".dist-info")
-    from importlib.metadata import version
+    from importlib.metadata import PackageNotFoundError, version
 
-    return version(package)
+    try:
+        return version(package)
+    except PackageNotFoundError:  # plans are safe without OR-Tools
+        return "not installed"
