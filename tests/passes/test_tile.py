@@ -208,7 +208,7 @@ def test_each_command_of_the_curve_gives_its_point(cli, wide, tmp_path, monkeypa
 
 def test_the_report_draws_the_curve(wide):
     report = memplan.report(wide, target="cortex-m4", tile=True, effort=0.05)
-    assert report.text.count("<circle") == len(report.tiling) > 2
+    assert report.text.count('<rect class="point"') == len(report.tiling) > 2
     assert all(f"{point.total_bytes:,} B" in report.text for point in report.tiling)
 
 
