@@ -53,6 +53,11 @@ def test_a_saved_graph_is_the_same_graph(tmp_path):
         graph.save(tmp_path / "step.pt2")
 
 
+def test_whole_numbers_may_have_a_point():
+    document = json.loads(STEP.read_text(), parse_int=float)
+    assert memplan.load(document, dims={"batch": 3}) == memplan.load(STEP, dims={"batch": 3})
+
+
 def test_growth_that_does_not_fit_its_register_is_refused():
     document = json.loads(STEP.read_text())
     next(r for r in document["registers"] if r["id"] == "batch[0]")["attrs"]["growth"] = [1]

@@ -18,8 +18,8 @@ _DIMENSION, _GROWTH = "memplan_dimension", "growth"
 def open_dimension(attrs: object) -> dict[str, int]:
     """Its name and its present value, from a graph's attrs; empty if there is none."""
     match attrs.get(_DIMENSION) if isinstance(attrs, Mapping) else None:
-        case {"name": str(name), "value": int(value)}:
-            return {name: value}
+        case {"name": str(name), "value": int(value) | float(value)} if value % 1 == 0:
+            return {name: int(value)}
     return {}
 
 
@@ -72,9 +72,16 @@ def _numbers(register: Register) -> list[int]:
 
 
 def _grown(register: Register, growth: Sequence[int], change: int) -> Register:
-    offset, *sizes = (old + int.__mul__(each, change) for old, each in zip(_numbers(register), growth, strict=True))
+    offset, *sizes = (old + _whole(each) * change for old, each in zip(_numbers(register), growth, strict=True))
     if register.shape is None or register.dtype is None:
         return replace(register, view_offset=offset, bytes=sizes[0])
     shape, strides = tuple(sizes[: len(register.shape)]), tuple(sizes[len(register.shape) :]) or None
     size = tensor_bytes(shape, register.dtype, strides)
     return replace(register, view_offset=offset, shape=shape, strides=strides, bytes=size)
+
+
+def _whole(number: float) -> int:
+    """Some programs write 8 as 8.0."""
+    if number % 1 != 0:
+        raise ValueError(number)
+    return int(number)
