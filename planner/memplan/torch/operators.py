@@ -7,6 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from memplan.formats.operators import Operator, operator_table
+from memplan.formats.torch.layouts import TensorLayout
 from memplan.model.dtypes import BITS, tensor_bytes
 from memplan.model.graph import Register
 
@@ -70,14 +71,5 @@ def register_of(name: str, tensor: torch.Tensor, size: Callable[[Any], int] = in
     dtype = str(tensor.dtype).removeprefix("torch.")
     if BITS.get(dtype) != 8 * tensor.element_size():
         dtype = f"uint{8 * tensor.element_size()}"
-    stated = None if _is_contiguous(shape, strides) else strides
+    stated = None if TensorLayout(shape, strides, 0, dtype, str(tensor.device)).is_contiguous else strides
     return Register(id=name, bytes=tensor_bytes(shape, dtype, stated), shape=shape, dtype=dtype, strides=stated, **keys)
-
-
-def _is_contiguous(shape: Sequence[int], strides: Sequence[int]) -> bool:
-    expected = 1
-    for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
-        if extent != 1 and stride != expected:
-            return 0 in shape
-        expected *= extent
-    return True

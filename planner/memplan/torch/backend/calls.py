@@ -216,7 +216,8 @@ class StepRunner:
         # With new shapes, a step is still likely to call the graphs that it did, and to end as it did.
         program = calls[0].program
         alike = next((step for step in reversed(self._history.values()) if step.calls[0].program is program), None)
-        if len(alike.calls) > 1 if alike else program.ends_in_break:
+        expects_more_calls = len(alike.calls) > 1 if alike else program.ends_in_break
+        if expects_more_calls:
             return None
         return Step(signatures, alike.ending if alike else likely_ending(program))
 

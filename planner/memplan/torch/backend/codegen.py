@@ -1,7 +1,7 @@
 """A scheduled call as two straight-line Python functions, which free each value after its last use."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 from torch.fx import Node
@@ -48,7 +48,7 @@ def code_for(program: Program, call: int, built: StepGraph, scheduled: Graph) ->
     return CallCode(
         lowering.function(forward, (), kept),
         lowering.function(backward, kept, ()),
-        lambda: lowering.function(backward, kept, (), preserved=kept),
+        cache(lambda: lowering.function(backward, kept, (), preserved=kept)),
     )
 
 

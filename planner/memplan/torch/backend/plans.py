@@ -2,7 +2,7 @@
 
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -61,8 +61,7 @@ class Planner:
 
 
 def _code(step: Step, built: StepGraph, schedule: Schedule) -> list[CallCode]:
-    codes = (code_for(call.program, index, built, schedule.graph) for index, call in enumerate(step.calls))
-    return [code._replace(preserving_backward=cache(code.preserving_backward)) for code in codes]
+    return [code_for(call.program, index, built, schedule.graph) for index, call in enumerate(step.calls)]
 
 
 def _bytes_beside(step: Step, index: int, tangents: Sequence[int]) -> int:

@@ -6,7 +6,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +24,7 @@ from memplan.torch.backend.settings import Settings
 from memplan.torch.backend.step_graph import BACKWARD_START, FORWARD_END, call_of, id_in
 from memplan.util.errors import MemplanError, OutputError
 from memplan.util.units import size_text
+from memplan.util.versions import installed_version
 from memplan.verifier import check_rewrite, require_safe
 
 _OPTIONS = Options(passes=("inplace", "reorder", "recompute"))
@@ -106,7 +106,8 @@ class _Search:
     def _tighten(self, start: RunSequence | None, capacity: int) -> RunSequence:
         """Moving runs into their own call's passes can raise the peak. Then the search aims that much lower."""
         wanted, found = capacity, self._from(start, capacity)
-        for _ in range(_TIGHTENINGS if call_of(max(self._names, key=call_of)) else 0):
+        has_several_calls = any(map(call_of, self._names))
+        for _ in range(_TIGHTENINGS if has_several_calls else 0):
             if found.peak > capacity:
                 wanted -= found.peak - capacity
                 found = self._from(found, wanted)
@@ -139,7 +140,7 @@ def _within_passes(names: Sequence[str]) -> list[str]:
 
 
 def _cache_path(graph: Graph, capacity: int | None, settings: Settings) -> Path:
-    question = f"{version('memplan')} {capacity} {settings.effort}".encode() + write_graph(graph)
+    question = f"{installed_version('memplan')} {capacity} {settings.effort}".encode() + write_graph(graph)
     return settings.cache_dir / f"{hashlib.sha256(question).hexdigest()}.json"
 
 
