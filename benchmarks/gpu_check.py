@@ -37,15 +37,15 @@ class Check(NamedTuple):
     prints_result: bool = False  # its output goes into the results
 
 
-def gather(folder: Path) -> int:
+def gather(folder: Path, python_version: str) -> int:
     """NumPy comes with CuPy, so the machine has one that suits it."""
     requirements = Path(__file__).with_name("gpu_requirements.txt")
     download = ["pip", "download", "-q", "--only-binary=:all:", "-d", str(folder), "-r", str(requirements)]
-    subprocess.run([sys.executable, "-m", *download], check=True)
+    subprocess.run([sys.executable, "-m", *download, "--python-version", python_version], check=True)
     for wheel in folder.glob("numpy-*.whl"):
         wheel.unlink()
     size = sum(wheel.stat().st_size for wheel in folder.glob("*.whl"))
-    print(f"{folder} holds {size / 1e6:.1f} MB of wheels, for Python {sysconfig.get_python_version()}.")
+    print(f"{folder} holds {size / 1e6:.1f} MB of wheels, for Python {python_version}.")
     return int(size >= _MOST_WHEEL_BYTES)
 
 
@@ -141,12 +141,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("action", choices=["gather", "run"])
     parser.add_argument("wheels", type=Path)
+    parser.add_argument("--python-version", default=sysconfig.get_python_version(), help="the GPU machine's, to gather")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is a rehearsal")
     parser.add_argument("--output", type=Path, default=Path("gpu-results"))
     parser.add_argument("--timeout", type=float, default=180, help="seconds for each check")
     given = parser.parse_args()
     if given.action == "gather":
-        return gather(given.wheels)
+        return gather(given.wheels, given.python_version)
     (output := given.output.resolve()).mkdir(parents=True, exist_ok=True)
     (output / "torch.json").unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as site:
