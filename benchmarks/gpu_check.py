@@ -1,4 +1,4 @@
-"""Everything of memplan's that needs a GPU, in one run of about ten minutes with no network. docs/gpu.md explains it.
+"""Everything of memplan's that needs a GPU, in one run with no network. docs/internals/gpu.md explains it.
 
     python benchmarks/gpu_check.py gather wheels     # where there is a network
     python benchmarks/gpu_check.py run wheels        # where there are a GPU, CuPy, torch and a C++20 compiler

@@ -134,7 +134,7 @@ def main(folders: tuple[Path, ...], out: Path, without: tuple[str, ...], generat
         rows.append(measure(instance, names))
         click.echo(list(table_lines(rows, names))[-1])
     out.mkdir(parents=True, exist_ok=True)
-    title = "# Packers side by side\n\nWritten by `benchmarks/packers.py`; [the method](../benchmarks.md).\n\n"
+    title = "# Packers side by side\n\nBy `benchmarks/packers.py`; [the method](../internals/benchmarks.md).\n\n"
     (out / "packers.md").write_text(title + "\n".join(table_lines(rows, names)) + "\n")
     plot(rows, out / "packers.png")
 

@@ -12,7 +12,7 @@ import memplan
 from onnx_models import model
 from places import ROOT, SAMPLES
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # An example with this text needs that package. The scripts in .ci/slow run these tests again with it.
 NEEDS = {
     "--against": "tflite_micro",

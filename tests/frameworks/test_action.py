@@ -15,7 +15,7 @@ from places import MEMPLAN, ROOT
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 STEPS = ACTION["runs"]["steps"]
-DOCS = (ROOT / "docs" / "ci.md").read_text()
+DOCS = (ROOT / "docs/guides/ci.md").read_text()
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""The rules of docs/model.md applied to a plan file by brute force: all edges, all pairs, three iterations.
+"""The rules of docs/concepts/safety.md applied to a plan file by brute force: all edges, all pairs, three iterations.
 
 It shares no code with memplan, and takes none of the verifier's shortcuts.
 """

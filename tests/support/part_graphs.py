@@ -74,7 +74,7 @@ def least_arena(document):
 
 
 def _held_bytes(document, register):
-    """Each step with each byte that the register holds then, by the rule in docs/model.md."""
+    """Each step with each byte that the register holds then, by the rule in docs/concepts/safety.md."""
     name, size, tasks = register["id"], register["bytes"], document["tasks"]
     born, reads = next((step for step, task in enumerate(tasks) if name in task["writes"]), -1), {}
     for step, (task, result) in enumerate(zip(tasks, document["registers"][-len(tasks) :], strict=True)):

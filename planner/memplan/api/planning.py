@@ -49,7 +49,7 @@ def plan(
 ) -> Plan:
     """Lay the graph's registers out in the smallest safe arena that `effort` finds, and verify the result.
 
-    The options are those of `memplan plan`; docs/library.md describes them.
+    The options are those of `memplan plan`; docs/reference/library.md describes them.
     """
     options = {name: value for name, value in locals().items() if name not in ("graph", "other_passes")}
     if not isinstance(graph, Graph):

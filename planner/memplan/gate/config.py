@@ -1,4 +1,4 @@
-"""memplan.toml, and the same under [tool.memplan] in pyproject.toml. docs/ci.md gives each key's meaning."""
+"""memplan.toml, and the same under [tool.memplan] in pyproject.toml. docs/guides/ci.md gives each key's meaning."""
 
 import json
 import tomllib

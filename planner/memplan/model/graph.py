@@ -1,4 +1,4 @@
-"""Registers, tasks and the graph that they form. docs/formats.md gives each field's meaning."""
+"""Registers, tasks and the graph that they form. docs/reference/files.md gives each field's meaning."""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""What an input may ask of memplan. Each limit is far above real use; docs/limits.md says what happens past it."""
+"""What an input may ask of memplan. Each limit is far above real use; docs/reference/limits.md lists them."""
 
 MAX_FILE_BYTES = 2**31 - 1  # packed or unpacked; also protobuf's limit
 MAX_ARCHIVED_BYTES = 2**30  # of the program in a torch.export archive

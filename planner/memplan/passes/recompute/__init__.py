@@ -1,4 +1,4 @@
-"""Clone producers, so that their results need not be kept. docs/recompute.md has the rules."""
+"""Clone producers, so that their results need not be kept. docs/concepts/recompute.md has the rules."""
 
 from memplan.model.registry import TASKS, Pass, imported_late
 
