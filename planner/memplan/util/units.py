@@ -7,6 +7,10 @@ from memplan.util.errors import InputError, quoted
 MAX_BYTES = 2**62  # leaves room in an int64 for an offset plus a size
 
 _SIZE = re.compile(r"\s*(\d{1,30}(?:\.\d{1,30})?)\s*(?:([kmgtpe])(i?)b|b|bytes?)?\s*", re.IGNORECASE)
+_LINKER_SIZE = re.compile(
+    r"\s*(?:0x([0-9a-f]{1,30})|(\d{1,30}(?:\.\d{1,30})?))\s*([kmg]?)\s*", re.IGNORECASE | re.ASCII
+)
+_PREFIXES = "kmgtpe"
 
 
 def round_up(value: int, unit: int) -> int:
@@ -14,17 +18,21 @@ def round_up(value: int, unit: int) -> int:
 
 
 def parse_size(text: str) -> int:
-    """Bytes in "4096", "256KiB" or "1.5 GB". A part of a byte is dropped."""
+    """Bytes in "4096", "256KiB" or "1.5 GB", or in a linker script's "64K" or "0x10000". A part of a byte is dropped.
+
+    K, M and G count in 1024s, as in GNU ld. Unlike there, a leading 0 does not make a number octal.
+    """
     from fractions import Fraction
 
-    match = _SIZE.fullmatch(text)
-    if not match:
-        raise InputError(f"{quoted(text)} is not a size; write bytes, or add a unit as in 256KiB or 1.5GB")
-    number, prefix, binary = match.groups()
-    if not prefix and Fraction(number).denominator != 1:
+    if match := _SIZE.fullmatch(text):
+        number, prefix, base = Fraction(match[1]), match[2], 1024 if match[3] else 1000
+    elif match := _LINKER_SIZE.fullmatch(text):
+        number, prefix, base = Fraction(int(match[1], 16) if match[1] else match[2]), match[3], 1024
+    else:
+        raise InputError(f"{quoted(text)} is not a size; write it as in 65536, 64K, 0x10000, 64KiB or 1.5GB")
+    if not prefix and number.denominator != 1:
         raise InputError(f"{quoted(text)} is not a whole number of bytes; is the unit missing?")
-    power = "kmgtpe".index(prefix.lower()) + 1 if prefix else 0
-    return int(Fraction(number) * (1024 if binary else 1000) ** power)
+    return int(number * base ** (_PREFIXES.index(prefix.lower()) + 1 if prefix else 0))
 
 
 def format_size(size: int) -> str:
