@@ -1,0 +1,143 @@
+"""The words and names that people read. Ids are for programs, and mean little to the author of a model."""
+
+import re
+from collections.abc import Collection
+from functools import cached_property
+from typing import NamedTuple
+
+from memplan.model.graph import DEFAULT_MEMORY, Graph, Register, Task, is_scratch, register_columns, task_columns
+from memplan.model.table import Table
+
+
+class Nouns(NamedTuple):
+    """What an input calls a register and a task. Each takes an "s" in the plural."""
+
+    register: str
+    task: str
+
+
+MODEL = Nouns("tensor", "operator")
+ONEFLOW = Nouns("regst", "task")
+INTERVALS = Nouns("buffer", "time")
+GRAPH_FILE = Nouns("register", "task")
+
+_BY_FORMAT = {
+    **dict.fromkeys(("tflite", "c-array", "executorch", "onnx", "paddle", "torch"), MODEL),
+    **dict.fromkeys(("oneflow-binary", "oneflow-text"), ONEFLOW),
+    "csv": INTERVALS,
+}
+_IDS_ARE_NAMES = ("onnx", "torch")
+# The patterns are compiled on first use, to keep the start quick.
+_INDEX = r"(s\d+\.t|t|(.*/)?v|arg)\d+(~\d+)*"  # what the loaders call a tensor that has no name
+_LABELLED_INDEX = r"\S+ v\d+"  # ExecuTorch's loader puts the operator before it
+_TIME = r"step \d+"
+
+
+def nouns_of(content: Graph | Table) -> Nouns:
+    """A graph or plan file does not record the format that it came from, but the ids that its loader made show it."""
+    if isinstance(content, Table):
+        return INTERVALS
+    if content.origin and content.origin.format_id in _BY_FORMAT:
+        return _BY_FORMAT[content.origin.format_id]
+    tasks, registers = task_columns(content), register_columns(content)
+    if not (len(tasks) and len(registers)):
+        return GRAPH_FILE
+    task, register = tasks.at(0), registers.at(0)
+    if task.id.isdigit() and task.layer and register.id.isdigit() and register.name:
+        return ONEFLOW
+    if task.op:
+        return MODEL if f"{task.op}#" in task.id else GRAPH_FILE
+    return INTERVALS if task.effects and re.fullmatch(_TIME, task.id) else GRAPH_FILE
+
+
+def memory_words(memory: str, memories: Collection[str]) -> str:
+    """For a sentence: "the arena" if the only memory is the one that nobody named, or else as in "memory cpu"."""
+    return "the arena" if is_only_default(memory, memories) else f"memory {memory}"
+
+
+def is_only_default(memory: str, memories: Collection[str]) -> bool:
+    """Then no sentence and no table names it."""
+    return memory == DEFAULT_MEMORY and len(memories) <= 1
+
+
+class Names:
+    """What to show for the registers and tasks of one graph. It is cheap to make, and indexes the graph only on need.
+
+    A name is the user's text, so it has yet to be quoted or made printable. Names need not be unique.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.nouns = graph, nouns_of(graph)
+
+    def task(self, task: Task | str) -> str:
+        """Given a task or its id. An id that the graph lacks is shown as it is."""
+        if isinstance(task, str):
+            if self.nouns not in (ONEFLOW, INTERVALS) or task not in self._task_rows:
+                return task
+            task = task_columns(self.graph).at(self._task_rows[task])
+        if self.nouns == INTERVALS:
+            return f"time {task.order_in_graph}"
+        if self.nouns == ONEFLOW:
+            number, mark, clone = task.id.partition("~")
+            if number.isdigit():
+                name = task.layer or f"{task.op or 'task'} at position {task.order_in_graph}"
+                return f"{name}{mark}{clone}"
+        return task.id
+
+    def register(self, register: Register | str) -> str:
+        """Given a register or its id: the input's own name, or else words such as "output of conv2d#3"."""
+        if isinstance(register, str):
+            if register not in self._register_rows:
+                return register
+            register = register_columns(self.graph).at(self._register_rows[register])
+        return self._description(register) or register.name or register.id
+
+    def _description(self, register: Register) -> str | None:
+        if is_scratch(register) and (writer := self._writers.get(register.id)) is not None:
+            return f"scratch of {self._task_at(writer)}"
+        if not self._is_nameless(register):
+            return None
+        if (writer := self._writers.get(register.id)) is not None:
+            results = task_columns(self.graph)["writes"][writer]
+            several = sum(not self._is_scratch(name) for name in results) > 1
+            return f"output {f'{results.index(register.id)} ' * several}of {self._task_at(writer)}"
+        if register.id in self.graph.inputs:
+            return f"input {self.graph.inputs.index(register.id)}"
+        if (user := self._first_users.get(register.id)) is None:
+            return None
+        kind = "weights" if register.external else "state" if register.persistable else "operand"
+        return f"{kind} of {self._task_at(user)}"
+
+    def _is_nameless(self, register: Register) -> bool:
+        if self.nouns == ONEFLOW:
+            return not register.name and register.id.isdigit()
+        if self.nouns != MODEL or (self.graph.origin and self.graph.origin.format_id in _IDS_ARE_NAMES):
+            return False
+        has_label = not register.name or re.fullmatch(_LABELLED_INDEX, register.name)
+        return bool(has_label and re.fullmatch(_INDEX, register.id))
+
+    def _task_at(self, position: int) -> str:
+        return self.task(task_columns(self.graph).at(position))
+
+    def _is_scratch(self, name: str) -> bool:
+        return is_scratch(register_columns(self.graph).at(self._register_rows[name]))
+
+    @cached_property
+    def _register_rows(self) -> dict[str, int]:
+        return {name: row for row, name in enumerate(register_columns(self.graph)["id"])}
+
+    @cached_property
+    def _task_rows(self) -> dict[str, int]:
+        return {name: row for row, name in enumerate(task_columns(self.graph)["id"])}
+
+    @cached_property
+    def _writers(self) -> dict[str, int]:
+        return {name: row for row, names in enumerate(task_columns(self.graph)["writes"]) for name in names}
+
+    @cached_property
+    def _first_users(self) -> dict[str, int]:
+        tasks, users = task_columns(self.graph), dict[str, int]()
+        for row, (reads, updates) in enumerate(zip(tasks["reads"], tasks["updates"], strict=True)):
+            for name in (*reads, *updates):
+                users.setdefault(name, row)
+        return users

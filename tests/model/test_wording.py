@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import pytest
+
+import memplan
+from memplan.model.wording import GRAPH_FILE, INTERVALS, MODEL, ONEFLOW, Names, memory_words, nouns_of
+
+SAMPLES = Path(__file__).parents[2] / "sample_plans"
+
+
+@pytest.mark.parametrize(
+    ("sample", "nouns"),
+    [
+        ("tflite/small_cnn.tflite", MODEL),
+        ("tflite/branch_and_loop.tflite", MODEL),
+        ("executorch/methods.pte", MODEL),
+        ("paddle/tiny_mlp_infer.json", MODEL),
+        ("torch/training_step.json", MODEL),
+        ("oneflow/tiny_mlp_infer.plan.pb.gz", ONEFLOW),
+        ("buffers.csv", INTERVALS),
+        ("two_towers.json", GRAPH_FILE),
+    ],
+)
+def test_an_input_keeps_its_nouns_once_it_is_saved_as_a_graph_file(sample, nouns, tmp_path):
+    graph = memplan.load(SAMPLES / sample)
+    graph.save(tmp_path / "graph.json")
+    assert nouns_of(graph) == nouns_of(memplan.load(tmp_path / "graph.json")) == nouns
+
+
+@pytest.mark.parametrize(
+    ("sample", "register", "shown"),
+    [
+        ("tflite/small_cnn.tflite", "t0", "image"),
+        ("tflite/small_cnn.tflite", "t12", "output of FULLY_CONNECTED#6"),
+        ("tflite/small_cnn.tflite", "t11", "weights of FULLY_CONNECTED#6"),
+        ("executorch/unet.pte", "v13", "input 0"),
+        ("executorch/unet.pte", "v107", "output of view_copy.out#14"),
+        ("paddle/lenet_infer_legacy.pdmodel", "relu_0.tmp_0", "relu_0.tmp_0"),
+        ("oneflow/lenet_train.plan.pb.gz", "128", "model.7.2-reduce_sum_like-39/y_0"),
+        ("two_towers.json", "image", "image"),
+        ("two_towers.json", "no such register", "no such register"),
+    ],
+)
+def test_a_register_is_shown_by_a_name_that_a_person_can_find(sample, register, shown):
+    assert Names(memplan.load(SAMPLES / sample)).register(register) == shown
+
+
+@pytest.mark.parametrize(
+    ("sample", "task", "shown"),
+    [
+        ("oneflow/lenet_train.plan.pb.gz", "2199023255578", "model.7.4-matmul-15"),
+        ("buffers.csv", "step 4", "time 4"),
+        ("tflite/small_cnn.tflite", "CONV_2D#0", "CONV_2D#0"),
+    ],
+)
+def test_a_task_is_shown_by_its_name(sample, task, shown):
+    assert Names(memplan.load(SAMPLES / sample)).task(task) == shown
+
+
+def test_the_default_memory_is_named_only_beside_another():
+    assert memory_words("default", ["default"]) == "the arena"
+    assert memory_words("default", ["default", "cpu"]) == "memory default"
+    assert memory_words("cpu", ["cpu"]) == "memory cpu"
