@@ -1,98 +1,134 @@
-"""The examples in the manual run, and print what the manual says that they print."""
+"""The manual's examples run and print what it says, its links lead to every page, and it defines its terms."""
 
-import importlib.util
 import json
 import re
-import shlex
-import shutil
+import tomllib
 
 import pytest
 
 import memplan
-from onnx_models import model
-from places import ROOT, SAMPLES
+from glossary_terms import WRITTEN_PAGES, complaints, undefined_terms
+from manual import NEEDS, NOT_RUN, PAGES, check_page, examples_of, page_name, parse
+from memplan.gate.config import read_config
+from places import ROOT
+from refresh_examples import refresh
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-# An example with this text needs that package. The scripts in .ci/slow run these tests again with it.
-NEEDS = {
-    "--against": "tflite_micro",
-    "import torch": "torch",
-    "import onnxruntime": "onnxruntime",
-    "from executorch": "executorch",
-    "memplan oneflow": "another Python with OneFlow",
-    "StepAllocator": "a GPU and the reader's own code",
+EXAMPLES = [example for page in PAGES for example in examples_of(page)]
+# Blocks in these languages are not run here, and why.
+OTHER_LANGUAGES = {
+    "yaml": "tests/frameworks/test_action.py checks them.",
+    "cpp": "They are lines of firmware, which need TFLite Micro's sources.",
+    "text": "They are diagrams. What a command prints belongs in a console block.",
 }
 
 
-def blocks(page, languages):
-    return re.findall(rf"^```({languages})\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+def pages_with(*languages):
+    pages = [page for page in PAGES if any(example.language in languages for example in examples_of(page))]
+    return pytest.mark.parametrize("page", pages, ids=page_name)
 
 
-def pages_with(languages):
-    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, languages)], ids=lambda p: p.stem)
-
-
-def can_run(text):
-    return all(importlib.util.find_spec(package) for mark, package in NEEDS.items() if mark in text)
-
-
-@pytest.fixture
-def checkout(page, tmp_path, monkeypatch):
-    """The samples, and files for the names that stand for the reader's own."""
-    if "sample_plans/" in page.read_text(encoding="utf-8"):
-        shutil.copytree(SAMPLES, tmp_path / "sample_plans")
-    shutil.copy(SAMPLES / "training_step.json", tmp_path)
-    shutil.copy(SAMPLES / "tflite/small_cnn.tflite", tmp_path / "model.tflite")
-    fixed = model("g (float[8] x) => (float[8] y) { a = Relu(x)  b = Exp(x)  y = Add(a, b) }")
-    (tmp_path / "model.onnx").write_bytes(fixed.SerializeToString())
-    for name in ("plan.json", "huge.json"):
-        memplan.plan(memplan.load(SAMPLES / "pipeline.json")).save(tmp_path / name)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
-
-
-@pages_with("sh|console")
-def test_commands(cli, checkout, page):
-    for language, block in blocks(page, "sh|console"):
-        if language == "console":
-            for session in block.split("$ memplan ")[1:]:
-                command, _, shown = session.partition("\n")
-                assert cli(*shlex.split(command)).stdout.strip() == shown.strip()
-        for line in block.splitlines() if language == "sh" else ():
-            if line.startswith("memplan ") and can_run(line):
-                result = cli(*shlex.split(line, comments=True)[1:])
-                assert result.exit_code == 0, (line, result.output)
-
-
-@pages_with("python")
-def test_python(cli, checkout, page):
-    for code in filter(can_run, (code for _, code in blocks(page, "python"))):
-        assert "assert" in code
-        exec(code, names := {})
-        for test in (value for name, value in names.items() if name.startswith("test_")):
-            assert cli("plan", "model.onnx", "-o", "model.baseline.json").exit_code == 0
-            test()
+@pages_with("sh", "console", "python")
+def test_examples_run_and_print_what_is_shown(page, tmp_path):
+    check_page(page, tmp_path)
 
 
 @pages_with("json")
 def test_json_parses_and_whole_graphs_plan(page):
-    for _, text in blocks(page, "json"):
-        if "tasks" in (document := json.loads(text)):
+    for text in (example.text for example in examples_of(page) if example.language == "json"):
+        if "tasks" in (document := json.loads(text)) and "registers" in document:
             dims = {"batch": 1} if '"shape": ["batch"' in text else None
             assert memplan.plan(memplan.load(document, dims=dims)).summary.arena_bytes
 
 
+@pages_with("toml")
+def test_configurations_are_accepted(page, tmp_path):
+    for text in (example.text for example in examples_of(page) if example.language == "toml"):
+        path = tmp_path / ("pyproject.toml" if "tool" in tomllib.loads(text) else "memplan.toml")
+        path.write_text(text, encoding="utf-8")
+        assert read_config(path)
+
+
+def test_no_block_escapes_by_its_language():
+    tested = {"sh", "console", "python", "json", "toml"}
+    assert {example.language for example in EXAMPLES if not example.file_name} <= {*tested, *OTHER_LANGUAGES}
+    assert not [page for page in PAGES if any(token.type == "code_block" for token in parse(page.read_text("utf-8")))]
+
+
+def test_a_slow_script_runs_the_examples_of_each_framework():
+    scripts = "".join(script.read_text() for script in (ROOT / ".ci/slow").iterdir())
+    assert set(re.findall(r"test_manual\.py::test_examples\[(\w+)\]", scripts)) == set(NEEDS)
+
+
+def test_what_is_not_run_names_real_files_and_extras():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    text = "\n".join(example.text for example in EXAMPLES if not example.is_run)
+    assert set(re.findall(r'"\.\[([\w-]+)\]"', text)) <= set(extras)
+    assert [name for name in re.findall(r"\S+\.py\b", text) if not (ROOT / name).exists()] == []
+    assert [pattern for pattern in NOT_RUN if not re.search(pattern, text, re.MULTILINE)] == []
+
+
+def test_ci_runs_the_readmes_command_for_the_tests():
+    (command,) = re.findall(r"^python3 .*pytest.*", PAGES[0].read_text(encoding="utf-8"), re.MULTILINE)
+    assert command in (ROOT / ".ci/run").read_text()
+
+
+def test_a_stale_example_fails_until_it_is_refreshed(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr("manual.ROOT", tmp_path)
+    page = tmp_path / "page.md"
+    text = "```json a.json\n[1]\n```\n\n```console\n$ cat a.json\n{}\n$ false  # exit status 1\n```\n"
+    page.write_text(text.format("old\nlines\n"))
+    with pytest.raises(AssertionError, match=r"page\.md:6: cat a\.json is stale"):
+        check_page(page, tmp_path_factory.mktemp("stale"))
+    assert refresh(page, tmp_path_factory.mktemp("refresh")) == []
+    assert page.read_text() == text.format("[1]\n")
+    page.write_text("```sh\nfalse\n```\n")
+    with pytest.raises(AssertionError, match="false exits with 1"):
+        check_page(page, tmp_path_factory.mktemp("failing"))
+
+
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    prose = re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_links_lead_somewhere_and_to_every_page():
-    reached = set()
-    for page in PAGES:
-        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-            target = (page.parent / name).resolve() if name else page
-            assert target.exists(), (page.name, name)
-            assert not anchor or anchor in anchors(target), (page.name, name, anchor)
-            reached |= {target} - {page}
-    assert reached >= {page.resolve() for page in PAGES[1:]}
+def links(page):
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    return [((page.parent / name).resolve() if name else page, anchor) for name, anchor in found]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
+def test_links_lead_somewhere(page):
+    for target, anchor in links(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{target.name} has no heading #{anchor}"
+
+
+def test_every_page_is_reachable_from_the_readme():
+    reached = [PAGES[0]]
+    for page in reached:
+        reached += {target for target, _ in links(page) if target in PAGES and target not in reached}
+    assert set(reached) == set(PAGES)
+
+
+@pytest.mark.parametrize("page", WRITTEN_PAGES, ids=page_name)
+def test_terms_are_defined_or_linked_at_first_use(page):
+    found = complaints(page)
+    assert not found, "\n".join(found)
+
+
+@pytest.mark.parametrize(
+    ("text", "terms"),
+    [
+        ("Arenas hold ctrl registers.", {"arena", "ctrl register"}),
+        ("The arena is small. An *arena* is a stretch of memory.", {"arena"}),
+        ("An *arena* is a stretch of memory. The arena is small.", set()),
+        ("The [arena](../glossary.md#arena) has a [head](../glossary.md#floor). The head is full.", {"head and tail"}),
+        ("memplan plans it, and the tests pass in place of the backward pass.", set()),
+        ("It writes the\nplan after each pass, in place.", {"plan", "pass", "in place"}),
+        ("# Arena\n\nUse `--capacity`.\n\n```sh\nmemplan targets\n```", set()),
+        ("| Key |\n|---|\n| The floor |", {"floor"}),
+    ],
+)
+def test_which_uses_of_a_term_count(text, terms):
+    assert set(undefined_terms(text)) == terms
