@@ -69,12 +69,18 @@ class Option(NamedTuple):
 
 
 _OPTIONS = (
-    Option("target", "name", "What will run the plan, such as cortex-m4; see `memplan targets`.", is_recorded=True),
+    Option(
+        "target",
+        "name",
+        "Count all that this runtime or chip needs, and not only the tensors. `memplan targets` lists the names, such "
+        "as cortex-m4.",
+        is_recorded=True,
+    ),
     Option(
         "mode",
         "choice",
-        "An offset for each register, or whole shared blocks.",
-        "the graph's, else offsets",
+        "Give each tensor an offset of its own (offsets), or let tensors take turns in whole blocks (blocks).",
+        "what the input asks for, or else offsets",
         MODES,
         is_packing=True,
         is_recorded=True,
@@ -82,16 +88,44 @@ _OPTIONS = (
     Option(
         "effort",
         "amount",
-        "Scale the work spent searching; 0 takes the first plan.",
+        "Multiply the work that is spent on the search by this. With 0, the first plan is taken.",
         "1",
         is_packing=True,
         is_recorded=True,
     ),
-    Option("time_limit", "seconds", "Stop by the clock, with the best plan so far.", is_packing=True),
-    Option("threads", "count", "The result does not depend on it.", "all cores", is_packing=True),
-    Option("align", "size", "Round sizes and offsets to this, in place of the graph's alignment.", is_packing=True),
-    Option("execution", "choice", "How the runtime orders tasks.", "the graph's", EXECUTIONS),
-    Option("keep_inputs", "flag", "Never reuse the bytes of an input.", is_recorded=True),
+    Option(
+        "time_limit",
+        "seconds",
+        "Stop after this long, with the best plan so far. The result then depends on the machine.",
+        is_packing=True,
+    ),
+    Option(
+        "threads",
+        "count",
+        "Search on this many threads. The plan is the same for any number.",
+        "all cores",
+        is_packing=True,
+    ),
+    Option(
+        "align",
+        "size",
+        "Round every size and offset up to a multiple of this, in place of the input's own alignment.",
+        is_packing=True,
+    ),
+    Option(
+        "execution",
+        "choice",
+        "Say how the runtime starts tasks: in order on each chain (sequential), as soon as their inputs are ready "
+        "(dataflow), or also before the previous iteration has ended (pipelined).",
+        "what the input says",
+        EXECUTIONS,
+    ),
+    Option(
+        "keep_inputs",
+        "flag",
+        "Never reuse the bytes of the model's inputs, so that you can still read them after a run.",
+        is_recorded=True,
+    ),
 )
 
 

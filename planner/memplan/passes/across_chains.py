@@ -6,7 +6,7 @@ _mergeable_chains = imported_late("memplan.lifetimes.sharing:mergeable_chains")
 
 PASS = Pass(
     name="across_chains",
-    help="Let different chains share bytes.",
+    help="Let tasks on different threads or streams share bytes, by making one wait for another.",
     changes=WAITS,
     applies_to=lambda graph: bool(_mergeable_chains(graph)),
     obstacle=lambda plan: None if _mergeable_chains(plan.graph) else "there are no two chains that could share",

@@ -4,7 +4,8 @@ from memplan.model.registry import ALWAYS, LAYOUT, Pass
 
 PASS = Pass(
     name="inplace",
-    help="Let results overwrite inputs that allow it, and copies lie on their source.",
+    help="Let an operator write its result over an input that nothing needs afterwards, and let the parts of a split "
+    "or a concatenation lie inside the whole.",
     changes=LAYOUT,
     default=ALWAYS,
     applies_to=lambda graph: graph._states("may_overwrite") or graph._states("copy_of"),

@@ -16,7 +16,8 @@ def _obstacle(plan: "Plan") -> str | None:
 
 PASS: Pass = Pass(
     name="overlap",
-    help="Let a result lie partly over an input that dies.",
+    help="Let a result lie partly over an input that nothing needs afterwards. This is safe only with the kernels for "
+    "which it was planned.",
     changes=LAYOUT,
     price="only with the kernels it was derived for",
     applies_to=lambda graph: graph._states("may_overlap"),

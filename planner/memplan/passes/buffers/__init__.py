@@ -4,7 +4,7 @@ from memplan.model.registry import COPIES, Pass, imported_late
 
 PASS = Pass(
     name="buffers",
-    help="Spend spare capacity on copies that speed a pipeline.",
+    help="In a pipelined graph, spend spare capacity on more copies of registers, so that it runs faster.",
     changes=COPIES,
     run=imported_late("memplan.passes.buffers.search:choose_copies"),
     price="other numbers of copies",

@@ -6,7 +6,8 @@ _has_fusible_tasks = imported_late("memplan.passes.fuse.proposals:has_fusible_ta
 
 PASS = Pass(
     name="fuse",
-    help="Join tasks into kernels, whose inner registers vanish.",
+    help="Join operators into single kernels, so that the tensors between them need no memory. Your runtime must have "
+    "these kernels.",
     changes=TASKS,
     run=imported_late("memplan.passes.fuse.proposals:fuse_tasks"),
     price="fused kernels",

@@ -4,7 +4,7 @@ from memplan.model.registry import TASKS, Pass, imported_late
 
 PASS = Pass(
     name="recompute",
-    help="Compute results again in place of keeping them.",
+    help="Compute a result again when it is needed, in place of keeping it. This takes more time.",
     changes=TASKS,
     run=imported_late("memplan.passes.recompute.regions:recompute_results"),
     obstacle=lambda plan: "it fits without" if plan.options.capacity and plan.status == "fits" else None,

@@ -4,7 +4,7 @@ from memplan.model.registry import IN_FIT, ORDER, Pass, imported_late
 
 PASS = Pass(
     name="reorder",
-    help="Order the tasks for a lower peak.",
+    help="Run the operators in another order that has a lower peak.",
     changes=ORDER,
     run=imported_late("memplan.passes.reorder.search:reorder_tasks"),
     price="another order",

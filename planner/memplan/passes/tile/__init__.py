@@ -16,7 +16,8 @@ def _is_tflite(graph: "Graph") -> bool:
 
 PASS = Pass(
     name="tile",
-    help="Compute a TFLite model's large layers in strips, with stock operators.",
+    help="Compute a TFLite model's large layers a few rows at a time. This adds operators, all of which TFLite Micro "
+    "already has.",
     changes=MODEL,
     run=imported_late("memplan.passes.tile.search:tile_model"),
     applies_to=_is_tflite,
