@@ -56,7 +56,7 @@ def test_a_large_gzip_file_is_read_whole(tmp_path):
 
 
 def test_the_manual_states_each_limit():
-    page = (ROOT / "docs/reference/limits.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/files.md").read_text(encoding="utf-8")
     for name, value in vars(limits).items():
         if name.startswith("MAX_"):
             spellings = (f"{value:,}", f"{round(value / 2**30)} GiB", f"{value:g}".replace("+", ""))

@@ -1,4 +1,4 @@
-"""What an input may ask of memplan. Each limit is far above real use; docs/reference/limits.md lists them."""
+"""What an input may ask of memplan. Each limit is far above real use; docs/reference/files.md lists them."""
 
 MAX_FILE_BYTES = 2**31 - 1  # packed or unpacked; also protobuf's limit
 MAX_ARCHIVED_BYTES = 2**30  # of the program in a torch.export archive
