@@ -2,7 +2,6 @@
 
 import importlib
 import pkgutil
-import sys
 import warnings
 from typing import Any
 
@@ -40,19 +39,16 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="memplan", prog_name="memplan")
-@click.pass_context
-def main(context: click.Context) -> None:
-    """Lay a model's registers out in the smallest arena that is safe, and prove it.
+def main() -> None:
+    """Find the least memory that a model needs, and a safe place in it for every tensor.
 
-    Exit status: 0 yes; 1 no (does not fit, unsafe, regressed); 2 the input or the call is unusable.
+    memplan lays a model's tensors out in one arena, so that those which are never needed at the same time share their
+    bytes. Start with `memplan plan MODEL`. `memplan COMMAND --help` describes each command.
+
+    The exit status is 0 if the answer is yes. It is 1 if the answer is no: the model does not fit, a plan is unsafe,
+    or memory has grown. It is 2 if the input or the options cannot be used.
 
     \b
     Example:
-      memplan plan model.json --capacity 256KiB -o plan.json
+      memplan plan model.tflite --target cortex-m4 --capacity 256K
     """
-    # The terminal is not ours to draw on while the user's own program runs, or while the user types the input.
-    is_taken = context.invoked_subcommand == "oneflow" or ("-" in sys.argv and sys.stdin and sys.stdin.isatty())
-    if sys.stderr and sys.stderr.isatty() and not is_taken:
-        from memplan_cli.progress import showing_progress
-
-        context.with_resource(showing_progress(str(context.invoked_subcommand)))

@@ -6,12 +6,17 @@ from typing import Any, TypeVar
 
 import click
 
-from memplan.model.registry import all_options, flag_of
+from memplan.model.registry import IN_FIT, all_options, all_passes, flag_of
+from memplan_cli.command import Heading, Option, record_quiet
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _NUMBER = r"\d{1,19}"
 PATH = click.Path(readable=False)  # checks nothing, but lets a shell complete file names
+
+
+def option(heading: Heading, *flags: str, **settings: Any) -> Callable[[Function], Function]:
+    return click.option(*flags, cls=Option, heading=heading, **settings)
 
 
 def _by_name(values: Sequence[str], pattern: str, form: str) -> dict[str, str]:
@@ -41,7 +46,7 @@ def _shapes(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dic
 
 
 def _sizes(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, str]:
-    return _by_name(values, ".+", "TENSOR=BYTES, as in boxes=4KiB")
+    return _by_name(values, ".+", "TENSOR=SIZE, as in boxes=4K")
 
 
 def _capacities(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, str]:
@@ -53,77 +58,110 @@ def _capacities(_: click.Context, __: click.Parameter, values: Sequence[str]) ->
     return sizes
 
 
-capacity_option = click.option(
+def output_option(text: str, required: bool = False) -> Callable[[Function], Function]:
+    return option(Heading.OUTPUT, "-o", "--output", type=PATH, metavar="OUT", required=required, help=text)
+
+
+def document_option(flag: str, text: str) -> Callable[[Function], Function]:
+    return option(Heading.OUTPUT, flag, type=PATH, metavar="FILE", help=f"{text} A FILE of - is standard output.")
+
+
+capacity_option = option(
+    Heading.LIMIT,
     "--capacity",
     metavar="[MEMORY=]SIZE",
     multiple=True,
     callback=_capacities,
-    help="Bytes that this memory, or each, may take, such as 256KiB.",
+    help="Allow the arena at most SIZE bytes, written as in 65536, 64K, 0x10000 or 1.5GiB. K and M count in 1024s. "
+    "Where there are several memories it holds for each, unless you name one, as in cuda:0=2G.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
-as_is_option = click.option("--as-is", is_flag=True, help="Take the placement that the file holds, and do not plan.")
-all_option = click.option("--all", "show_all", is_flag=True, help="Draw everything, however large the picture becomes.")
-dim_option = click.option(
-    "--dim", "dims", metavar="NAME=N", multiple=True, callback=_dims, help="Bind a named dimension."
+json_option = option(
+    Heading.OUTPUT, "--json", "as_json", is_flag=True, help="Print one JSON object in place of the summary."
 )
-dim_list_option = click.option(
+quiet_option = option(
+    Heading.OUTPUT,
+    "-q",
+    "--quiet",
+    is_flag=True,
+    expose_value=False,
+    callback=record_quiet,
+    help="Print no progress and no summary. Errors, the reason for an exit status of 1, and warnings that bear on "
+    "safety go to standard error.",
+)
+as_is_option = option(
+    Heading.LAYOUT, "--as-is", is_flag=True, help="Keep the layout that the file already has, and make no new plan."
+)
+all_option = option(
+    Heading.OUTPUT, "--all", "show_all", is_flag=True, help="Draw everything, however large the picture becomes."
+)
+csv_option = document_option("--csv", "Write a CSV file with a row for each arena and each change.")
+markdown_option = document_option("--markdown", "Write the summary as Markdown, as for a comment on a pull request.")
+_DIM_HELP = "Give a value to a dimension that the model names, as in batch=8."
+dim_option = option(Heading.SIZES, "--dim", "dims", metavar="NAME=N", multiple=True, callback=_dims, help=_DIM_HELP)
+dim_list_option = option(
+    Heading.SIZES,
     "--dim",
     "dims",
     metavar="NAME=N[,N...]",
     multiple=True,
     callback=_dim_lists,
-    help="Bind a named dimension. Several values give a row each.",
+    help=f"{_DIM_HELP} With several values, as in batch=1,8,32, a table shows the bytes for each.",
 )
 
 _SIZING_OPTIONS = (
-    click.option(
+    option(
+        Heading.SIZES,
         "--shape",
         "shapes",
         metavar="TENSOR=SHAPE",
         multiple=True,
         callback=_shapes,
-        help="Give a shape, such as 1x3x224x224, to an input or any tensor that cannot be sized.",
+        help="Give the shape of an input, or of another tensor that memplan cannot size, as in image=1x3x224x224.",
     ),
-    click.option(
+    option(
+        Heading.SIZES,
         "--size",
         "sizes",
-        metavar="TENSOR=BYTES",
+        metavar="TENSOR=SIZE",
         multiple=True,
         callback=_sizes,
-        help="Give the bytes of a tensor whose shape depends on data.",
+        help="Give the bytes of a tensor whose shape depends on the data, as in boxes=4K.",
     ),
 )
 _TYPES = {"amount": float, "seconds": float, "count": int}
-_METAVARS = {"seconds": "SECONDS", "size": "SIZE", "name": "NAME"}
+_METAVARS = {"amount": "FACTOR", "seconds": "SECONDS", "count": "N", "size": "SIZE", "name": "NAME"}
+_HEADINGS = {"target": Heading.LIMIT, **dict.fromkeys(("effort", "time_limit", "threads"), Heading.SEARCH)}
 
 
-def declared_option(name: str) -> Callable[[Command], Command]:
+def declared_option(name: str) -> Callable[[Function], Function]:
     """An option that is not given is None, so that the library can tell."""
-    option, flag = all_options()[name], flag_of(name)
-    text = option.help + (f"  [default: {option.default_text}]" if option.default_text else "")
-    if option.kind == "flag":
-        flags = f"{flag}/{flag_of(name, False)}" if option.default_text else flag
-        return click.option(flags, is_flag=True, default=None, help=text)
-    kind = click.Choice(option.choices) if option.choices else _TYPES.get(option.kind, str)
-    return click.option(flag, type=kind, metavar=_METAVARS.get(option.kind), help=text)
+    declared, flag = all_options()[name], flag_of(name)
+    heading = Heading.PASSES if name in all_passes() else _HEADINGS.get(name, Heading.LAYOUT)
+    default = "on in `memplan fit`, and off elsewhere" if declared.default_text == IN_FIT else declared.default_text
+    text = declared.help + (f"  [default: {default}]" if default else "")
+    if declared.kind == "flag":
+        flags = f"{flag}/{flag_of(name, False)}" if default else flag
+        return option(heading, flags, is_flag=True, default=None, help=text)
+    kind = click.Choice(declared.choices) if declared.choices else _TYPES.get(declared.kind, str)
+    return option(heading, flag, type=kind, metavar=_METAVARS.get(declared.kind), help=text)
 
 
-def planning_options(command: Command) -> Command:
+def planning_options(command: Function) -> Function:
     """All but --dim and --capacity, which mean more in some commands than in others."""
     return _with_options(command, list(all_options()))
 
 
-def fitting_options(command: Command) -> Command:
+def fitting_options(command: Function) -> Function:
     """For a command that makes one plan, and holds it against a capacity."""
     return capacity_option(dim_option(planning_options(command)))
 
 
-def packing_options(command: Command) -> Command:
+def packing_options(command: Function) -> Function:
     """Those that size registers and pack them, and leave the tasks and their order alone."""
-    return _with_options(command, [name for name, option in all_options().items() if option.is_packing])
+    return _with_options(command, [name for name, declared in all_options().items() if declared.is_packing])
 
 
-def _with_options(command: Command, names: Sequence[str]) -> Command:
-    for option in reversed((*_SIZING_OPTIONS, *map(declared_option, names))):
-        command = option(command)
+def _with_options(command: Function, names: Sequence[str]) -> Function:
+    for decorate in reversed((*_SIZING_OPTIONS, *map(declared_option, names))):
+        command = decorate(command)
     return command

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 import click
 
 from memplan.api.saving import write_document
-from memplan.util.errors import printable
+from memplan.util.errors import log_text, printable
+from memplan_cli.command import is_quiet
 from memplan_cli.progress import ProgressLine
 from memplan_viz.text.terminal import Table, table_lines
 
@@ -22,11 +23,19 @@ def echo(message: str | bytes, *, err: bool = False, nl: bool = True) -> None:
 
 
 def say(*parts: str | Table) -> None:
-    for part in parts:
+    """The summary, which --quiet leaves out."""
+    for part in () if is_quiet() else parts:
         if isinstance(part, str):
             _write(printable(part))
         else:
             _show(part)
+
+
+def say_if_quiet(reasons: Iterable[str], warnings: Iterable[str]) -> None:
+    """What --quiet keeps of the summary: the warnings that bear on safety, and the reasons for an answer of "no"."""
+    if is_quiet():
+        for line in (*(f"Warning: {warning}" for warning in warnings), *reasons):
+            echo(log_text(line), err=True)
 
 
 def say_json(entry: object) -> None:

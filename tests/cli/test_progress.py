@@ -10,16 +10,24 @@ from places import SAMPLES
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
 
-# Verification, which every one of these commands reaches, goes on only once the line has said so.
+# Verification, which every one of these commands reaches, goes on only once the line has said so. So does a pass.
 _HELD_UP = """
-import sys, threading
-import memplan.verifier
+import sys, time
+import memplan.passes.driver.steps, memplan.verifier
 from memplan_cli import progress
 from memplan_cli.main import main
-progress._DELAY, progress._INTERVAL, shown = 0, 0.001, threading.Event()
-draw, read_uses = progress.ProgressLine._draw, memplan.verifier.read_uses
-progress.ProgressLine._draw = lambda line, text: (draw(line, text), "verifying" in text and shown.set())
-memplan.verifier.read_uses = lambda plan: (shown.wait(30 * sys.stderr.isatty()), read_uses(plan))[1]
+progress._DELAY, progress._INTERVAL, drawn = 0, 0.001, [""]
+draw = progress.ProgressLine._draw
+progress.ProgressLine._draw = lambda line, text: (draw(line, text), drawn.append(text))
+def held_up(function):
+    def call(*arguments):
+        count, deadline = len(drawn), time.monotonic() + 30
+        while progress.ProgressLine.current and len(drawn) < count + 2 and time.monotonic() < deadline:
+            time.sleep(0.001)
+        return function(*arguments)
+    return call
+memplan.verifier.read_uses = held_up(memplan.verifier.read_uses)
+memplan.passes.driver.steps._try_pass = held_up(memplan.passes.driver.steps._try_pass)
 main()
 """
 STEP = (SAMPLES / "training_step.json", "--dim", "batch=4")
@@ -59,7 +67,7 @@ def left_on_screen(text):
         ("verify", SAMPLES / "oneflow" / "tiny_mlp_infer.plan.pb.gz"),
         ("check", *STEP, "--capacity", "1GiB"),
         ("graph", *STEP, "--grain", "coarse"),
-        ("pipeline", *STEP, "--microbatches", "2"),
+        ("pipeline", *STEP, "--microbatches", "2", "--stages", "2"),
     ],
     ids=lambda arguments: arguments[0],
 )
@@ -68,6 +76,15 @@ def test_a_slow_command_says_what_it_does_and_leaves_no_trace(cli, arguments):
     assert "verifying\r" in text.replace(" ", "")
     assert left_on_screen(text) == piped.output
     assert "\r" not in piped.output
+
+
+def test_the_line_names_the_pass_or_the_value_that_is_being_tried():
+    assert "s trying batch=2, verifying" in on_terminal("fit", STEP[0], "--largest", "batch", "--capacity", "1M")
+    assert "s trying --reorder" in on_terminal("plan", *STEP, "--reorder")
+
+
+def test_quiet_draws_no_line():
+    assert on_terminal("plan", *STEP, "--quiet") == ""
 
 
 def test_the_settings_of_the_process_do_not_reach_a_program_that_it_starts():

@@ -92,9 +92,9 @@ def staged_as(**stages):
         (staged_as(act_grad1=3), (), "a backward pass down"),
         (None, ("--schedule", "interleaved", "--chunks", 9), "interleaving needs 4 x 9 parts"),
         (None, ("--schedule", "1f1b,zb"), "'zb' is not one of"),
-        (None, ("--schedule", "1f1b,gpipe", "-o", "x.json"), "name one schedule"),
+        (None, ("--schedule", "1f1b,gpipe", "-o", "x.json"), "give --schedule only one name"),
         (None, ("-o", "x.csv"), "only as .json"),
-        (None, ("--chunks", 2), "is for --schedule interleaved"),
+        (None, ("--chunks", 2), "applies only to --schedule interleaved"),
         (None, ("--capacity", "gpu=1GiB"), "there is no memory 'gpu'"),
         (None, ("--microbatches", 10**12), "would unroll to more than"),
     ],
@@ -134,3 +134,10 @@ def test_no_stage_recomputes_for_nothing(cli):
     assert smallest[0]["extra_cost"]
     for old, new in zip(plain, smallest, strict=True):
         assert new["arena_bytes"] < old["arena_bytes"] or not new["extra_cost"]
+
+
+def test_an_input_with_no_stages_gets_a_hint(cli):
+    call = ("pipeline", SAMPLES / "training_step.json", "--dim", "batch=4", "--microbatches", 2)
+    assert "as in --stages 4" in cli(*call).stderr
+    assert "as in --stages 4" in cli(*call, "--json").stderr
+    assert [cli(*call, *options).stderr for options in (["--stages", 1], ["--stages", 2], ["-q"])] == [""] * 3

@@ -19,7 +19,7 @@ def test_each_help_has_an_example_with_real_options(cli, command):
     text = cli(command, "--help").stdout
     examples = re.findall(rf"^ +memplan {command}\b.*", text, re.MULTILINE)
     assert examples
-    options = text[text.index("Options:") :]
+    options = text[text.index(examples[-1]) + len(examples[-1]) :]
     assert all(flag in options for flag in re.findall(r" (--?[a-z][\w-]*)", " ".join(examples)))
 
 

@@ -5,38 +5,82 @@ from typing import Any
 
 import click
 
-from memplan_cli.options import PATH, as_is_option, fitting_options, json_option
+from memplan_cli.command import Command, Heading
+from memplan_cli.options import (
+    PATH,
+    as_is_option,
+    csv_option,
+    document_option,
+    fitting_options,
+    json_option,
+    markdown_option,
+    option,
+    quiet_option,
+)
 
 
-@click.command(short_help="Fail if a model needs more memory than its baseline or its capacity.")
+@click.command(cls=Command, short_help="Fail if a model needs more than its baseline or capacity.")
 @click.argument("path", type=PATH, metavar="[INPUT]", required=False)
-@click.option("--baseline", type=PATH, metavar="PLAN", help="Compare INPUT with this baseline or plan file.")
-@click.option("--against", metavar="REVISION", help="Compare with each model as this git revision has it.")
-@click.option("--allow-new", is_flag=True, help="With --against, pass a model that the revision lacks.")
-@click.option("--update", is_flag=True, help="Write the baselines, and so accept the change.")
-@click.option("--tolerance", metavar="2%|SIZE", help="How far each memory may grow.  [default: 0]")
-@click.option(
-    "--config", type=PATH, metavar="FILE", help="[default: the nearest memplan.toml, or pyproject.toml's tool.memplan]"
+@option(
+    Heading.COMPARISON,
+    "--baseline",
+    type=PATH,
+    metavar="FILE",
+    help="Compare INPUT with this baseline or plan file. No configuration is needed.",
+)
+@option(Heading.COMPARISON, "--update", is_flag=True, help="Accept the change, by writing the baselines again.")
+@option(
+    Heading.COMPARISON,
+    "--tolerance",
+    metavar="2%|SIZE",
+    help="Let each arena grow by this share of its baseline, or by this many bytes.  [default: 0]",
+)
+@option(
+    Heading.COMPARISON,
+    "--against",
+    metavar="REVISION",
+    help="Use no baselines, and compare each model with itself as this git revision has it.",
+)
+@option(Heading.COMPARISON, "--allow-new", is_flag=True, help="With --against, accept a model that the revision lacks.")
+@option(
+    Heading.PROJECT,
+    "--config",
+    type=PATH,
+    metavar="FILE",
+    help="Read the list of models from this file.  [default: the nearest memplan.toml, or pyproject.toml with a "
+    "tool.memplan table]",
 )
 @fitting_options
 @as_is_option
 @json_option
-@click.option("--markdown", type=PATH, metavar="FILE", help="Write Markdown to FILE, or to standard output for -.")
-@click.option("--junit", type=PATH, metavar="FILE", help="Write JUnit XML, likewise.")
-@click.option("--csv", type=PATH, metavar="FILE", help="Write a row for each arena and each change, likewise.")
-@click.option("--report", type=PATH, metavar="DIR", help="Write an HTML report there for each model that fails.")
+@markdown_option
+@document_option("--junit", "Write JUnit XML, with a test case for each model.")
+@csv_option
+@option(
+    Heading.OUTPUT,
+    "--report",
+    type=PATH,
+    metavar="DIR",
+    help="Write an HTML report into this folder for each model that fails.",
+)
+@quiet_option
 def check(path: str | None, as_json: bool, report: str | None, **options: Any) -> None:
-    """Judge INPUT, or with no INPUT every model in memplan.toml, which `memplan init` writes.
+    """Check that no model needs more memory than its baseline records, or than its capacity allows.
 
-    The exit status is 1 for growth past the tolerance in any memory, a missed capacity or an unsafe plan. It is 2 if
-    a model or its baseline is missing or unusable. On GitHub Actions it also writes annotations and the step summary.
+    A baseline is a file that records what a model needed when you last accepted it. Without INPUT, every model in
+    memplan.toml is checked, with the options that this file gives it. `memplan init` writes both kinds of file. The
+    options for planning below are for an INPUT that you check with --baseline, --against or --capacity.
+
+    The exit status is 1 if an arena grew by more than the tolerance, a model does not fit, or a plan is unsafe. It is
+    2 if a model or its baseline is missing or cannot be used. On GitHub Actions the command also writes annotations
+    and the job summary.
 
     \b
     Examples:
       memplan check
       memplan check --update
       memplan check --against main
-      memplan check model.onnx --baseline plan.json --tolerance 2% --capacity 256KiB
+      memplan check model.onnx --baseline plan.json --tolerance 2%
     """
     from memplan.api import gate
     from memplan.api.saving import refuse_outputs

@@ -4,34 +4,50 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from memplan_cli.command import Command, Heading
 from memplan_cli.exits import exit_unless
-from memplan_cli.options import PATH, as_is_option, fitting_options, json_option
+from memplan_cli.options import PATH, as_is_option, fitting_options, json_option, option, quiet_option
 
 if TYPE_CHECKING:
     from memplan.api.explaining import Peak
 
 
-@click.command(short_help="Say what is live at the peak, and why.")
+@click.command(cls=Command, short_help="Say what is live at the peak, and why.")
 @click.argument("path", type=PATH, metavar="INPUT")
-@click.option("--register", metavar="NAME", help="Describe one register instead; by its id or its name.")
-@click.option("--top", type=click.IntRange(min=1), default=10, show_default=True, help="Registers and layers to list.")
-@as_is_option
+@option(
+    Heading.SUBJECT,
+    "--register",
+    metavar="NAME",
+    help="Describe the tensor or other register with this name or id, in place of the peak.",
+)
+@option(
+    Heading.SUBJECT,
+    "--top",
+    type=click.IntRange(min=1),
+    metavar="N",
+    default=10,
+    show_default=True,
+    help="List the N largest tensors and layers.",
+)
 @fitting_options
+@as_is_option
 @json_option
+@quiet_option
 def explain(path: str, register: str | None, top: int, as_json: bool, **options: Any) -> None:
-    """Explain each peak in the plan for INPUT: what is live, who still needs it, and what lowering it is worth.
+    """Explain the peak of INPUT: which tensors are live, what still needs them, and how much lowering it would save.
 
-    A memplan plan keeps its placement; anything else is planned first. The exit status is 1 if the placement is
-    unsafe or passes a capacity.
+    The peak is the most bytes that are live at one time. A plan file keeps its layout, and any other input is planned
+    first. The exit status is 1 if the layout is unsafe or needs more than --capacity.
 
     \b
     Examples:
-      memplan explain model.tflite --capacity 256KiB
+      memplan explain model.tflite --capacity 256K
       memplan explain plan.json --register conv1/output
     """
     from memplan.api import explaining
-    from memplan_cli.output import progress_line, say, say_json
-    from memplan_viz.text.terminal import fault_lines, runtime_entry, runtime_lines
+    from memplan_cli.output import progress_line, say, say_if_quiet, say_json
+    from memplan_viz.text.quiet import safety_warnings
+    from memplan_viz.text.terminal import excess_lines, fault_lines, runtime_entry, runtime_lines
     from memplan_viz.text.tiling import tiling_lines
 
     with progress_line() as options["progress"]:
@@ -51,6 +67,7 @@ def explain(path: str, register: str | None, top: int, as_json: bool, **options:
         entry["memories"] = {memory: _peak_entry(peak) for memory, peak in found.peaks.items()}
         entry |= {"tiling": [point._asdict() for point in found.tiling]} if found.tiling else {}
         say_json(entry | ({"ladder": [step._asdict() for step in found.plan.ladder]} if found.plan.ladder else {}))
+    say_if_quiet((*fault_lines(found.faults), *excess_lines(found.verdict)), safety_warnings(found.plan, found.verdict))
     exit_unless(found.safe and found.fits)
 
 

@@ -4,36 +4,50 @@ from typing import Any
 
 import click
 
-from memplan_cli.options import PATH, all_option, dim_option, json_option, packing_options
+from memplan_cli.command import Command, Heading
+from memplan_cli.options import (
+    PATH,
+    all_option,
+    dim_option,
+    json_option,
+    option,
+    output_option,
+    packing_options,
+    quiet_option,
+)
 
 
-@click.command(short_help="Build the runtime graph: roles, blocks and pipeline stages.")
+@click.command(cls=Command, short_help="Show the task groups and stages of a training step.")
 @click.argument("path", type=PATH, metavar="INPUT")
-@click.option(
+@option(
+    Heading.TRAINING,
     "--grain",
     type=click.Choice(["coarse", "fine"]),
     default="coarse",
     show_default=True,
-    help="A task for each block of the program, or for each operator.",
+    help="Make one task for each task group (coarse), or for each operator (fine).",
 )
-@click.option(
+@option(
+    Heading.TRAINING,
     "--stages",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Cut the forward pass into N pipeline stages.  [default: the file's stages]",
+    help="Cut the forward pass into N pipeline stages.  [default: the stages that the file names]",
 )
-@click.option("-o", "--output", type=PATH, metavar="OUT", help="A graph file (.json), or a picture (.dot, .svg).")
+@output_option("Write the graph to OUT, as a graph file (.json) or as a picture (.dot or .svg).")
 @all_option
 @dim_option
 @packing_options
 @json_option
+@quiet_option
 def graph(
     path: str, grain: str, stages: int | None, output: str | None, show_all: bool, as_json: bool, **options: Any
 ) -> None:
     """Build the graph of tasks and variables that a runtime would run for INPUT.
 
-    Each task has a role (feed, forward, backward, communication, optimizer or fetch) and a stage. In the coarse graph
-    only values that cross blocks are variables, and the rest of a block's needs are its planned workspace.
+    Each task has a stage and a role: feed, forward, backward, communication, optimizer or fetch. The tasks of one role
+    in one stage are a task group. In the coarse graph each group is one task, and only the values that go from one
+    group to another are variables. Everything else that a group needs is planned as its workspace.
 
     \b
     Examples:

@@ -4,21 +4,24 @@ from typing import Any
 
 import click
 
-from memplan_cli.options import PATH, fitting_options
+from memplan_cli.command import Command
+from memplan_cli.options import PATH, fitting_options, quiet_option
 
 
-@click.command(short_help="Write a memplan.toml and baselines for `memplan check`.")
+@click.command(cls=Command, short_help="Set up `memplan check`, or add models to it.")
 @click.argument("paths", type=PATH, metavar="[MODEL]...", nargs=-1)
 @fitting_options
+@quiet_option
 def init(paths: tuple[str, ...], **options: Any) -> None:
-    """Write memplan.toml and a baseline for each MODEL, or for every model found under this folder.
+    """Write memplan.toml, and a baseline for each MODEL, or for every model that is found under this folder.
 
-    Each --dim goes to the models that have that dimension; the other options go to all.
+    A baseline is a file that records what a model needs today. Each --dim is recorded for the models that have that
+    dimension, and the other options are recorded for all of them.
 
     \b
     Examples:
       memplan init
-      memplan init model.onnx --dim batch=1 --capacity 256KiB
+      memplan init model.onnx --dim batch=1 --capacity 256K
     """
     from memplan.api.gate import BASELINES, FILE_NAME, start_project
     from memplan.util.errors import log_text

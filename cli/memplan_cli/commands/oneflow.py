@@ -6,26 +6,36 @@ from typing import Any
 
 import click
 
+from memplan_cli.command import Command, Heading, is_quiet
 from memplan_cli.exits import UnusableInput
-from memplan_cli.options import PATH, declared_option
+from memplan_cli.options import PATH, declared_option, option, quiet_option
 
 
 @click.command(
+    cls=Command,
     short_help="Run a OneFlow script on the CPU with memplan's Plans.",
     context_settings={"allow_interspersed_args": False},
 )
 @declared_option("mode")
-@declared_option("reorder")
 @declared_option("inplace")
+@declared_option("reorder")
 @declared_option("effort")
-@click.option("--save", type=PATH, metavar="FOLDER", help="Also write each graph's Plan there, before and after.")
+@option(
+    Heading.OUTPUT,
+    "--save",
+    type=PATH,
+    metavar="FOLDER",
+    help="Also write each graph's Plan into this folder, as OneFlow made it and as memplan changed it.",
+)
+@quiet_option
 @click.argument("python", type=PATH)
 @click.argument("arguments", type=PATH, nargs=-1, required=True, metavar="SCRIPT [ARGUMENTS]...")
 def oneflow(python: str, arguments: tuple[str, ...], save: str | None, **options: Any) -> None:
-    """Run SCRIPT, unchanged, under PYTHON, which has OneFlow 0.9.0. Each nn.Graph gets a Plan that shares memory.
+    """Run SCRIPT unchanged, and give each nn.Graph that it compiles a Plan in which regsts share memory.
 
-    Everything after PYTHON is passed to it. The bytes before and after go to standard error. The exit status is the
-    script's own, or 2 if OneFlow has another version, a Plan cannot be planned, or the script compiles no graph.
+    PYTHON is an interpreter that has OneFlow 0.9.0, and everything after it is passed to it. The bytes before and
+    after go to standard error. The exit status is the script's own. It is 2 if OneFlow has another version, a Plan
+    cannot be planned, or the script compiles no graph.
 
     \b
     Examples:
@@ -36,7 +46,7 @@ def oneflow(python: str, arguments: tuple[str, ...], save: str | None, **options
     from memplan_cli.oneflow_hook.launching import run_with_hook
     from memplan_cli.oneflow_hook.version import require_supported_oneflow
 
-    edit = partial(_replan, check_options(options), None if save is None else Path(save))
+    edit = partial(_replan, check_options(options), None if save is None else Path(save), is_quiet())
     require_supported_oneflow(python)
     status, plans = run_with_hook([python, *arguments], edit)
     if status:
@@ -45,12 +55,13 @@ def oneflow(python: str, arguments: tuple[str, ...], save: str | None, **options
         raise UnusableInput("the script ran to its end but compiled no nn.Graph, so memplan has changed nothing")
 
 
-def _replan(options: dict[str, Any], folder: Path | None, data: bytes) -> bytes:
+def _replan(options: dict[str, Any], folder: Path | None, quiet: bool, data: bytes) -> bytes:
     from memplan.api.oneflow import replan_for_cpu
     from memplan.util.errors import printable
     from memplan_viz.text.oneflow import replacement_lines
+    from memplan_viz.text.quiet import safety_warnings
 
     plan, written = replan_for_cpu(data, options, folder)
-    for line in replacement_lines(plan):
+    for line in safety_warnings(plan) if quiet else replacement_lines(plan):
         click.echo(f"memplan: {printable(line)}", err=True)
     return written

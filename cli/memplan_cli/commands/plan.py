@@ -4,57 +4,79 @@ from typing import Any
 
 import click
 
+from memplan_cli.command import Command, Heading, is_quiet
 from memplan_cli.exits import exit_unless
-from memplan_cli.options import PATH, capacity_option, dim_list_option, json_option, planning_options
+from memplan_cli.options import (
+    PATH,
+    capacity_option,
+    dim_list_option,
+    json_option,
+    option,
+    output_option,
+    planning_options,
+    quiet_option,
+)
 
 
-@click.command(short_help="Plan a file's memory, and verify the plan.")
+@click.command(cls=Command, short_help="Plan a model's memory, and say how much it needs.")
 @click.argument("path", type=PATH, metavar="INPUT")
-@click.option(
-    "-o",
-    "--output",
-    type=PATH,
-    metavar="OUT",
-    help="Write the plan: .json, .csv, .h, .tflite, .cc, .pte, .onnx, or OneFlow's .txt or .pb.",
+@output_option(
+    "Write the plan to OUT, whose suffix picks the format: .json for a plan file, .csv or .h for the offsets, or the "
+    "input's own (.tflite, .cc, .pte, .onnx, or OneFlow's .txt or .pb) for the model with its plan."
 )
 @capacity_option
 @dim_list_option
 @planning_options
-@click.option(
+@option(
+    Heading.OUTPUT,
     "--show",
     type=click.Choice(["chains", "registers"]),
     multiple=True,
-    help="Also list each memory and chain, or each register and ctrl register.",
+    help="Also list the bytes of each chain of tasks, or the offset of each register (the storage of one tensor).",
 )
 @json_option
+@quiet_option
 def plan(
     path: str, output: str | None, dims: dict[str, list[int]], show: tuple[str, ...], as_json: bool, **options: Any
 ) -> None:
-    """Plan INPUT: a model, a graph or plan in JSON, a OneFlow Plan, or an interval CSV; gzipped or not, or - for stdin.
+    """Give every tensor of INPUT an offset in the smallest arena that memplan finds, and verify that this is safe.
+
+    INPUT is a TFLite, ExecuTorch, ONNX, Paddle or torch.export model, a OneFlow Plan, a graph or plan file of
+    memplan's own, or an interval CSV. It may be gzipped, and - is standard input.
 
     With --capacity the search stops at the first plan that fits, and the exit status is 1 if none does.
 
     \b
     Examples:
+      memplan plan model.tflite --target cortex-m4 -o planned.tflite
       memplan plan model.onnx --dim batch=1,8,32
       memplan plan job.plan.txt --mode blocks --show chains
-      memplan plan buffers.csv --capacity 1MiB -o offsets.csv
+      memplan plan buffers.csv --capacity 1M -o offsets.csv
     """
     from memplan.api.planning import plan_each, plan_file
-    from memplan_cli.output import progress_line, say, say_json
+    from memplan_cli.output import progress_line, say, say_if_quiet, say_json
     from memplan_viz.text.plan_summary import each_entry, plan_entry, plan_output
-    from memplan_viz.text.terminal import dims_table
+    from memplan_viz.text.quiet import safety_warnings
+    from memplan_viz.text.terminal import dims_table, excess_lines
 
+    if show and is_quiet():
+        raise click.UsageError("--show adds to the summary, which --quiet leaves out; give only one of them")
     if all(len(values) == 1 for values in dims.values()):
         options["dims"] = {name: values[0] for name, values in dims.items()}
         with progress_line() as options["progress"]:
             result, source, verdict = plan_file(path, output, options, needs_graph="registers" in show)
         say_json(plan_entry(result, verdict)) if as_json else say(*plan_output(result, source, verdict, show, output))
+        say_if_quiet(excess_lines(verdict), safety_warnings(result, verdict, is_written=output is not None))
         exit_unless(verdict.fits)
         return
     if output is not None or show:
         raise click.UsageError("-o and --show need a single plan, so give each --dim one value")
+    rows = []
     with progress_line() as options["progress"]:
-        rows = [(bound, result.summary) for bound, result in plan_each(path, dims, options)]
+        for bound, result, verdict in plan_each(path, dims, options):
+            rows.append((bound, result.summary))
+            where = " ".join(f"--dim {name}={value}" for name, value in bound.items())
+            parts = excess_lines(verdict), safety_warnings(result, verdict)
+            say_if_quiet(*([f"{where}: {line}" for line in lines] for lines in parts))
     say_json(each_entry(rows)) if as_json else say(dims_table(rows, judged=bool(options["capacity"])))
     exit_unless(all(summary.status == "fits" for _, summary in rows))

@@ -5,39 +5,75 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from memplan_cli.command import Command, Heading
 from memplan_cli.exits import exit_unless
-from memplan_cli.options import PATH, as_is_option, fitting_options, json_option
+from memplan_cli.options import PATH, as_is_option, fitting_options, json_option, option, quiet_option
 
 if TYPE_CHECKING:
     from memplan.api.verifying import Trial
 
 
-@click.command(short_help="Run a plan in one arena, and catch any corruption.")
+@click.command(cls=Command, short_help="Run a plan in a real arena, to catch any corruption.")
 @click.argument("path", type=PATH, metavar="INPUT")
-@click.option(
+@option(
+    Heading.TRIAL,
     "--device",
     type=click.Choice(["auto", "cpu", "cuda"]),
     default="auto",
     show_default=True,
-    help="NumPy or CuPy. cuda never falls back.",
+    help="Run on the CPU with NumPy, or on a GPU with CuPy. auto takes a GPU if it can use one, and cuda fails if not.",
 )
-@click.option(
-    "--iterations", type=click.IntRange(1), help="In each order.  [default: 3, or more to reach a shared copy]"
+@option(
+    Heading.TRIAL,
+    "--iterations",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Run the graph N times in each order.  [default: 3, or more if it takes more to reach a shared copy of a "
+    "register]",
 )
-@click.option("--orders", type=click.IntRange(0), default=4, show_default=True, help="Seeded adversarial orders.")
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For the orders, and for --compare.")
-@click.option("--no-verify", is_flag=True, help="Run a plan as it stands, even one that `verify` would reject.")
-@click.option("--scale", is_flag=True, help="Shrink the arena, keeping every overlap, so that a huge plan can run.")
-@click.option("--compare", is_flag=True, help="Also evaluate an ONNX model in the arena, and with nothing shared.")
-@as_is_option
+@option(
+    Heading.TRIAL,
+    "--orders",
+    type=click.IntRange(0),
+    metavar="N",
+    default=4,
+    show_default=True,
+    help="Also run the tasks in N random orders that are chosen to expose a missing wait.",
+)
+@option(
+    Heading.TRIAL,
+    "--seed",
+    type=click.IntRange(0),
+    metavar="N",
+    default=0,
+    show_default=True,
+    help="Seed the random orders, and the random inputs of --compare.",
+)
+@option(Heading.TRIAL, "--no-verify", is_flag=True, help="Run the plan even if `memplan verify` would reject it.")
+@option(
+    Heading.TRIAL,
+    "--scale",
+    is_flag=True,
+    help="Shrink the arena so that a huge plan can run. The same tensors still share bytes.",
+)
+@option(
+    Heading.TRIAL,
+    "--compare",
+    is_flag=True,
+    help="Also evaluate an ONNX model twice, in the arena and with nothing shared, and compare the results.",
+)
 @fitting_options
+@as_is_option
 @json_option
+@quiet_option
 def run(path: str, as_json: bool, **options: Any) -> None:
-    """Run INPUT's plan in one allocation. Each task writes a pattern, and checks those of its inputs.
+    """Allocate the arena of INPUT's plan, and test the plan in it.
 
-    The tasks run in the planned order, in hostile orders that the execution model allows, and on a thread or CUDA
-    stream for each chain. The exit status is 1 if a register is corrupted, the plan is unsafe or passes a capacity,
-    or --compare finds a difference.
+    Each task writes a known pattern into its results, and checks the patterns in its inputs. The tasks run in the
+    planned order, in other orders that --execution allows, and with a thread or CUDA stream for each chain.
+
+    The exit status is 1 if a tensor is corrupted, the plan is unsafe or needs more than --capacity, or --compare finds
+    a difference.
 
     \b
     Examples:
@@ -48,7 +84,8 @@ def run(path: str, as_json: bool, **options: Any) -> None:
     from dataclasses import asdict
 
     from memplan.api.verifying import run_file
-    from memplan_cli.output import progress_line, say, say_json
+    from memplan_cli.output import progress_line, say, say_if_quiet, say_json
+    from memplan_viz.text.quiet import safety_warnings
     from memplan_viz.text.terminal import excess_lines, runtime_entry, runtime_lines
 
     with progress_line() as options["progress"]:
@@ -67,6 +104,8 @@ def run(path: str, as_json: bool, **options: Any) -> None:
             *excess_lines(trial.verdict),
             *runtime_lines(trial.plan.runtime),
         )
+    findings = () if trial.clean else _trial_lines(trial, arena, options["scale"])
+    say_if_quiet((*findings, *excess_lines(trial.verdict)), safety_warnings(trial.plan, trial.verdict))
     exit_unless(trial.clean and trial.verdict.fits)
 
 
@@ -77,7 +116,10 @@ def _trial_lines(trial: "Trial", arena: int, is_scaled: bool) -> Iterator[str]:
 
     yield f"Device: {trial.device.name}{f' (chosen by auto: {trial.device.why})' if trial.device.why else ''}."
     if (outcome := trial.outcome) is None:
-        yield from (f"{trial.name}: not run, for {counted(len(trial.faults), 'fault')}.", *first_lines(trial.faults))
+        yield from (
+            f"{trial.name}: not run, because the plan has {counted(len(trial.faults), 'fault')}.",
+            *first_lines(trial.faults),
+        )
         return
     problems = [*outcome.misplacements, *outcome.corruptions]
     answer = f"corrupt, with {counted(len(problems), 'finding')}" if problems else "ran clean"
@@ -95,4 +137,5 @@ def _trial_lines(trial: "Trial", arena: int, is_scaled: bool) -> Iterator[str]:
         yield f"The model, with {counted(compared.tensors, 'tensor')} in the arena, {answer} a run that shares nothing."
         yield from first_lines(compared.differences)
         if compared.left_out:
-            yield f"Tried with patterns only: {counted(compared.left_out, 'register')} outside the model's main graph."
+            tensors = counted(compared.left_out, "tensor")
+            yield f"The comparison leaves out {tensors} in subgraphs, which were checked with patterns only."

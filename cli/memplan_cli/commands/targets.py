@@ -2,13 +2,16 @@
 
 import click
 
+from memplan_cli.command import Command
 from memplan_cli.options import json_option
 
 
-@click.command(short_help="List the chips and runtimes that --target can name.")
+@click.command(cls=Command, short_help="List the chips and runtimes that --target can name.")
 @json_option
 def targets(as_json: bool) -> None:
-    """List each target, with the kernels that it follows and how its rules were checked.
+    """List the targets. A target is the runtime, and for a microcontroller the chip, that will run your model.
+
+    For each one, the list says which formats it runs, which kernels memplan follows, and how that was checked.
 
     \b
     Example:

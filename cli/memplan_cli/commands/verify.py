@@ -2,31 +2,37 @@
 
 import click
 
+from memplan_cli.command import Command, Heading
 from memplan_cli.exits import exit_unless
-from memplan_cli.options import PATH, capacity_option, declared_option, json_option
+from memplan_cli.options import PATH, capacity_option, declared_option, json_option, option, quiet_option
 
 
-@click.command(short_help="Check a placement: ours, a framework's, or another tool's CSV.")
+@click.command(cls=Command, short_help="Check that a layout is safe, whoever made it.")
 @click.argument("path", type=PATH, metavar="PLAN")
-@click.option(
+@option(
+    Heading.COMPARISON,
     "--against",
     type=PATH,
     metavar="ORIGINAL",
-    help="Also run a TFLite model and its original in the real interpreter, and compare their outputs.",
+    help="Also run a planned TFLite model and this original in TFLite Micro itself, and compare their outputs. Without "
+    "--target, --capacity then applies to the smallest arena in which the model really runs.",
 )
 @capacity_option
 @declared_option("target")
 @json_option
+@quiet_option
 def verify(path: str, against: str | None, capacity: dict[str, str], target: str | None, as_json: bool) -> None:
-    """Check the placement in PLAN: a plan file, a TFLite or ExecuTorch model, a OneFlow Plan, or a CSV.
+    """Check that the layout in PLAN is safe, without changing it.
 
-    The exit status is 1 if any read can find the wrong bytes, the plan can deadlock, a capacity is passed,
-    or the outputs differ from ORIGINAL's. With --against, a capacity bounds the smallest working arena.
+    PLAN is a plan file, a TFLite or ExecuTorch model, a OneFlow Plan, or an interval CSV with offsets.
+
+    The exit status is 1 if a task can read the wrong bytes, tasks can wait for each other for ever, the layout needs
+    more than --capacity, or the outputs differ from those of ORIGINAL.
 
     \b
     Examples:
       memplan verify plan.json
-      memplan verify offsets.csv --capacity 1MiB
+      memplan verify offsets.csv --capacity 1M
       memplan verify planned.tflite --against model.tflite
     """
     from dataclasses import asdict
@@ -34,17 +40,27 @@ def verify(path: str, against: str | None, capacity: dict[str, str], target: str
     from memplan.api.verifying import verify_file
     from memplan.util.errors import counted
     from memplan.util.units import size_text
-    from memplan_cli.output import say, say_json
+    from memplan_cli.output import say, say_if_quiet, say_json
     from memplan_viz.text.interpreter import interpreter_entry, interpreter_output
+    from memplan_viz.text.quiet import runtime_warnings
     from memplan_viz.text.terminal import excess_lines, first_lines, runtime_entry, runtime_lines
 
     name, faults, assumptions, arena, verdict, runtime, measured = verify_file(path, against, capacity, target)
+    answer = f"unsafe, with {counted(len(faults), 'fault')}" if faults else f"safe, in {size_text(arena)}"
+    findings, assumed = [f"{name}: {answer}.", *first_lines(faults)], [f"Assumed: {one}." for one in assumptions]
     if as_json:
         entry = {"safe": not faults, "fits": verdict.fits, "arena_bytes": arena, "assumptions": assumptions}
         entry |= runtime_entry(runtime) | ({"interpreter": interpreter_entry(measured)} if measured else {})
         say_json(entry | {"faults": [asdict(fault) for fault in faults]})
     else:
-        answer = f"unsafe, with {counted(len(faults), 'fault')}" if faults else f"safe, in {size_text(arena)}"
-        say(f"{name}: {answer}.", *first_lines(faults), *(f"Assumed: {assumption}." for assumption in assumptions))
-        say(*runtime_lines(runtime), *(interpreter_output(measured) if measured else ()), *excess_lines(verdict))
+        say(
+            *findings,
+            *assumed,
+            *runtime_lines(runtime),
+            *(interpreter_output(measured) if measured else ()),
+            *excess_lines(verdict),
+        )
+    say_if_quiet(
+        (*(findings if faults else ()), *excess_lines(verdict)), (*assumed, *runtime_warnings(runtime, verdict))
+    )
     exit_unless(not faults and verdict.fits)

@@ -20,6 +20,7 @@ from memplan.model.table import Table
 from memplan.passes.driver.inputs import plan_of_input
 from memplan.passes.driver.planning import plan_graph
 from memplan.runtimes.verdict import judge
+from memplan.util.activity import activity
 from memplan.util.errors import InputError, listed, located, quoted, suggestion
 
 
@@ -122,7 +123,8 @@ def with_ladder(plan: Plan, source: Source, given: Mapping[str, Any], verdict: V
     """With the steps that `fit` would take towards the verdict's capacity, if the source is a model."""
     if not verdict.capacity or source.is_plan or isinstance(source.content, Table):
         return plan
-    fitted = plan_graph(source.graph(), {**given, "capacity": verdict.capacity}, with_ladder=True)
+    with activity("looking for a way to fit"):
+        fitted = plan_graph(source.graph(), {**given, "capacity": verdict.capacity}, with_ladder=True)
     return replace(plan, ladder=fitted.ladder)
 
 

@@ -6,12 +6,12 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from memplan.api.loading import Model, open_source, split_options
+from memplan.api.loading import Model, open_source, origin_of, split_options
 from memplan.api.saving import check_output, refuse_outputs, save_verified
 from memplan.formats.registry import ModelFile
 from memplan.model.graph import Graph
 from memplan.model.growth import open_dimension, resized
-from memplan.model.options import Capacity, Size, check_path, passes_named
+from memplan.model.options import Capacity, Size, passes_named
 from memplan.model.plans import Plan, Verdict
 from memplan.model.source import Source
 from memplan.model.table import Table, TablePlan
@@ -19,6 +19,7 @@ from memplan.passes.driver.largest import find_largest
 from memplan.passes.driver.planning import plan_graph, plan_source
 from memplan.runtimes.verdict import judge
 from memplan.solve.budget import Progress
+from memplan.util.activity import activity
 from memplan.util.errors import InputError, quoted
 
 _MOST_ROWS_EXPLAINED = 20_000  # a missed capacity is explained on a graph, which is slow to build for more
@@ -65,7 +66,7 @@ def fit(model: Model, *, capacity: Capacity, largest: str | None = None, **optio
     """
     bindings, given = split_options(options | {"capacity": capacity})
     if "capacity" not in given:
-        raise InputError("fit needs a capacity")
+        raise InputError("fit needs a capacity, as in capacity='64K'")
     if largest is None:
         result = plan_source(open_source(model, bindings), given, as_graph=True, with_ladder=True)
         assert isinstance(result, Plan)
@@ -73,9 +74,8 @@ def fit(model: Model, *, capacity: Capacity, largest: str | None = None, **optio
     if isinstance(model, Graph) and open_dimension(model.attrs):
         return find_largest(partial(resized, open_source(model, bindings).graph()), bindings.dims, largest, given)
     if isinstance(model, Graph | Plan | Mapping):
-        raise InputError("largest needs a model's file, since it sizes the model again for each value")
-    check_path("the model", model)
-    return _largest_in_file(ModelFile(model, bindings), largest, given)
+        raise InputError("largest needs a model's file or its bytes, since it sizes the model again for each value")
+    return _largest_in_file(ModelFile(origin_of(model), bindings), largest, given)
 
 
 def _largest_in_file(model: ModelFile, name: str, given: Mapping[str, Any]) -> Plan:
@@ -104,7 +104,6 @@ def plan_file(
 
 
 def fit_largest(path: str, name: str, output: str | None, options: Mapping[str, Any]) -> tuple[Plan, Source, Verdict]:
-
     refuse_outputs([] if output is None else [output], [path], is_plan=True)
     bindings, given = split_options(options)
     model = ModelFile(path, bindings)
@@ -118,10 +117,12 @@ def fit_largest(path: str, name: str, output: str | None, options: Mapping[str, 
 
 def plan_each(
     path: str, dims: Mapping[str, Sequence[int]], options: Mapping[str, Any]
-) -> Iterator[tuple[dict[str, int], Plan]]:
+) -> Iterator[tuple[dict[str, int], Plan, Verdict]]:
     """A plan for each combination of the dimensions' values."""
     bindings, given = split_options(options)
     model = ModelFile(path, bindings)
     for values in product(*dims.values()):
         bound = dict(zip(dims, values, strict=True))
-        yield bound, plan_graph(model.graph(dims=bound), given)
+        with activity(", ".join(f"{name}={value}" for name, value in bound.items())):
+            result = plan_graph(model.graph(dims=bound), given)
+        yield bound, result, judge(result)

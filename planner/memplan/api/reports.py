@@ -20,6 +20,7 @@ from memplan.runtimes.pytorch.assessment import category_curves, stated_categori
 from memplan.runtimes.verdict import judge
 from memplan.training.partition.flow import is_handed_out, is_state
 from memplan.training.partition.roles import has_backward, with_roles
+from memplan.util.activity import activity
 from memplan.util.errors import InputError, OutputError, located
 from memplan.verifier import check_plan
 
@@ -64,7 +65,8 @@ def report(
     bindings, given = split_options(options)
     old = None if baseline is None else plan_to_compare(open_to_compare(baseline, bindings), given, as_is)
     found = explain(model, capacity=capacity, as_is=as_is, **options)
-    text = _page(found, old) if kind == "html" else _chart(found, view or VIEWS[0], kind, show_all)
+    with activity("drawing"):
+        text = _page(found, old) if kind == "html" else _chart(found, view or VIEWS[0], kind, show_all)
     if output is not None:
         write_whole(Path(output), text.encode())
     return Report(**{part.name: getattr(found, part.name) for part in fields(found)}, text=text)

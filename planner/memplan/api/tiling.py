@@ -12,11 +12,13 @@ from memplan.model.plans import Plan, TilingPoint
 from memplan.model.registry import ALWAYS, all_options, flag_of
 from memplan.passes.driver.planning import plan_graph
 from memplan.passes.tile import PASS
+from memplan.util.activity import activity
 
 _MOST_BETWEEN = 5  # points between the two ends
 _KIB = 1024
 
 
+@activity("finding what less tiling would give")
 def tiling_curve(graph: Graph, given: Mapping[str, Any], smallest: Plan) -> tuple[TilingPoint, ...]:
     """`smallest` is the plan for the options `given`. Each point is a real plan, so its command gives just that."""
     if not _record_of(smallest):

@@ -14,6 +14,7 @@ from memplan.model.source import Bindings
 from memplan.model.table import Table
 from memplan.passes.driver.inputs import plan_of_input
 from memplan.runtimes.verdict import judge, judge_bytes
+from memplan.util.activity import activity
 from memplan.util.errors import InputError, display_name, located
 from memplan.verifier import check_source
 
@@ -55,7 +56,8 @@ def verify_file(path: str, against: str | None, capacity: Capacity, target: str 
 
         with located(display_name(against)):
             original = unwrap(read_origin(against))
-        measured = compare_in_interpreter(source.content.origin, original)
+        with activity("running both models in TFLite Micro"):
+            measured = compare_in_interpreter(source.content.origin, original)
         faults += [Fault("outputs", measured.difference)] if measured.difference else []
         if measured.planned and measured.planned.smallest_arena and not runtime.target:
             needed = dict.fromkeys(needed, measured.planned.smallest_arena)
@@ -95,14 +97,16 @@ def run_file(
     source = open_source(path, bindings)
     plan, faults, _ = plan_of_input(source, given, as_is, verify=not no_verify)
     trial = Trial(source.name, plan, judge(plan, capacity), chosen, list(map(str, faults)))
-    with located(source.name):
+    with located(source.name), activity("running the plan"):
         model = model_of(plan.graph) if compare else None
         try:
             outcome = None if faults else run_patterns(plan, chosen, **settings)
         except DeadlockError as error:
             return trial._replace(faults=[str(error)])
         except NoRoomError as error:
-            raise InputError(f"{error}; --scale runs it shrunk, with the same overlaps") from None
+            raise InputError(
+                f"{error}; with --scale it runs in a smaller arena, in which the same tensors share bytes"
+            ) from None
         if model is not None and outcome and not outcome.misplacements:
             arena = Arena(plan, device=chosen.name, verify=False)
             trial = trial._replace(comparison=compare_runs(model, arena, settings["seed"]))

@@ -47,9 +47,13 @@ def read_origin(path: str | os.PathLike[str], *, is_temporary: bool = False) -> 
                 data = _read_limited(stream)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from None
-    if data.startswith(_GZIP_MAGIC):
-        data = _gunzip(data)
-    return Origin(display_name(path), None if path == "-" else Path(path).absolute(), data)
+    return origin_of_bytes(display_name(path), data, None if path == "-" else Path(path).absolute())
+
+
+def origin_of_bytes(name: str, data: bytes, path: Path | None = None) -> Origin:
+    if len(data) > MAX_FILE_BYTES:
+        raise _too_large("it holds")
+    return Origin(name, path, _gunzip(data) if data.startswith(_GZIP_MAGIC) else data)
 
 
 def _too_large(subject: str) -> InputError:

@@ -93,9 +93,11 @@ def parse_source(origin: Origin, bindings: Bindings) -> Source:
 class ModelFile:
     """A file that is read once, and then sized for any binding of its dimensions."""
 
-    def __init__(self, path: str | os.PathLike[str], bindings: Bindings) -> None:
-        with located(display_name(path)):
-            self.origin, self.bindings = read_origin(path), bindings
+    def __init__(self, file: str | os.PathLike[str] | Origin, bindings: Bindings) -> None:
+        if not isinstance(file, Origin):
+            with located(display_name(file)):
+                file = read_origin(file)
+        self.origin, self.bindings = file, bindings
 
     def graph(self, **bindings: Any) -> Graph:
         with paused_gc(), located(self.origin.name), activity(f"sizing {self.origin.name}"):

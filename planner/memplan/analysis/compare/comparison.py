@@ -10,6 +10,7 @@ from memplan.analysis.compare.footprint import Buffer, Footprint, footprint_of
 from memplan.analysis.compare.matching import Matching, find_matchings
 from memplan.lifetimes.index import START
 from memplan.model.plans import Plan
+from memplan.util.activity import activity
 from memplan.util.bulk import paused_gc
 
 LiveBytes = Mapping[Buffer, int]  # the bytes that each has in use
@@ -68,7 +69,7 @@ class Comparison:
 
 def compare_plans(old: Plan, new: Plan) -> Comparison:
     """Registers are matched by name and by their place in the graph, so ids may differ. Neither plan is verified."""
-    with paused_gc():
+    with paused_gc(), activity("comparing"):
         before, after = footprint_of(old), footprint_of(new)
         matching, changes = _fewest_changes(before, after)
         causes = _GrowthCauses(before, after, matching, changes)

@@ -8,6 +8,7 @@ from memplan.model.graph import Graph
 from memplan.model.plans import Largest, Plan
 from memplan.model.registry import all_passes
 from memplan.passes.driver.planning import plan_graph
+from memplan.util.activity import activity
 from memplan.util.errors import InputError, located, quoted
 
 MOST_EXTENT = 2**31
@@ -29,7 +30,8 @@ def find_largest(
             with located(best.graph.origin.name if best.graph.origin else None):
                 raise InputError(f"it still fits at {name}={low:,}, so memory hardly depends on that")
         try:
-            tried = _settle(graph_at({**dims, name: value}), given)
+            with activity(f"trying {name}={value}"):
+                tried = _settle(graph_at({**dims, name: value}), given)
         except InputError as error:
             high, reason = value, str(error)
             continue

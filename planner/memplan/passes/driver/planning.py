@@ -24,6 +24,7 @@ from memplan.runtimes.registry import runtime_for
 from memplan.runtimes.verdict import with_status
 from memplan.solve.budget import budget_for
 from memplan.solve.tables import plan_table
+from memplan.util.activity import activity
 from memplan.util.bulk import paused_gc
 from memplan.util.errors import InputError, located
 from memplan.verifier import check_plan, require_safe
@@ -38,7 +39,8 @@ def plan_graph(graph: Graph, given: Mapping[str, Any], *, with_ladder: bool = Fa
         graph = without_guards(graph)
         if "execution" in given:
             graph = validate_graph(evolve(graph, execution=given["execution"]))
-        graph = runtime.adjust(graph)
+        with activity("applying the runtime's rules"):
+            graph = runtime.adjust(graph)
         registers = register_columns(graph)
         memories = sorted(set(compress(registers["memory"], ~(registers.has("view_of") | registers.has("external")))))
         options = options_for(given, graph.mode, memories, (ALWAYS, IN_FIT) if with_ladder else (ALWAYS,))
@@ -63,7 +65,8 @@ class _Chooser:
 
     def best_candidate(self, plan: Plan) -> Plan:
         if self._last is None or not _is_same_layout(self._last[0], plan):
-            candidates = self.runtime.candidates(plan, partial(_place_again, plan))
+            with activity("counting what the runtime needs"):
+                candidates = self.runtime.candidates(plan, partial(_place_again, plan))
             self._last = plan, min(candidates, key=lambda candidate: sum(candidate.needed_bytes.values()))
         return self._last[1]
 

@@ -33,12 +33,13 @@ class SearchState:
 
 
 def apply_pass(state: SearchState, step: Pass) -> SearchState:
-    with activity(flag_of(step.name)):
+    with activity(f"trying {flag_of(step.name)}"):
         state = _try_pass(replace(state, placer=state.placer.allowing(step.name)), step)
     options = state.placer.options
     if not (state.fits and options.capacity) and _may_change_the_best_order(state, step):
         for ordering in (p for p in all_passes().values() if p.changes == ORDER and p.name in options.passes):
-            again = _try_pass(state, ordering)
+            with activity(f"trying {flag_of(ordering.name)} again"):
+                again = _try_pass(state, ordering)
             state = state if again.plan is state.plan else again
     return state
 
