@@ -53,7 +53,7 @@ def test_dlpack_shares_the_bytes():
 
 def test_bad_placements_are_refused():
     plan = line_of_tasks()
-    with pytest.raises(memplan.InputError, match="not a multiple of 8"):
+    with pytest.raises(memplan.InputError, match="not a multiple of its alignment, 8"):
         arena_of(moved(plan, "a", 1), verify=False)
     with pytest.raises(memplan.InputError, match="ends at byte"):
         arena_of(moved(plan, "a", plan.summary.arena_bytes - 8), verify=False)

@@ -111,7 +111,7 @@ def test_another_size_goes_to_the_pool_and_the_next_step_returns(allocator, host
 def test_bytes_that_are_kept_are_not_handed_out_again(allocator):
     kept = []
     for _ in range(2):
-        with pytest.warns(RuntimeWarning, match="held by an array"), allocator.step():
+        with pytest.warns(RuntimeWarning, match="still in use by an array"), allocator.step():
             step(keep=kept)
     allocator.reset()
     assert [set(on_host(array).tolist()) for array in kept] == [{0}, {1}, {2}, {3}] * 2

@@ -67,7 +67,7 @@ def test_it_is_off_unless_asked_for_and_says_what_it_assumes():
     plain, overlapped = planned(document, overlap=False), planned(document)
     assert (plain.summary.arena_bytes, plain.assumptions) == (200, ())
     assert (overlapped.summary.arena_bytes, overlapped.summary.optimal) == (110, True)
-    assert "'conv', which holds only for the kernels" in overlapped.assumptions[0]
+    assert "you run 'conv' with the kernels that" in overlapped.assumptions[0]
 
 
 @pytest.mark.parametrize(
@@ -222,7 +222,7 @@ def test_run_and_verify_notice_an_overlap_that_is_too_close(cli, tmp_path):
         path.write_text(json.dumps(document))
         assert cli("run", path, "--device", arena_plans.DEVICE).exit_code == status
         assert (verdict := cli("verify", path)).exit_code == status
-    assert "starts only 9 B below 'r0', and may_overlap asks for 10 B below" in " ".join(verdict.output.split())
+    assert "starts only 9 B below 'r0', and must start at least 10 B below" in " ".join(verdict.output.split())
 
 
 @pytest.mark.parametrize("execution", EXECUTIONS)
@@ -250,7 +250,7 @@ def test_the_header_explain_and_diff_tell_of_it(cli, tmp_path):
     planned(document, overlap=False).save(old := tmp_path / "old.json")
     (plan := planned(document)).save(new := tmp_path / "new.json")
     plan.save(tmp_path / "net.h")
-    assert "holds only for the kernels" in (tmp_path / "net.h").read_text()
+    assert "with the kernels that the distances" in (tmp_path / "net.h").read_text()
     assert peak_of(timeline_of(plan), "default").bytes == 110
     assert "90 B of r0" in cli("explain", new, "--register", "r1").output
     assert "now overlapped by a result" in cli("diff", old, new).output

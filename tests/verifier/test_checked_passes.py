@@ -135,11 +135,11 @@ def test_sound_rewrites_pass(order):
 @pytest.mark.parametrize(
     ("order", "changes", "complaint"),
     [
-        ("A B U A~1 C D", {}, "'A~1' finds 'w' after 1 of its changes, and not after 0"),
-        ("A B U U~1 C D", {}, "changes data where it lies"),
+        ("A B U A~1 C D", {}, "'A~1' uses 'w' after 1 of its updates, but did so after 0"),
+        ("A B U U~1 C D", {}, "changes data in place"),
         ("A B B~1 U C D", {}, "tasks with effects"),
         ("A C B U D", {}, "tasks with effects"),
-        ("A B C D", {}, "tasks are missing, or stand for none: 'U'"),
+        ("A B C D", {}, "tasks are missing, or match no original task: 'U'"),
         ("A B U C D", {"C": {"after": ()}}, "'C' no longer waits for 'A'"),
         ("A B U C D", {"U": {"updates": ()}}, "'U' updates nothing, and not 'w'"),
         ("A B U C D", {"D": {"op": "other"}}, "'D' does not run as 'D' did"),

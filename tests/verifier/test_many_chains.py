@@ -47,4 +47,6 @@ def test_exclusive_chains_are_not_checked_pair_by_pair(monkeypatch):
     monkeypatch.setattr(clobbers, "are_exclusive", lambda *arguments: asked.append(0) or real(*arguments))
     plan = memplan.plan(memplan.load(chains_of_three(200) | {"exclusive_chains": [list(range(200))]}), effort=0)
     assert len(asked) < 2000
-    assert plan.assumptions == ("no two of the chains 0, 1, 2, 3, 4, 5, 6, 7 and 192 more run at once",)
+    assert plan.assumptions == (
+        "no two of the chains 0, 1, 2, 3, 4, 5, 6, 7 and 192 more run at once, because they share bytes",
+    )

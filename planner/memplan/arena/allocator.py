@@ -66,7 +66,7 @@ class StepAllocator:
             yield
         if replay.departure:
             self.departures.append(replay.departure)
-            message = f"a step left its recording, and was finished from CuPy's pool: {replay.departure}"
+            message = f"a step differed from the recorded one, so the rest of it used CuPy's pool: {replay.departure}"
             warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def _record(self, recording: Recording, pool: Allocate, size: int) -> Any:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from memplan.model.dtypes import element_size
 from memplan.model.graph import Register
 from memplan.model.plans import Memory, Plan
-from memplan.util.errors import InputError, quoted
+from memplan.model.wording import Names, memory_words
+from memplan.util.errors import InputError, printable, quoted
 from memplan.util.units import round_up
 
 _LEAST_ALIGNMENT = 256  # what CUDA's vector loads and DLPack ask of an allocation
@@ -57,15 +58,18 @@ def _offset(plan: Plan, root: Register) -> int:
 
 def misplacements(plan: Plan, spans: dict[str, ByteRange]) -> Iterator[str]:
     """Registers out of bounds or out of line. CuPy would take either without a word."""
-    for name, span in spans.items():
+    names = Names(plan.graph)
+    for span in spans.values():
         if span.root.external:
             continue
         size = plan.memories[span.root.memory].bytes
         if span.end > size:
-            yield f"{quoted(name)} ends at byte {span.end:,} of {quoted(span.root.memory)}, which has {size:,}"
+            name, memory = quoted(names.register(span.register)), memory_words(span.root.memory, plan.memories)
+            yield f"{name} ends at byte {span.end:,} of {printable(memory)}, which has only {size:,} B"
         unit = math.lcm(_alignment(span.register), plan.graph.alignment if span.register is span.root else 1)
         if span.offset % unit:
-            yield f"{quoted(name)} lies at {span.offset:,}, which is not a multiple of {unit}"
+            name = quoted(names.register(span.register))
+            yield f"{name} is at offset {span.offset:,}, which is not a multiple of its alignment, {unit}"
 
 
 def memories_of(plan: Plan, spans: dict[str, ByteRange]) -> dict[str, Memory]:

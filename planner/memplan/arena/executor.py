@@ -45,7 +45,9 @@ class Executor:
         check_function("feed", feed)
         check_function("take", take)
         if whole_number("iterations", iterations) > 1 and feed is None and (lost := self._lost_inputs()):
-            raise InputError(f"the inputs {listed(lost)} do not outlast an iteration; pass `feed` to refill them")
+            raise InputError(
+                f"the inputs {listed(lost)} are overwritten during an iteration; pass `feed` to refill them"
+            )
         self._runner.run(partial(self._act, {FEED: feed, TAKE: take}), iterations)
 
     def _act(self, hooks: Mapping[str, Hook | None], index: int, iteration: int) -> None:

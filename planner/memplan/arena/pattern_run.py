@@ -3,8 +3,8 @@
 import random
 import time
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 
 import numpy as np
@@ -18,8 +18,9 @@ from memplan.arena.patterns import CLEAN, key_byte, pattern_key, patterns_on
 from memplan.arena.schedule import TASK, StepSchedule, schedule_of
 from memplan.arena.turns import first_order
 from memplan.model.plans import Memory, Plan
+from memplan.model.wording import Names, memory_words
 from memplan.util.bulk import paused_gc
-from memplan.util.errors import InputError, quoted
+from memplan.util.errors import InputError, printable, quoted
 
 _LEAST_ITERATIONS, _MOST_ITERATIONS = 3, 256  # by default
 _MOST_TARGETED = 16
@@ -37,15 +38,21 @@ class Corruption:
     memory: str
     address: int
     order: str
+    message: str = ""  # with the names that people know, where the other fields have ids
 
     def __str__(self) -> str:
-        finder, writer = (
-            f"task {quoted(t)}" if t is not None else "the caller" for t in (self.task, self.culprit_task)
-        )
-        cause = "no known pattern lay there" if self.culprit is None else f"{writer} wrote {quoted(self.culprit)} there"
-        place = f"byte {self.address:,} of {quoted(self.memory)}"
-        when = f"iteration {self.iteration}, {self.order} order"
-        return f"{finder} found {quoted(self.register)} corrupt at {place}: {cause} ({when})"
+        return self.message
+
+
+def _with_message(found: Corruption, names: Names, memories: Collection[str]) -> Corruption:
+    finder, writer = ("the caller" if t is None else names.task_phrase(t) for t in (found.task, found.culprit_task))
+    cause = "memplan cannot tell what wrote there"
+    if found.culprit is not None:
+        cause = f"{writer} wrote {quoted(names.register(found.culprit))} there"
+    place = f"byte {found.address:,} of {printable(memory_words(found.memory, memories))}"
+    when = f"iteration {found.iteration}, {found.order} order"
+    lost = quoted(names.register(found.register))
+    return replace(found, message=f"{finder} found {lost} corrupt at {place}: {cause} ({when})")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +76,7 @@ def run_patterns(
         schedule = schedule_of(plan, byte_ranges(plan))
         iterations = iterations or _enough_iterations(schedule)
         if iterations * len(schedule.steps) > _MOST_STEPS:
-            raise InputError(f"{iterations:,} iterations come to more than {_MOST_STEPS:,} steps; ask for fewer")
+            raise InputError(f"{iterations:,} iterations would run more than {_MOST_STEPS:,} tasks; lower --iterations")
         runner = _PatternRunner(schedule, iterations, device, scale)
         started = time.perf_counter()
         dags = [unroll_steps(schedule, iterations)]
@@ -83,6 +90,7 @@ def run_patterns(
         for number, events in enumerate(islice(targeted, _MOST_TARGETED if orders and not runner.corruptions else 0)):
             runner.run_order(f"aimed #{number + 1}", events)
         runner.run_order("concurrent", None)
+    names = Names(plan.graph)
     return PatternRun(
         allocated_bytes=runner.allocated_bytes,
         iterations=iterations,
@@ -90,7 +98,7 @@ def run_patterns(
         written_bytes=runner.written_bytes,
         checked_bytes=runner.checked_bytes,
         seconds=time.perf_counter() - started,
-        corruptions=list(runner.corruptions.values()),
+        corruptions=[_with_message(found, names, plan.memories) for found in runner.corruptions.values()],
         misplacements=list(misplacements(plan, schedule.spans)),
         scarce_threads=runner.lane_runner.scarce_threads if isinstance(runner.lane_runner, ThreadRunner) else None,
     )

@@ -74,7 +74,9 @@ class CudaPatterns:
             self._write.compile()
             self._check.compile()
         except Exception as error:  # CuPy has no common base for a missing NVRTC and a failed compilation
-            advice = 'in a checkout, `pip install ".[cuda12]"` or `pip install ".[cuda13]"` brings NVRTC'
+            advice = (
+                'in a checkout, `pip install ".[cuda12]"` or `pip install ".[cuda13]"` installs the compiler, NVRTC'
+            )
             raise InputError(f"CuPy cannot compile a kernel ({str(error).strip()[:200]}); {advice}") from None
 
     def clear(self) -> None:

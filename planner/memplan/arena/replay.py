@@ -68,7 +68,10 @@ class Replay:
         begin, end = self._offsets[index], self._offsets[index] + size
         place = bisect_left(self._live, (end, 0))
         if place and self._live[place - 1][1] > begin:
-            self.departure = f"the bytes of allocation {index} are held by an array that, in the recording, was freed"
+            self.departure = (
+                f"the bytes for allocation {index} are still in use by an array that the recorded step had freed by "
+                "then"
+            )
             return None
         self._live.insert(place, (begin, end))
         return begin, Lease(keeps, self._returns, begin)

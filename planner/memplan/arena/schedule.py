@@ -165,7 +165,7 @@ def _order_edges(schedule: StepSchedule) -> Iterator[Edge]:
         yield from [(index, index, 1)] if execution == "pipelined" else [(0, index, 0), (index, last, 0), (last, 0, 1)]
     for source, target, lag, _ in schedule.plan.ctrl_registers:
         if source not in tasks or target not in tasks or lag < 0 or (source == target and not lag):
-            raise InputError(f"the ctrl register {quoted(source)} -> {quoted(target)} with lag {lag} cannot be kept")
+            raise InputError(f"the ctrl register {quoted(source)} -> {quoted(target)} with lag {lag} cannot be obeyed")
         yield tasks[source], tasks[target], lag
 
 

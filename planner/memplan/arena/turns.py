@@ -54,7 +54,10 @@ def take_turns(dag: Dag, turns: Sequence[Turn], priority: Mapping[int, float] | 
     order = list(_order_turns(turns, needs, priority))
     if stuck := set(turns).difference(order):
         chains = listed(sorted({turn.chain for turn in stuck}))
-        raise DeadlockError(f"the plan deadlocks: of the exclusive chains {chains}, none can run wholly first")
+        raise DeadlockError(
+            f"the plan deadlocks: the exclusive chains {chains} wait for each other, "
+            "so none can finish before the others start"
+        )
     for one, other in pairwise(order):
         if one.chain != other.chain:
             dag[other.open].append(one.close)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from memplan.model.graph import DEFAULT_MEMORY, Graph, Register, Task, is_scratch, register_columns, task_columns
 from memplan.model.table import Table
+from memplan.util.errors import quoted
 
 
 class Nouns(NamedTuple):
@@ -31,6 +32,11 @@ _IDS_ARE_NAMES = ("onnx", "torch")
 _INDEX = r"(s\d+\.t|t|(.*/)?v|arg)\d+(~\d+)*"  # what the loaders call a tensor that has no name
 _LABELLED_INDEX = r"\S+ v\d+"  # ExecuTorch's loader puts the operator before it
 _TIME = r"step \d+"
+# People read "@3" as micro-batch 3, so an id in which it means something else is shown in words.
+_LATER_CALL = r"(.+#\d+[a-z:]*)@(\d+)"  # an operator of a TFLite subgraph that is called more than once
+_TASK_GROUP = r"([a-z ]+)@(\d+)((?: #\d+)?(?:/workspace|/private)?)"  # of one stage, or its workspace
+_STAGE_COPY = r"(.+)(?:@(\d+)| (\d+)>(\d+))"  # a register's copy in another stage, or on its way there
+_IN_SUBGRAPH = r"@\d+/"  # torch.export's loader numbers each subgraph
 
 
 def nouns_of(content: Graph | Table) -> Nouns:
@@ -60,6 +66,11 @@ def is_only_default(memory: str, memories: Collection[str]) -> bool:
     return memory == DEFAULT_MEMORY and len(memories) <= 1
 
 
+def _with_stage_in_words(name: str) -> str:
+    group = re.fullmatch(_TASK_GROUP, name)
+    return f"stage {group[2]} {group[1]}{group[3]}" if group else name
+
+
 class Names:
     """What to show for the registers and tasks of one graph. It is cheap to make, and indexes the graph only on need.
 
@@ -72,7 +83,7 @@ class Names:
     def task(self, task: Task | str) -> str:
         """Given a task or its id. An id that the graph lacks is shown as it is."""
         if isinstance(task, str):
-            if self.nouns not in (ONEFLOW, INTERVALS) or task not in self._task_rows:
+            if (self.nouns not in (ONEFLOW, INTERVALS) and "@" not in task) or task not in self._task_rows:
                 return task
             task = task_columns(self.graph).at(self._task_rows[task])
         if self.nouns == INTERVALS:
@@ -82,7 +93,21 @@ class Names:
             if number.isdigit():
                 name = task.layer or f"{task.op or 'task'} at position {task.order_in_graph}"
                 return f"{name}{mark}{clone}"
-        return task.id
+        if "@" not in task.id:
+            return task.id
+        if task.members and task.stage is not None:
+            return _with_stage_in_words(task.id)
+        call = re.fullmatch(_LATER_CALL, task.id) if self.nouns == MODEL else None
+        return f"{call[1]} (call {call[2]})" if call else task.id
+
+    def task_phrase(self, task: Task | str) -> str:
+        """Ready for a message, as in "operator 'ADD#3'" or "time 5"."""
+        name = self.task(task)
+        return name if self.nouns == INTERVALS and name.startswith("time ") else f"{self.nouns.task} {quoted(name)}"
+
+    @property
+    def ctrl_noun(self) -> str:
+        return "ctrl regst" if self.nouns == ONEFLOW else "ctrl register"
 
     def register(self, register: Register | str) -> str:
         """Given a register or its id: the input's own name, or else words such as "output of conv2d#3"."""
@@ -90,7 +115,24 @@ class Names:
             if register not in self._register_rows:
                 return register
             register = register_columns(self.graph).at(self._register_rows[register])
-        return self._description(register) or register.name or register.id
+        return self._description(register) or register.name or self._id_in_words(register)
+
+    def name_to_keep(self, register: Register) -> str | None:
+        """Its `name` in a graph that will lack the tasks and registers from which the words for it are made."""
+        shown = self.register(register)
+        return register.name if shown == register.id else shown
+
+    def _id_in_words(self, register: Register) -> str:
+        attrs = register.attrs or {}
+        copy = re.fullmatch(_STAGE_COPY, register.id) if attrs else None
+        if copy and copy[1] in (attrs.get("copy_of"), attrs.get("replica_of")):
+            where = f"in stage {copy[2]}" if copy[2] else f"sent from stage {copy[3]} to {copy[4]}"
+            return f"{self.register(copy[1])} {where}"
+        if "@" not in register.id:
+            return register.id
+        if attrs.get("workspace"):
+            return _with_stage_in_words(register.id)
+        return re.sub(_IN_SUBGRAPH, "/", register.id) if self.nouns == MODEL else register.id
 
     def _description(self, register: Register) -> str | None:
         if is_scratch(register) and (writer := self._writers.get(register.id)) is not None:

@@ -51,7 +51,7 @@ def check_source(source: Source) -> Verification:
         return check_stored(source.stored_plan())
     with located(source.name):
         height = table_height(table)
-    assumptions = [note[0].lower() + note[1:].removesuffix(".") for note in table.notes]
+    assumptions = [f"this is what you meant: {note[0].lower()}{note[1:].removesuffix('.')}" for note in table.notes]
     return Verification(check_table(table, table.offset, height), assumptions, {DEFAULT_MEMORY: height})
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from memplan.model.faults import Fault
 from memplan.util.bulk import Ints, indices_by_label, ints, is_among
-from memplan.util.errors import listed, quoted
+from memplan.util.errors import listed
 from memplan.util.ragged import Ragged
 from memplan.verifier.exclusive_chains import overwrites_to_check
 from memplan.verifier.reachability import edge_array, unawaited_users
@@ -78,11 +78,11 @@ def _never_free(uses: MemoryUses, overwrite: _Overwrite) -> str | None:
     old, new = overwrite
     for value in overwrite:
         if value.row in uses.private:
-            return f"{quoted(_name(uses, value))} {uses.private[value.row]}"
+            return f"{uses.shown(_name(uses, value))} {uses.private[value.row]}"
     if new.born == GIVEN:
         return "both are inputs"
     if old.row in uses.results:
-        return f"the caller reads {quoted(_name(uses, old))} after the last task"
+        return f"{uses.shown(_name(uses, old))} must be kept until the run ends"
     return None
 
 
@@ -103,12 +103,12 @@ def _unordered(
 
 def _why_unsafe(uses: MemoryUses, overwrite: _Overwrite, user: int) -> str | None:
     old, new = overwrite
-    who = f"task {quoted(uses.task_name(user))}"
     if user == new.born:
         return _overlap_problem(uses, user, _name(uses, new), _name(uses, old))
+    who = uses.shown_task(user)
     if new.born >= len(uses.tasks):
-        return f"nothing makes it wait for {who}, which uses that in the iteration before"
-    return f"{who} still needs that" if user > new.born else f"nothing makes it wait for {who}"
+        return f"nothing makes it wait for {who}, which uses those bytes in the iteration before"
+    return f"{who} still needs those bytes" if user > new.born else f"nothing makes it wait for {who}"
 
 
 def _overwritten_roots(uses: MemoryUses) -> Ints:
@@ -125,30 +125,36 @@ def _clobber(uses: MemoryUses, overwrite: _Overwrite, reason: str, needing: Sequ
     memory = uses.register(lost).memory
     begin, end = max(old.begin, new.begin), min(old.end, new.end)
     writer = uses.writer_of(written) if new.born == GIVEN else new.born % len(uses.tasks)
-    action = f"{quoted(written)} lies"
-    if writer != GIVEN:
-        action = f"task {quoted(uses.task_name(writer))} writes {quoted(written)}"
+    lost_name, written_name = uses.shown_pair(lost, written)
+    action = f"{written_name} lies" if writer == GIVEN else f"{uses.shown_task(writer)} writes {written_name}"
     return Fault(
         kind="clobber",
-        message=f"{action} over {quoted(lost)} at bytes {begin} to {end} of {quoted(memory)}, but {reason}",
+        message=f"{action} over {lost_name} at bytes {begin} to {end} of {uses.shown_memory(memory)}, but {reason}",
         registers=(lost, written),
-        tasks=tuple(uses.task_name(task) for task in (*needing, writer) if task != GIVEN),
+        tasks=tuple(uses.task_id(task) for task in (*needing, writer) if task != GIVEN),
         memory=memory,
         bytes=(begin, end),
     )
 
 
 def _assumptions(uses: MemoryUses, excused: set[tuple[int, ...]]) -> list[str]:
-    assumed = [
-        f"chains {chains[0]} and {chains[1]} never run at once"
-        if len(chains) == 2
-        else f"no two of the chains {listed(chains)} run at once"
-        for chains in sorted(excused)
-    ]
-    if uses.tasks.rows_with("runs"):
-        assumed.append("tasks that run several times an iteration keep step; they were checked against each other")
-        if excused:
-            assumed.append("the outside consumers of such a chain finish before a chain overlaid on it starts")
+    """Each completes "Check that ...". Promises of one kind are joined."""
+    assumed, repeats = [], bool(uses.tasks.rows_with("runs"))
+    if excused:
+        groups = [
+            f"chains {chains[0]} and {chains[1]} never run at once"
+            if len(chains) == 2
+            else f"no two of the chains {listed(chains)} run at once"
+            for chains in sorted(excused)
+        ]
+        assumed.append(f"{', and '.join(groups)}, because they share bytes")
+    if repeats:
+        assumed.append("tasks that run several times in an iteration all take their micro-batches in the same order")
+    if repeats and excused:
+        assumed.append(
+            f"every task that reads a micro-batch's {uses.names.nouns.register} from one of those chains "
+            "finishes before the next of them starts; the plan adds no wait for that"
+        )
     return assumed
 
 
@@ -159,15 +165,15 @@ def _overlap_problem(uses: MemoryUses, position: int, result: str, root: str) ->
     read = {name for name in task.reads if uses.root_name(name) == root}
     distances = [claim.min_distance for claim in claims if claim.register in read]
     if not distances or uses.writer_of(result) != position:
-        return "the same task uses both"
+        return f"that {uses.names.nouns.task} uses both at once"
     if len(read) > 1 or any(uses.root_name(name) == root for name in task.writes + task.updates):
-        return "the same task also uses those bytes in a way that may_overlap does not cover"
+        return f"that {uses.names.nouns.task} also uses those bytes in a way that may_overlap does not cover"
     [source] = read
     distance = uses.offset_of(root) + uses.start_of(source) - uses.offset_of(result)
     if distance >= max(distances):
         return None
-    where = f"only {distance:,} B below" if distance >= 0 else "above"
-    return f"it starts {where} {quoted(source)}, and may_overlap asks for {max(distances):,} B below"
+    where = f"only {distance:,} B below" if distance > 0 else "above" if distance else "at the same byte as"
+    return f"the result starts {where} {uses.shown(source)}, and must start at least {max(distances):,} B below it"
 
 
 def _kernel_assumptions(uses: MemoryUses, overlapping: Collection[int]) -> list[str]:
@@ -177,17 +183,21 @@ def _kernel_assumptions(uses: MemoryUses, overlapping: Collection[int]) -> list[
     graph = uses.plan.graph
     kernels = (graph.attrs or {}).get("overlap_kernels")
     if not isinstance(kernels, str):
-        kernels = "the kernels that the distances in may_overlap were derived for"
-    return [f"results overlap their operands in {_operators(uses, overlapping)}, which holds only for {kernels}"]
+        kernels = "the kernels that the distances in may_overlap were worked out for"
+    return [
+        f"you run {_operators(uses, overlapping)} with {kernels}, "
+        "because the plan lets their results overlap their inputs"
+    ]
 
 
 def _copy_assumptions(uses: MemoryUses, values: Values) -> list[str]:
     """In C, memcpy onto itself is undefined."""
     copiers = set(values.born[values.is_same].tolist())
-    return [f"copying bytes onto themselves is harmless in {_operators(uses, copiers)}"] if copiers else []
+    if not copiers:
+        return []
+    kernels = f"your kernels for {_operators(uses, copiers)}"
+    return [f"{kernels} can copy bytes onto themselves, which memmove allows and memcpy does not"]
 
 
 def _operators(uses: MemoryUses, positions: Collection[int]) -> str:
-    return listed(
-        dict.fromkeys(uses.tasks["op"][position] or uses.task_name(position) for position in sorted(positions))
-    )
+    return listed(dict.fromkeys(uses.tasks["op"][position] or uses.task_id(position) for position in sorted(positions)))

@@ -59,7 +59,7 @@ def _changing_roots(uses: MemoryUses) -> set[int]:
 
 
 def _is_local(uses: MemoryUses, root: int) -> bool:
-    """Whether its users run in the order of their ranks, so that the last can stand for all."""
+    """Whether its users run in the order of their positions, so that the last can stand for all."""
     graph = uses.plan.graph
     places = {(graph.tasks[user].chain_id, graph.tasks[user].runs) for user in uses.users.at(root)}
     return len(places) == 1 and not any(chain in group for chain, _ in places for group in graph.exclusive_chains)

@@ -113,14 +113,14 @@ def _fault(problem: str, tasks: Sequence[str] = (), registers: Sequence[str] = (
 
 def _register_problems(old: _GraphVersion, new: _GraphVersion) -> Iterator[Fault]:
     if _INTERFACE(old.graph) != _INTERFACE(new.graph):
-        yield _fault("the graph has other inputs, outputs or promises of the runtime")
+        yield _fault("the graph's inputs, outputs or rules of execution have changed")
     for name, register in new.registers.items():
         if (original := old.registers.get(name)) is register:
             continue
         original = original or old.registers.get(original_id(name, old.registers))
         base = register.view_of and original_id(register.view_of, old.registers)
         if original is None or (_LAYOUT(original), original.view_of) != (_LAYOUT(register), base):
-            yield _fault(f"{quoted(name)} is laid out as no register was before", registers=[name])
+            yield _fault(f"{quoted(name)} has a size or a layout that it did not have before", registers=[name])
         elif name != original.id and register.view_of is None and name not in new.writers:
             yield _fault(f"nothing writes {quoted(name)}, the copy of {quoted(original.id)}", registers=[name])
 
@@ -133,13 +133,15 @@ def _false_copies(old: _GraphVersion, new: _GraphVersion) -> Iterator[Fault]:
         claims = {(original_id(operand, old.registers), offset) for operand, offset in register.copy_of}
         writer = new.tasks[new.writers[name]]
         if not claims.issubset(original.copy_of) or writer.members != old.tasks[old.writers[original.id]].members:
-            yield _fault(f"{quoted(name)} claims to be a copy of what it was not", [writer.id], [name])
+            yield _fault(f"{quoted(name)} has a copy_of that it did not have before", [writer.id], [name])
 
 
 def _task_problems(old: _GraphVersion, new: _GraphVersion, runs: Sequence[Sequence[str]]) -> Iterator[Fault]:
     count = Counter(name for originals in runs for name in originals)
     if unmatched := count.keys() ^ old.tasks.keys():
-        yield _fault(f"tasks are missing, or stand for none: {listed(sorted(unmatched))}", sorted(unmatched))
+        yield _fault(
+            f"these tasks are missing, or match no original task: {listed(sorted(unmatched))}", sorted(unmatched)
+        )
         return
     for task, originals in zip(new.graph.tasks, runs, strict=True):
         if task.id in old.tasks or task.clone_of is not None:
@@ -160,7 +162,7 @@ def _run_problem(old: _GraphVersion, task: Task, original: Task) -> str | None:
         return None
     omitted = _statistics(old, original) if is_clone else set()
     if is_clone and (task.updates or old.fills(original) or not omitted.issuperset(map(old.root, original.updates))):
-        return f"is a clone of {quoted(original.id)}, which changes data where it lies"
+        return f"is a clone of {quoted(original.id)}, which changes data in place"
     for verb, now, then in zip(("reads", "writes", "updates"), _DATA(task), _DATA(original), strict=True):
         found = _carrying_data(old, [original_id(name, old.registers) for name in now])
         if found != (wanted := [name for name in _carrying_data(old, then) if old.root(name) not in omitted]):
@@ -235,7 +237,10 @@ def _version_problems(old: _GraphVersion, new: _GraphVersion, accesses: Sequence
         changes = after.get(new.root(access.register)) if _is_operand(new, access) else None
         if (found := 0 if changes is None else int(changes.searchsorted(access.position))) != wanted:
             task = new.graph.tasks[access.position].id
-            problem = f"task {quoted(task)} finds {quoted(root)} after {found} of its changes, and not after {wanted}"
+            problem = (
+                f"task {quoted(task)} uses {quoted(root)} after {found} of its updates, "
+                f"but did so after {wanted} before the pass"
+            )
             yield _fault(problem, [task], [root])
     for root in sorted(old.changes.keys() | new.changes.keys()):
         if list(old.changes.get(root, ())) != list(new.changes.get(root, ())):

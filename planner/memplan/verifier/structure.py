@@ -23,7 +23,7 @@ def structure_faults(uses: MemoryUses) -> Iterator[Fault]:
     problems = [(row, "placement", "has no offset") for row in unplaced.tolist()]
     problems += [*_misalignments(uses), *_misplacements(uses), *_excesses(uses)]
     for row, kind, problem in sorted(dict.fromkeys(problems), key=lambda found: found[0]):
-        yield Fault(kind, f"{quoted(uses.name(row))} {problem}", (uses.name(row),), memory=registers["memory"][row])
+        yield Fault(kind, f"{uses.shown(uses.name(row))} {problem}", (uses.name(row),), memory=registers["memory"][row])
     yield from _inplace_faults(uses)
     yield from _block_faults(uses)
 
@@ -48,18 +48,23 @@ def _misalignments(uses: MemoryUses) -> Iterator[Problem]:
         if unit.max(initial=1) == 1:
             continue
         for row, at, own in _where(is_off := address % unit != 0, rows, address, unit):
-            yield row, "alignment", f"lies at {at}, which is not a multiple of {own}"
+            yield row, "alignment", f"is at offset {at}, which is not a multiple of its alignment, {own}"
         for row, at, own in _where(~is_off & (second % unit != 0), rows, second, unit):
-            yield row, "alignment", f"has its second copy at {at}, which is not a multiple of {own}"
+            yield (
+                row,
+                "alignment",
+                f"has its second copy at offset {at}, which is not a multiple of its alignment, {own}",
+            )
 
 
 def _misplacements(uses: MemoryUses) -> Iterator[Problem]:
     rows, address = _addresses(uses)
     stated, pin = uses.spots.offset[rows], uses.registers.ints("pinned_offset", 0)[rows]
     for row, given, at in _where(uses.spots.is_placed[rows] & (stated != address), rows, stated, address):
-        yield row, "placement", f"lies at {given}, but as a view of {quoted(uses.name(uses.root[row]))} it is at {at}"
+        base = uses.shown(uses.name(uses.root[row]))
+        yield row, "placement", f"is at offset {given}, but as a view of {base} it must be at {at}"
     for row, at, pinned in _where(uses.registers.has("pinned_offset")[rows] & (pin != address), rows, address, pin):
-        yield row, "placement", f"lies at {at}, but is pinned at {pinned}"
+        yield row, "placement", f"is at offset {at}, but is pinned at {pinned}"
 
 
 def _excesses(uses: MemoryUses) -> Iterator[Problem]:
@@ -68,7 +73,8 @@ def _excesses(uses: MemoryUses) -> Iterator[Problem]:
     size, (begin, end) = sizes[uses.registers.labels("memory")[rows]], uses.spans(rows)
     for row, low, high in _where((begin < 0) | (end > size), rows, begin, end):
         if (name := names[row]) in memories:
-            yield row, "bounds", f"spans bytes {low} to {high} of {quoted(name)}, which has {memories[name].bytes}"
+            memory = f"{uses.shown_memory(name)}, which has only {memories[name].bytes} B"
+            yield row, "bounds", f"spans bytes {low} to {high} of {memory}"
         else:
             yield row, "bounds", f"is in the memory {quoted(name)}, which the plan does not list"
 
@@ -77,8 +83,9 @@ def _inplace_faults(uses: MemoryUses) -> Iterator[Fault]:
     operands = cache(partial(_operands_by_root, uses))
     for row, source in sorted(uses.spots.overwrites.items()):
         if problem := _inplace_problem(uses, row, source, operands):
-            name, tasks = uses.name(row), () if uses.writer[row] == GIVEN else (uses.task_name(uses.writer[row]),)
-            yield Fault("inplace", f"{quoted(name)} overwrites {quoted(source)}, but {problem}", (source, name), tasks)
+            name, tasks = uses.name(row), () if uses.writer[row] == GIVEN else (uses.task_id(uses.writer[row]),)
+            result, operand = uses.shown_pair(name, source)
+            yield Fault("inplace", f"{result} overwrites {operand} in place, but {problem}", (source, name), tasks)
 
 
 def _operands_by_root(uses: MemoryUses, position: int) -> dict[int, list[str]]:
@@ -102,10 +109,10 @@ def _inplace_problem(
     if uses.padded[operand] != uses.padded[result]:
         return "their sizes differ"
     if registers["bytes"][result] != registers["bytes"][operand] and _may_be_cast_or_broadcast(uses, operand, result):
-        return "their sizes are alike only once they are rounded"
+        return "their sizes are equal only after rounding to the alignment"
     for other in operands(writer)[root]:
         if other != source:
-            return f"task {quoted(uses.task_name(writer))} also uses those bytes as {quoted(other)}"
+            return f"{uses.shown_task(writer)} also uses those bytes as {uses.shown(other)}"
     return None
 
 
@@ -125,22 +132,23 @@ def _block_faults(uses: MemoryUses) -> Iterator[Fault]:
     is_apart = (memory != memory[first]) | ((begin != begin[first]) & (uses.plan.options.mode == "blocks"))
     for one, other, shared_id in _where(is_apart, rows[first], rows, number):
         names = uses.name(one), uses.name(other)
-        message = f"{quoted(names[0])} and {quoted(names[1])} have mem_shared_id {shared_id}, but lie apart"
+        message = f"{' and '.join(uses.shown_pair(*names))} have mem_shared_id {shared_id}, but are not in one block"
         yield Fault("block", message, names)
     lowest, highest = begin.copy(), end.copy()
     np.minimum.at(lowest, first, begin)
     np.maximum.at(highest, first, end)
     spans, memories = _where(first == np.arange(len(rows)), ints(rows), lowest, highest), uses.registers["memory"]
-    yield from _overlapping_blocks([(memories[row], low, high, uses.name(row)) for row, low, high in spans])
+    yield from _overlapping_blocks(uses, [(memories[row], low, high, uses.name(row)) for row, low, high in spans])
 
 
-def _overlapping_blocks(spans: list[tuple[str, int, int, str]]) -> Iterator[Fault]:
+def _overlapping_blocks(uses: MemoryUses, spans: list[tuple[str, int, int, str]]) -> Iterator[Fault]:
     highest = None
     for span in sorted(spans):
         memory, begin, end, name = span
         if highest and highest[0] == memory and begin < highest[2]:
             overlap = (begin, min(end, highest[2]))
-            message = f"the blocks of {quoted(highest[3])} and {quoted(name)} overlap at bytes {begin} to {overlap[1]}"
+            both = " and ".join(uses.shown_pair(highest[3], name))
+            message = f"the blocks of {both} overlap at bytes {begin} to {overlap[1]}"
             yield Fault("block", message, (highest[3], name), memory=memory, bytes=overlap)
         if not highest or (memory, end) > (highest[0], highest[2]):
             highest = span

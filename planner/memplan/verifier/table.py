@@ -26,14 +26,18 @@ def table_height(table: Table) -> int:
 def check_table(table: Table, offsets: Ints, height: int) -> list[Fault]:
     checks = (
         ("bounds", (offsets < 0) | (offsets > height - table.size), "outside the arena"),
-        ("alignment", offsets % table.alignment != 0, "which breaks its alignment"),
-        ("placement", (table.offset != UNSET) & (table.offset != offsets), "away from its pin"),
+        ("alignment", offsets % table.alignment != 0, "which is not a multiple of its alignment"),
+        (
+            "placement",
+            (table.offset != UNSET) & (table.offset != offsets),
+            "and not at the offset that the input fixes for it",
+        ),
     )
     faults = list(_clobbers(table, offsets))
     for kind, wrong, problem in checks:
         for row in np.flatnonzero(wrong)[:MAX_FAULTS].tolist():
             name = str(table.ids[row])
-            faults.append(Fault(kind, f"{quoted(name)} lies at {offsets[row]}, {problem}", (name,)))
+            faults.append(Fault(kind, f"{quoted(name)} is at offset {offsets[row]}, {problem}", (name,)))
     return faults
 
 
@@ -59,7 +63,7 @@ def _clobbers(table: Table, offsets: Ints) -> Iterator[Fault]:
         step = int(lower[pair].max())
         yield Fault(
             kind="clobber",
-            message=f"{quoted(old)} and {quoted(new)} both use bytes {overlap[0]} to {overlap[1]} at step {step}",
+            message=f"{quoted(old)} and {quoted(new)} both use bytes {overlap[0]} to {overlap[1]} at time {step}",
             registers=(old, new),
             tasks=(f"step {step}",),
             memory=DEFAULT_MEMORY,

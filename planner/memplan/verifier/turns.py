@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from memplan.model.faults import Fault
 from memplan.util.bulk import Ints
-from memplan.util.errors import listed, quoted
+from memplan.util.errors import listed
 from memplan.verifier.uses import MemoryUses
 
 Followers = Mapping[int, Sequence[tuple[int, int]]]  # by task: those that wait for it, and how many runs later
@@ -18,7 +18,7 @@ def stuck_faults(uses: MemoryUses, edges: Ints) -> Iterator[Fault]:
     graph, count = uses.plan.graph, len(uses.tasks)
     runs = uses.tasks["runs"] if graph.execution == "pipelined" else [1] * count
     repeats = max(runs, default=1) > 1
-    if len(set(runs)) <= 1 and (not graph.exclusive_chains or (not repeats and _ranks_give_turns(uses))):
+    if len(set(runs)) <= 1 and (not graph.exclusive_chains or (not repeats and _order_gives_turns(uses))):
         return
     followers = defaultdict(list)
     for source, target in edges[edges[:, 0] < count].tolist():
@@ -26,9 +26,9 @@ def stuck_faults(uses: MemoryUses, edges: Ints) -> Iterator[Fault]:
     for user, writer, copies in _waits_for_later_copies(uses) if repeats else ():
         followers[user].append((writer, copies))
     if pair := _stuck_between_rates(followers, runs):
-        source, target = map(uses.task_name, pair)
-        message = f"task {quoted(target)} waits for all runs of {quoted(source)}, and one of those waits for it"
-        yield Fault("deadlock", message, tasks=(source, target))
+        source, target = map(uses.shown_task, pair)
+        message = f"{target} waits for all runs of {source}, and one of those waits for it"
+        yield Fault("deadlock", message, tasks=tuple(map(uses.task_id, pair)))
     elif chains := _stuck_chains(uses, followers, runs, repeats):
         yield Fault("deadlock", f"the exclusive chains {listed(chains)} wait for each other, so neither can run first")
 
@@ -89,7 +89,7 @@ def _chains_in_a_cycle(group: Sequence[int], own: Mapping[int, Sequence[int]], f
     return min((chains for chains in cycles if len(chains) > 1), default=[])
 
 
-def _ranks_give_turns(uses: MemoryUses) -> bool:
+def _order_gives_turns(uses: MemoryUses) -> bool:
     first: dict[int, int] = {}
     last: dict[int, int] = {}
     for position, task in enumerate(uses.plan.graph.tasks):

@@ -9,7 +9,9 @@ from memplan.model.columns import Columns
 from memplan.model.graph import Register, Task, register_columns, task_columns
 from memplan.model.numbering import Numbering, number_graph
 from memplan.model.plans import PlacementColumns, Plan, placement_columns
+from memplan.model.wording import Names, memory_words
 from memplan.util.bulk import Bools, Ints, exact_product
+from memplan.util.errors import printable, quoted
 from memplan.util.ragged import Ragged, group_by_owner
 
 GIVEN = -1  # the writer of what is there before any task runs
@@ -17,6 +19,7 @@ GIVEN = -1  # the writer of what is there before any task runs
 
 class MemoryUses(NamedTuple):
     plan: Plan
+    names: Names
     registers: Columns[Register]
     tasks: Columns[Task]
     numbers: Numbering
@@ -33,11 +36,29 @@ class MemoryUses(NamedTuple):
     padded: Ints  # the bytes of one copy
     extents: Ints  # and of all
 
-    def task_name(self, position: int) -> str:
+    def task_id(self, position: int) -> str:
         return str(self.tasks["id"][position])
 
     def name(self, row: int) -> str:
         return str(self.registers["id"][row])
+
+    def shown(self, name: str) -> str:
+        """The register with this id, for a message."""
+        return quoted(self.names.register(name))
+
+    def shown_pair(self, one: str, other: str) -> tuple[str, str]:
+        """Two registers may have one name, and then only their ids tell them apart."""
+        first, second = self.shown(one), self.shown(other)
+        if first != second or one == other:
+            return first, second
+        return f"{first} (id {printable(one)})", f"{second} (id {printable(other)})"
+
+    def shown_task(self, position: int) -> str:
+        """With its noun, as in "operator 'ADD#3'"."""
+        return self.names.task_phrase(self.tasks.at(position))
+
+    def shown_memory(self, memory: str) -> str:
+        return printable(memory_words(memory, self.plan.memories))
 
     def register(self, name: str) -> Register:
         return self.registers.at(self.numbers.row[name])
@@ -78,13 +99,14 @@ def read_uses(plan: Plan) -> MemoryUses:
     padded = -(-registers.ints("bytes") // graph.alignment) * graph.alignment
     return MemoryUses(
         plan=plan,
+        names=Names(graph),
         registers=registers,
         tasks=task_columns(graph),
         numbers=numbers,
         spots=spots,
         views=views,
         results=results,
-        private=dict.fromkeys(lent, "is in the caller's hands while other iterations run")
+        private=dict.fromkeys(lent, "is an input or output, which the caller may use while other iterations run")
         | {int(root[row]): ban for row, ban in sorted(_sharing_bans(registers).items())},
         is_placed=spots.is_placed & ~registers.has("view_of") & ~registers.has("external"),
         root=root,
@@ -108,7 +130,9 @@ def _views(registers: Columns[Register], numbers: Numbering) -> list[tuple[int, 
 
 def _sharing_bans(registers: Columns[Register]) -> dict[int, str]:
     copies = registers["register_num"]
-    bans = {row: f"has {copies[row]} copies in flight" for row in registers.rows_with("register_num")}
-    bans |= {row: "may not share" for row in registers.rows_with("type") if registers["type"][row] == "other"}
-    bans |= dict.fromkeys(registers.rows_with("enable_mem_sharing"), "may not share")
-    return bans | dict.fromkeys(registers.rows_with("persistable"), "is state")
+    bans = {
+        row: f"has {copies[row]} copies, and so may not share its bytes" for row in registers.rows_with("register_num")
+    }
+    bans |= {row: "may not share its bytes" for row in registers.rows_with("type") if registers["type"][row] == "other"}
+    bans |= dict.fromkeys(registers.rows_with("enable_mem_sharing"), "may not share its bytes")
+    return bans | dict.fromkeys(registers.rows_with("persistable"), "must keep its value from one run to the next")

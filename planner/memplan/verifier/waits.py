@@ -91,8 +91,9 @@ def deadlocks(uses: MemoryUses, edges: Ints) -> Iterator[Fault]:
     is_unknown = (ends == UNKNOWN).any(axis=1)
     for number in np.flatnonzero(is_unknown | (lags < 0) | ((lags == 0) & (ends[:, 0] >= ends[:, 1]))).tolist():
         source, target, lag, _ = ctrl_columns(uses.plan).at(number)
-        backward = f"with lag {lag} runs against order_in_graph, and can deadlock"
+        backward = f"with lag {lag} makes a task wait for itself or for a later one, which can deadlock"
         problem = "names a task that does not exist" if is_unknown[number] else backward
-        message = f"the ctrl register {quoted(source)} -> {quoted(target)} {problem}"
+        link = " -> ".join(quoted(uses.names.task(task)) for task in (source, target))
+        message = f"the {uses.names.ctrl_noun} {link} {problem}"
         yield Fault("deadlock", message, tasks=(source, target))
     yield from stuck_faults(uses, edges)
