@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -61,3 +62,23 @@ def test_the_default_memory_is_named_only_beside_another():
     assert memory_words("default", ["default"]) == "the arena"
     assert memory_words("default", ["default", "cpu"]) == "memory default"
     assert memory_words("cpu", ["cpu"]) == "memory cpu"
+
+
+def test_a_stage_is_said_in_words_so_that_only_a_micro_batch_follows_an_at_sign(cli, tmp_path):
+    model = SAMPLES / "paddle/lenet_train.json.gz"
+    assert cli("graph", model, "--stages", 2, "-o", tmp_path / "graph.json").exit_code == 0
+    names = Names(graph := memplan.load(tmp_path / "graph.json"))
+    assert names.task("forward@1") == "stage 1 forward"
+    assert names.register("forward@1/workspace") == "stage 1 forward/workspace"
+    assert names.register("v38@1") == "output of flatten#16 in stage 1"
+    assert not any("@" in name for name in (*map(names.task, graph.tasks), *map(names.register, graph.registers)))
+
+    assert cli("pipeline", model, "--stages", 2, "--microbatches", 2, "-o", tmp_path / "plan.json").exit_code == 0
+    names = Names(memplan.load(tmp_path / "plan.json"))
+    assert names.task("stage1/forward@1") == "stage1/forward@1"
+    assert names.register("stage1/forward/recv/kept@0") == "stage1/forward/recv/kept@0: output of flatten#16 in stage 1"
+
+
+def test_a_later_call_of_a_subgraph_is_said_in_words():
+    names = Names(graph := memplan.load(SAMPLES / "tflite/branch_and_loop.tflite"))
+    assert names.task(replace(graph.tasks[0], id="s1.ADD#0@2")) == "s1.ADD#0 (call 2)"

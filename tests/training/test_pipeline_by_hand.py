@@ -97,7 +97,7 @@ def test_a_files_own_transfers(pipeline, op, link):
     document = program(FORWARD[0], *pair("a", 0, 1), *there, *pair("g", 1, 0), task("b0", 0, "g_copy x", "dw0"))
     found = pipeline(document)
     assert_textbook(found)
-    assert any("wait for no other" in note for note in found["notes"]) == (link is None)
+    assert any("does not link some stages" in note for note in found["notes"]) == (link is None)
     assert column(pipeline(document, "--stages", 1), "weight_bytes") == [2 * WEIGHT]
 
 
@@ -145,7 +145,7 @@ def test_a_stage_that_only_passes_values_on_is_empty(pipeline):
 def test_a_missing_cost_is_estimated_in_the_files_unit(pipeline):
     found = pipeline(program(*FORWARD, task("final", 1, "y", "loss", cost=None), *BACKWARD))
     assert column(found, "busy") == pytest.approx([8, 8 + 4 * VALUE / WEIGHT])
-    assert any("cost of 1 task, scaled" in note for note in found["notes"])
+    assert any("no cost for 1 task, so memplan estimated it, on the scale" in note for note in found["notes"])
 
 
 def test_one_optimizer_task_for_all_stages_is_pointed_out(pipeline):

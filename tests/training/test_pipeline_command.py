@@ -34,7 +34,7 @@ def test_the_saved_plan_works_in_every_command(cli, model, tmp_path):
     saved = json.loads(plan.read_text())
     assert [memory["bytes"] for memory in saved["memories"].values()] == [s["arena_bytes"] for s in found["stages"]]
     assert {ctrl["reason"] for ctrl in saved["ctrl_registers"]} == {"schedule", "memory"}
-    assert "already unrolled" in cli("pipeline", plan, "--microbatches", 2).stderr
+    assert "already a pipeline's plan" in cli("pipeline", plan, "--microbatches", 2).stderr
     assert "safe" in cli("verify", plan).stdout
     assert "ran clean" in cli("run", plan, "--scale").stdout
     assert "stage0/forward/kept@" in cli("explain", plan).stdout
@@ -74,7 +74,7 @@ def test_a_backward_task_with_no_weight_gradient_is_split_by_assumption(cli, mod
             register["shape"] = [1]  # so that no result looks like its gradient
     found = answer(cli, model(document), "--microbatches", 4, "--schedule", "zb-h1")
     assert found["bubble"] == pytest.approx(1 / 13)
-    assert "No weight gradients were found" in found["notes"][-1]
+    assert "found no task that computes weight gradients" in found["notes"][-1]
 
 
 def staged_as(**stages):
@@ -89,14 +89,14 @@ def staged_as(**stages):
     [
         (staged_as(fc1=0, act1=0), (), "stage 1 is empty"),
         (staged_as(act2=1), (), "runs backwards through the forward pass"),
-        (staged_as(act_grad1=3), (), "a backward pass down"),
-        (None, ("--schedule", "interleaved", "--chunks", 9), "interleaving needs 4 x 9 parts"),
+        (staged_as(act_grad1=3), (), "the backward pass in reverse"),
+        (None, ("--schedule", "interleaved", "--chunks", 9), "interleaving needs the model cut into 4 x 9 chunks"),
         (None, ("--schedule", "1f1b,zb"), "'zb' is not one of"),
         (None, ("--schedule", "1f1b,gpipe", "-o", "x.json"), "give --schedule only one name"),
         (None, ("-o", "x.csv"), "only as .json"),
         (None, ("--chunks", 2), "applies only to --schedule interleaved"),
         (None, ("--capacity", "gpu=1GiB"), "there is no memory 'gpu'"),
-        (None, ("--microbatches", 10**12), "would unroll to more than"),
+        (None, ("--microbatches", 10**12), "would make more than"),
     ],
 )
 def test_unusable_calls_name_the_cause(cli, model, document, options, message):

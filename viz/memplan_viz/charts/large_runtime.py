@@ -12,7 +12,10 @@ from memplan_viz.drawing.furniture import add_sentence
 from memplan_viz.drawing.shapes import INK, MARGIN, Drawing, Inset, Rect
 
 _PIXELS_PER_POINT = 4 / 3
-_REPEATS = "No outline: drawn again beside a far user. Dotted edges that are long, or leave a stage, are left out."
+_REPEATS = (
+    "An oval with no outline repeats a variable beside a distant task that uses it. "
+    "A dotted arrow is a wait that carries no data; those that are long, or leave a stage, are left out."
+)
 
 
 def large_runtime_drawing(nodes: RuntimeGraph, title: str) -> Drawing:

@@ -11,7 +11,16 @@ from typing import NamedTuple
 from memplan.training.partition.nodes import RuntimeGraph, StageTotals, TaskNode
 from memplan.util.errors import counted
 from memplan.util.units import format_size
-from memplan_viz.dot.runtime_chart import ROLE_COLOURS, STATE_FILL, Bundle, bare_edges, bundle_name, bundles_of
+from memplan_viz.dot.runtime_chart import (
+    ROLE_COLOURS,
+    STATE_FILL,
+    Bundle,
+    bare_edges,
+    bundle_name,
+    bundles_of,
+    legend_of,
+    member_names,
+)
 from memplan_viz.drawing.furniture import Key, add_legend, add_sentence
 from memplan_viz.drawing.lettering import short_names, text_width
 from memplan_viz.drawing.shapes import (
@@ -61,8 +70,8 @@ def runtime_drawing(nodes: RuntimeGraph, title: str, *, bundled: bool, show_all:
         tasks |= _add_band(drawing, band, pitch, names)
     _add_task_edges(drawing, nodes, [bundle for band in every for bundle in (*band.left, *band.right)], tasks)
     add_legend(drawing, _keys(nodes))
-    notes = "Boxes are tasks, and ovals are variables. An arrow with two heads is an update in place."
-    add_sentence(drawing, notes + " A dashed box has an inferred role." * any(task.inferred for task in nodes.tasks))
+    notes = legend_of(nodes)
+    add_sentence(drawing, notes + " +3 after a name stands for 3 more variables that the same tasks use." * bundled)
     variables = sum(len(b.left) + len(b.right) for b in every) - sum(len(b.left) + len(b.right) for b in bands)
     if is_cut := bands != every:
         hidden = f"{counted(len(nodes.tasks) - len(tasks), 'task')} and {counted(variables, 'oval')}"
@@ -120,11 +129,11 @@ def _add_band(drawing: Drawing, band: _Band, pitch: int, variable_names: Mapping
     area = Rect(0, top, 0, height)
     tasks = dict(zip((task.id for task in band.tasks), _spread(_TASKS, area, len(band.tasks), pitch), strict=True))
     facts_of = {task.id: _task_facts(task) for task in band.tasks}
-    names = short_names({name: _TASKS.width - 18 - text_width(facts) for name, facts in facts_of.items()})
+    names = short_names({task.name: _TASKS.width - 18 - text_width(facts_of[task.id]) for task in band.tasks})
     for task in band.tasks:
-        tip = label(" · ".join([task.id, task.role + " (inferred)" * task.inferred, *task.members[:20]]), 600)
+        tip = label(" · ".join([task.name, task.role + " (inferred)" * task.inferred, *member_names(task)]), 600)
         box = Box(tasks[task.id], ROLE_COLOURS[task.role], FAINT, "task", tip, radius=3, dashed=task.inferred)
-        _add_node(drawing, box, names[task.id], facts_of[task.id])
+        _add_node(drawing, box, names[task.name], facts_of[task.id])
     for column, bundles in ((_LEFT, band.left), (_RIGHT, band.right)):
         _add_variables(drawing, bundles, _spread(column, area, len(bundles), pitch), tasks, variable_names)
     drawing.y += _BAND_HEAD + height + _BAND_FOOT
@@ -192,4 +201,4 @@ def _keys(nodes: RuntimeGraph) -> Iterator[Key]:
     yield from (Key(role, colour, FAINT) for role, colour in ROLE_COLOURS.items() if role in used)
     yield Key("state", STATE_FILL, FAINT)
     yield from [Key("goes to another stage", ACCENT, dashes="0")] * (len(nodes.stages) > 1)
-    yield Key("order only", FAINT, dashes="1 3")
+    yield Key("a wait that carries no data", FAINT, dashes="1 3")

@@ -24,7 +24,7 @@ _MOST_DRAWN = 2000  # tasks in a picture of the runtime graph
 
 def draw_chart(subject: Subject, view: str, *, as_svg: bool) -> str:
     if view != "arena" and not subject.peaks:
-        raise InputError("all its registers are external, so there is nothing to draw")
+        raise InputError("all of its data lies outside the arena, so there is nothing to draw")
     if view == "graph" and not as_svg:
         return task_source(subject)
     drawing = _drawing(subject, view)
@@ -34,15 +34,17 @@ def draw_chart(subject: Subject, view: str, *, as_svg: bool) -> str:
 def _drawing(subject: Subject, view: str) -> Drawing:
     if view == "schedule":
         if (figures := figures_of(subject.plan, subject.verdict)) is None:
-            raise InputError("it has no schedule; the view is for a plan that `memplan pipeline -o` has written")
+            raise InputError("it has no schedule; --view schedule is for a plan that `memplan pipeline -o` has written")
         return schedule_chart(subject, figures)
     if view == "training":
         if subject.usage is None:
-            raise InputError("it has no backward pass, or is unrolled; the view is for one whole training step")
+            raise InputError(
+                "it has no backward pass, or is a pipeline's plan; --view training is for one whole training step"
+            )
         return training_chart(subject, subject.usage)
     if view == "tiling":
         if not subject.tiling:
-            raise InputError("it has no tiling curve; the view is for a model that --tile makes smaller")
+            raise InputError("it has no tiling curve; --view tiling is for a model that --tile makes smaller")
         return tiling_chart(subject)
     charts = {"lifetimes": lifetime_chart, "arena": arena_chart, "conflicts": conflict_chart, "graph": task_chart}
     return charts[view](subject)
@@ -56,6 +58,8 @@ def draw_runtime_graph(nodes: RuntimeGraph, name: str, *, is_coarse: bool, as_sv
         )
     title = f"{label(name)}: the runtime graph, in {counted(len(nodes.stages), 'stage')}"
     if not as_svg:
-        return runtime_chart(nodes, [title, legend_of(nodes)], bundled=is_coarse)
+        return runtime_chart(
+            nodes, [title, legend_of(nodes), "A dotted arrow is a wait that carries no data."], bundled=is_coarse
+        )
     drawing, is_whole = runtime_drawing(nodes, title, bundled=is_coarse, show_all=show_all and is_coarse)
     return svg_of(drawing if is_coarse or is_whole else large_runtime_drawing(nodes, title))

@@ -70,8 +70,14 @@ def runtime_chart(nodes: RuntimeGraph, heading: Sequence[str], *, bundled: bool,
 
 
 def legend_of(nodes: RuntimeGraph) -> str:
-    legend = "Boxes are tasks and ovals are variables. Two heads: updated in place. Dotted: order only."
-    return legend + " Dashed box: role inferred." * any(task.inferred for task in nodes.tasks)
+    boxes = "task groups" if any(task.members and task.op is None for task in nodes.tasks) else "tasks"
+    legend = f"Boxes are {boxes}, and ovals are variables. An arrow with two heads is an update in place."
+    return legend + " A dashed box has a role that memplan inferred." * any(task.inferred for task in nodes.tasks)
+
+
+def member_names(task: TaskNode) -> list[str]:
+    """The first few. A bare number, as OneFlow's ids are, would tell nothing."""
+    return [member for member in task.members[:20] if not member.isdigit()]
 
 
 def bundles_of(variables: Sequence[VariableNode], bundled: bool) -> list[Bundle]:
@@ -88,8 +94,8 @@ def _task_style(task: TaskNode) -> dict[str, Any]:
     facts += [f"{task.runs} runs"] * (task.runs > 1)
     workspace = f"workspace {format_size(task.workspace_bytes)}" if task.workspace_bytes else ""
     return {
-        "label": dot_label(label(task.id, 36), " · ".join(facts), workspace),
-        "tooltip": dot_label(task.id, task.role + " (inferred)" * task.inferred, task.op or "", *task.members[:20]),
+        "label": dot_label(label(task.name, 36), " · ".join(facts), workspace),
+        "tooltip": dot_label(task.name, task.role + " (inferred)" * task.inferred, task.op or "", *member_names(task)),
         "style": "filled,rounded" + ",dashed" * task.inferred,
         "fillcolor": ROLE_COLOURS[task.role],
         "penwidth": "1.4" if task.inferred else "0.6",
@@ -109,7 +115,7 @@ def _bundle_style(bundle: Bundle) -> dict[str, Any]:
     name, more = bundle_name(bundle)
     return {
         "label": dot_label(label(name, 28) + more, format_size(sum(variable.bytes for variable in bundle))),
-        "tooltip": dot_label(first.kind, *(variable.id for variable in bundle[:20])),
+        "tooltip": dot_label(first.kind, *(variable.name or variable.id for variable in bundle[:20])),
         "shape": "ellipse",
         "fillcolor": STATE_FILL if first.kind == "state" else "white",
         "fontsize": "9",

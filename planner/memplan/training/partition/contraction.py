@@ -11,6 +11,7 @@ from memplan.model.columns import evolve
 from memplan.model.dtypes import element_size
 from memplan.model.graph import DEFAULT_MEMORY, Graph, Register, Task
 from memplan.model.plans import Plan
+from memplan.model.wording import Names
 from memplan.passes.cloning import with_tasks
 from memplan.passes.names import NameSource
 from memplan.training.partition.costing import step_costs
@@ -61,7 +62,7 @@ def _is_temporary(storage: Storage, flow: DataFlow) -> bool:
 
 def _variables(flow: DataFlow, inner: Mapping[Storage, _Workspace]) -> list[Register]:
     """A block may read and write in any order, so no result may lie on an operand. Only outputs stay views."""
-    outputs, kept = set(flow.graph.outputs), []
+    outputs, kept, names = set(flow.graph.outputs), [], Names(flow.graph)
     refuses, index = refuses_sharing(flow.graph).tolist(), flow.storage_map.index
     barred = {int(index.storage[view]) for view, _ in index.views if refuses[view]}
     for row, register in enumerate(flow.graph.registers):
@@ -77,6 +78,8 @@ def _variables(flow: DataFlow, inner: Mapping[Storage, _Workspace]) -> list[Regi
                 register = amend(register, attrs={**(register.attrs or {}), "state": True})
             if register.may_overwrite or register.may_overlap or register.copy_of:
                 register = amend(register, may_overwrite=(), may_overlap=(), copy_of=())
+            if (name := names.name_to_keep(register)) != register.name:
+                register = amend(register, name=name)
             kept.append(register)
     return kept
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from memplan.lifetimes.storages import Storage
 from memplan.model.graph import Graph, Register
+from memplan.model.wording import Names
 from memplan.training.partition.contraction import is_workspace
 from memplan.training.partition.costing import step_costs
 from memplan.training.partition.flow import DataFlow, is_handed_out, is_state
@@ -30,6 +31,7 @@ class TaskNode:
     updates: Ids
     upstream: Ids  # tasks
     downstream: Ids
+    name: str = ""  # what to show for it
 
 
 @dataclass(frozen=True)
@@ -65,17 +67,18 @@ class RuntimeGraph:
 
 def runtime_graph_of(graph: Graph) -> RuntimeGraph:
     """Of a graph whose tasks have roles and stages."""
-    flow = DataFlow(graph)
-    tasks = list(_tasks(flow))
-    variables = [_variable(flow, s) for s in flow.storage_map.storages if not is_workspace(s.register)]
+    flow, names = DataFlow(graph), Names(graph)
+    tasks = list(_tasks(flow, names))
+    variables = [_variable(flow, s, names) for s in flow.storage_map.storages if not is_workspace(s.register)]
     return RuntimeGraph(list(_stages(tasks, variables)), tasks, variables)
 
 
-def _tasks(flow: DataFlow) -> Iterator[TaskNode]:
+def _tasks(flow: DataFlow, names: Names) -> Iterator[TaskNode]:
     for position, (task, cost) in enumerate(zip(flow.tasks, step_costs(flow.graph), strict=True)):
         made = [storage for storage in flow.storages(task.writes) if storage.writer == position]
         yield TaskNode(
             id=task.id,
+            name=names.task(task),
             op=task.op,
             role=task.role or "",
             inferred=is_inferred(task),
@@ -92,7 +95,7 @@ def _tasks(flow: DataFlow) -> Iterator[TaskNode]:
         )
 
 
-def _variable(flow: DataFlow, storage: Storage) -> VariableNode:
+def _variable(flow: DataFlow, storage: Storage, names: Names) -> VariableNode:
     register, tasks = storage.register, flow.tasks
     feeds = [user for user in storage.users[:1] if storage.is_input and tasks[user].role == "feed"]
     first = feeds if storage.writer is None else [storage.writer]
@@ -100,7 +103,7 @@ def _variable(flow: DataFlow, storage: Storage) -> VariableNode:
     kinds = {"input": storage.is_input, "state": lasts, "output": storage.outlives_graph, "value": True}
     return VariableNode(
         id=register.id,
-        name=register.name or _name_of_source(flow, register),
+        name=register.name or _name_of_source(flow, register) or names.name_to_keep(register),
         kind=next(kind for kind, holds in kinds.items() if holds),
         bytes=register.bytes * register.register_num,
         memory=register.memory,

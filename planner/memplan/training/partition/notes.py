@@ -11,11 +11,15 @@ from memplan.util.errors import counted, quoted
 def reading_notes(staged: Graph) -> Iterator[str]:
     yield from staged.notes
     if inferred := sum(map(is_inferred, staged.tasks)):
-        yield f"The file gives no role for {counted(inferred, 'task')}: those are inferred."
+        yield (
+            f"The file gives no role (forward, backward and so on) for {counted(inferred, 'task')}, "
+            "so memplan inferred it."
+        )
     stated, estimated = stated_and_estimated(staged)
     if stated and estimated:
-        unit = "scaled to the costs that the file gives" if mostly_stated(staged) else "in flops, so 'cost' must be too"
-        yield f"Estimates stand in for the cost of {counted(estimated, 'task')}, {unit}."
+        in_flops = "in flops. Check that each 'cost' in the file is in flops too"
+        unit = "on the scale of the other costs" if mostly_stated(staged) else in_flops
+        yield f"The file gives no cost for {counted(estimated, 'task')}, so memplan estimated it, {unit}."
     if not has_backward(staged):
         yield f"{NO_BACKWARD[0].upper()}{NO_BACKWARD[1:]}."
     yield from _shared_optimizer(staged)

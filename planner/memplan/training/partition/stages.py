@@ -16,7 +16,10 @@ from memplan.training.partition.roles import is_inferred, phases_of, with_roles
 from memplan.util.bulk import amend
 from memplan.util.errors import InputError, counted, listed, quoted
 
-_GRADIENTS_KEPT = "There is no optimizer, so unread backward results of a weight's size are kept as its gradient."
+_GRADIENTS_KEPT = (
+    "The program has no optimizer, so a result of the backward pass that nothing reads, and that has a weight's size, "
+    "is kept as that weight's gradient."
+)
 
 
 def with_stages(graph: Graph, count: int | None = None) -> Graph:
@@ -48,7 +51,7 @@ def _stages(flow: DataFlow, phases: Sequence[str], count: int | None) -> list[in
     if placed:
         raise InputError(
             f"it is already placed on several devices, as {counted(own_count, 'stage')}, so it cannot be "
-            f"cut into {count}; give the program as it was before it was placed"
+            f"cut into {count}; leave out --stages, or give the program from before it was split"
         )
     return balance_stages(flow, phases, count)
 

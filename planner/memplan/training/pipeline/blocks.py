@@ -18,7 +18,10 @@ _WORK = "work"
 _TURNS = (RECEIVE, "feed", _WORK, SEND)  # of the blocks of one pass
 _NAMES = {SETUP: "setup", FORWARD: "forward", BACKWARD: "backward", WEIGHTS: "weight_grad", STEP: "optimizer"}
 _ROLES = {SETUP: "optimizer", FORWARD: "forward", BACKWARD: "backward", WEIGHTS: "backward", STEP: "optimizer"}
-_LINKED = "Some stages wait for no other in the file, so they are taken to wait for their neighbour's pass."
+_LINKED = (
+    "The file does not link some stages to their neighbours. "
+    "memplan assumes that the forward pass runs through the stages in order, and the backward pass in reverse."
+)
 
 
 class _Block(NamedTuple):
@@ -98,7 +101,8 @@ def _check_directions(program: TrainingProgram, members: Mapping[str, Sequence[T
             if places[source.id] > places[task.id]:
                 raise InputError(
                     f"task {quoted(task.id)} in {places[task.id][1]} waits for {quoted(source.id)} in "
-                    f"{places[source.id][1]}, but a forward pass goes up the stages and a backward pass down"
+                    f"{places[source.id][1]}, but the forward pass must run through the stages in order, "
+                    "and the backward pass in reverse"
                 )
 
 

@@ -72,7 +72,7 @@ def plan_pipelines(
     ):
         usable = ("capacity", "recompute", *(name for name, option in all_options().items() if option.is_packing))
         if refused := [name for name in given if name not in usable]:
-            raise InputError(f"a pipeline does not take {listed(refused)}")
+            raise InputError(f"a pipeline does not take the option{'s' * (len(refused) > 1)} {listed(refused)}")
         whole_number("microbatches", microbatches, 1)
         whole_number("chunks", chunks, 1)
         whole_number("stages", 1 if stages is None else stages, 1)
@@ -107,7 +107,9 @@ def _plan_schedule(program: TrainingProgram, job: _Job) -> PipelinePlan:
     place_workspaces = partial(_plan_workspaces, options=chains_apart, budget=budget.share(1 / 4))
     coarse = bundle_registers(coarse_program(program, shape.devices, place_workspaces), shape.devices)
     if len(validate_graph(coarse.graph).tasks) * shape.microbatches > _MOST_TASKS:
-        raise InputError(f"{shape.microbatches:,} micro-batches would unroll to more than {_MOST_TASKS:,} tasks")
+        raise InputError(
+            f"{shape.microbatches:,} micro-batches would make more than {_MOST_TASKS:,} tasks; lower --microbatches"
+        )
     # Placed with each device as a sequential chain, the plan lacks only the waits that make the devices so.
     plan = place_graph(unroll(coarse, job.schedule, shape), job.options, budget, merge_chains=True)
     ctrl = schedule_ctrl(plan.graph).joined(ctrl_columns(plan))
@@ -140,7 +142,9 @@ def _plan_workspaces(inner_graph: Graph, options: Options, budget: Budget) -> Pl
 def model_parts(graph: Graph, stages: int | None, chunks: int) -> tuple[Graph, int]:
     """The graph, whose `stage`s are `chunks` parts for each device, and the number of devices."""
     if any("microbatch" in (task.attrs or {}) and "pass" in (task.attrs or {}) for task in graph.tasks):
-        raise InputError("it is already unrolled over its micro-batches; give the program that it was made from")
+        raise InputError(
+            "it is already a pipeline's plan, with a task for each micro-batch; give the program that it was made from"
+        )
     graph = with_fillers_as_updaters(graph)
     staged = with_stages(graph) if stages is None else with_roles(graph)
     require_backward(staged)
@@ -158,5 +162,5 @@ def _in_chunks(graph: Graph, devices: int, chunks: int, own: int) -> Graph:
         return with_stages(graph, devices * chunks)
     except InputError as error:
         foldable = own % chunks == 0 and own != devices * chunks
-        hint = f"; with --stages {own // chunks}, its own {own} stages would be the parts" if foldable else ""
-        raise InputError(f"interleaving needs {devices} x {chunks} parts: {error}{hint}") from error
+        hint = f"; with --stages {own // chunks}, its own {own} stages would be the chunks" if foldable else ""
+        raise InputError(f"interleaving needs the model cut into {devices} x {chunks} chunks: {error}{hint}") from error

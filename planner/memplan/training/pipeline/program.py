@@ -11,6 +11,7 @@ from memplan.lifetimes.storages import Storage, StorageMap, map_storages
 from memplan.model.columns import evolve
 from memplan.model.dtypes import element_size
 from memplan.model.graph import Graph, Register, Task
+from memplan.model.wording import Names
 from memplan.training.partition.costing import step_costs
 from memplan.training.partition.flow import is_handed_out, is_state
 from memplan.training.partition.naming import transfer_kind
@@ -125,7 +126,8 @@ def without_views(graph: Graph) -> Graph:
     roots = {name: alias.storage.register.id for name, alias in storage_map.aliases.items()}
     alignment = math.lcm(graph.alignment, *{element_size(register.dtype) for register in graph.registers})
     used = (storage for storage in storage_map.storages if storage.users or is_state(storage))
-    registers = {storage.register.id: _register_for(storage, storage_map, alignment) for storage in used}
+    names = Names(graph)
+    registers = {storage.register.id: _register_for(storage, storage_map, alignment, names) for storage in used}
     tasks = []
     for task, cost in zip(graph.tasks, step_costs(graph), strict=True):
         writes = tuple(name for name in task.writes if name in registers and not registers[name].persistable)
@@ -154,7 +156,7 @@ def without_views(graph: Graph) -> Graph:
     )
 
 
-def _register_for(storage: Storage, storage_map: StorageMap, alignment: int) -> Register:
+def _register_for(storage: Storage, storage_map: StorageMap, alignment: int, names: Names) -> Register:
     """Weights become state even where they were external, since a stage has to hold them too."""
     register = storage.register
     users = [storage_map.graph.tasks[user] for user in storage.users]
@@ -164,7 +166,7 @@ def _register_for(storage: Storage, storage_map: StorageMap, alignment: int) -> 
         lasts = is_handed_out(storage, storage_map.graph.tasks)
     return Register(
         id=register.id,
-        name=register.name,
+        name=names.name_to_keep(register),
         bytes=register.bytes,
         shape=register.shape,
         dtype=register.dtype,

@@ -8,7 +8,10 @@ from memplan.training.pipeline.program import RECEIVE, SEND, TrainingProgram
 from memplan.training.pipeline.schedules import BACKWARD, WEIGHTS
 from memplan.util.bulk import amend
 
-_NO_GRADIENTS = "No weight gradients were found, so W is taken to be half of each backward task, with all its operands."
+_NO_GRADIENTS = (
+    "memplan found no task that computes weight gradients. It assumes that half of each backward task does, "
+    "and that this half needs all of the task's inputs."
+)
 
 
 def split_backward(program: TrainingProgram) -> TrainingProgram:
