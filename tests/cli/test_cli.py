@@ -70,7 +70,7 @@ def test_files_that_are_no_input(cli, data, cause):
         (["plan", PIPELINE, "--dim", "batch=2"], "no shape has a dimension named 'batch'"),
         (["plan", PIPELINE, "--effort", "nan"], "effort"),
         (["plan", PIPELINE, "--align", "0"], "align"),
-        (["verify", PIPELINE], "no placement"),
+        (["verify", PIPELINE], "holds no memory plan yet"),
     ],
 )
 def test_unusable_calls(cli, tmp_path, monkeypatch, arguments, cause):

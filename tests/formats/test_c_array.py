@@ -234,7 +234,7 @@ def test_what_could_not_be_corrected_is_named(recwarn, planned):
     array = xxd(MODEL, "char net[NET_BYTES]").replace(",\n", ", // row\n")
     found = warnings_on_saving(recwarn, f'#include "net.h"\nvoid f() {{ copy({len(MODEL)}); }}\n{array}')
     assert "such as 'net.h', states the old length" in found
-    assert "bound was 'NET_BYTES'" in found and "Line 2 of the input" in found and "comments between" in found
+    assert "length was 'NET_BYTES'" in found and "Line 2 of the input" in found and "comments between" in found
     assert Path("out.cc").read_text().endswith(f"copy({len(MODEL)}); }}\n{xxd(planned, f'char net[{len(planned)}]')}")
 
 

@@ -33,7 +33,7 @@ def test_gaps_survive_the_export(tmp_path):
 
 def test_a_table_of_several_memories_is_not_taken_for_one_arena(cli, tmp_path):
     assert cli("plan", SAMPLES / "two_towers.json", "-o", tmp_path / "out.csv").exit_code == 0
-    assert "split it" in cli("verify", tmp_path / "out.csv").stderr
+    assert "give each memory a file of its own" in cli("verify", tmp_path / "out.csv").stderr
 
 
 NAMES = ["a.b", "a/b", "*/ #error x /*", "=cmd()", "??/\n\\", "漢"]

@@ -41,7 +41,7 @@ def test_a_pinned_offset_column_is_honoured_and_its_output_can_be_read_again(cli
 
 def test_a_gap_past_the_lifetime_is_clipped(cli):
     result = json.loads(cli("plan", FAULTS / "gap_past_lifetime.csv", "--json").stdout)
-    assert result["arena_bytes"] == 8 and "'a' are clipped" in result["notes"][0]
+    assert result["arena_bytes"] == 8 and "The gaps of 'a' reach outside" in result["notes"][0]
 
 
 @pytest.mark.parametrize(("gaps", "size"), [("0-3", 8), ("0-1 7-9", 16), ("0-9@0:4", 12)])
@@ -59,7 +59,7 @@ def test_every_column_that_is_not_read_is_named(cli, command):
 
 
 def test_a_row_above_the_header_is_named_and_a_title_is_not(cli):
-    assert "Line 1 stands above the header" in notes(cli, "c,0,9,64\n" + ROWS)[0]
+    assert "Line 1 is above the header" in notes(cli, "c,0,9,64\n" + ROWS)[0]
     assert notes(cli, "Buffers of 2024\n" + ROWS) == []
 
 
@@ -85,7 +85,7 @@ def test_an_offset_of_an_external_register_is_named(cli, tmp_path):
     memplan.plan(graph()).save(tmp_path / "plan.json")
     content = json.loads((tmp_path / "plan.json").read_text())
     content["registers"][-1]["offset"] = 0
-    assert "the offsets of 'w' mean nothing" in cli("verify", "-", stdin=json.dumps(content)).stdout
+    assert "nothing uses the offsets of 'w'" in cli("verify", "-", stdin=json.dumps(content)).stdout
 
 
 @pytest.mark.parametrize(("effort", "codes"), [("1e100", (0, 0)), ("1e200", (2, 2))])

@@ -100,12 +100,15 @@ def test_a_dtype_of_no_fixed_width_is_refused(spelling):
         (bz2.compress(b"id,lower"), "compressed"),
         (gzip.compress(gzip.compress(b"id,lower")), "compressed"),
         (tarred(), "tar archive"),
-        ('{"architectures": ["Bert"], "hidden_size": 384}', "this JSON is no graph"),
+        ('{"architectures": ["Bert"], "hidden_size": 384}', "this JSON is not a graph"),
         ('{"registers": [],\n"tasks": [1,]}', "a comma must not follow the last item"),
         (f"// mine\n{GRAPH}", "line 1, column 1: not valid JSON: JSON has no comments"),
-        (GRAPH.replace("\n", "\n<<<<<<< HEAD\n", 1), "line 2, column 1: not valid JSON: a merge conflict"),
+        (
+            GRAPH.replace("\n", "\n<<<<<<< HEAD\n", 1),
+            "line 2, column 1: not valid JSON: the file has an unresolved merge conflict",
+        ),
         (str(json.loads(GRAPH)), "double quotes"),
-        ('{"name": "réseau"}'.encode("cp1252"), "save it as UTF-8"),
+        ('{"name": "réseau"}'.encode("cp1252"), "needs to be saved as UTF-8"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )

@@ -83,7 +83,7 @@ def test_external_weights_must_be_found_from_the_output(cli, tmp_path):
     path, other = saved(tmp_path, with_external_weights()), tmp_path / "other"
     other.mkdir()
     assert cli("plan", path, "-o", tmp_path / "out.onnx").exit_code == 0
-    assert "keeps weights in this file" in cli("plan", path, "-o", tmp_path / "weights.onnx").stderr
+    assert "keeps its weights in this file" in cli("plan", path, "-o", tmp_path / "weights.onnx").stderr
     result = cli("plan", path, "-o", other / "out.onnx")
     assert (result.exit_code, list(other.iterdir())) == (2, [])
     assert "keeps weights in 'weights.onnx'" in result.stderr

@@ -94,7 +94,7 @@ def test_a_delegate_whose_writes_are_unknown(exported, tmp_path, monkeypatch):
     path, is_same = exported("xnnpack_decoder")
     monkeypatch.setattr(xnnpack, "BACKEND", "another")
     (copy := tmp_path / "copy.pte").write_bytes(path.read_bytes())
-    assert "cannot tell which arguments" in rewrite(copy, tmp_path / "out.pte", reorder=True).graph.notes[0]
+    assert "cannot tell which tensors" in rewrite(copy, tmp_path / "out.pte", reorder=True).graph.notes[0]
     assert is_same(tmp_path / "out.pte")
 
 

@@ -348,7 +348,7 @@ def test_against_compares_an_output_that_its_kernel_resizes(cli, tmp_path):
     net = Net()
     net.returning(net.op("GATHER", net.input((4, 16)), net.constant([3, 1], "int32"), shape=(-1, 16)))
     (original := tmp_path / "model.tflite").write_bytes(serialised(net))
-    assert "still tells its caller the file's number of bytes" in cli("plan", original).stdout
+    assert "Do not rely on the `bytes` field of the output" in cli("plan", original).stdout
     assert replanned(cli, original, tmp_path)[1]["tensors_compared"] == 1
 
 

@@ -129,7 +129,7 @@ def test_the_verifier_and_a_run_agree_on_deadlocks(monkeypatch):
         (lambda g: g["registers"][1].update(bytes=32), "it has 32 B and 'a' has 64 B"),
         (lambda g: g["registers"][1].update(memory="sram"), "'a' is in another memory"),
         (lambda g: g["registers"][0].update(enable_mem_sharing=False), "'a' may not share its bytes"),
-        (lambda g: g["outputs"].append("a"), "the caller reads 'a' after the last task"),
+        (lambda g: g["outputs"].append("a"), "'a' must be kept until the run ends"),
         (lambda g: g["tasks"].append({"id": "t1", "reads": ["a"]}), "task 't1' needs 'a' later"),
         (lambda g: g["tasks"].append({"id": "t1", "reads": ["a"], "chain_id": 1}), "'a' may not share its bytes"),
     ],

@@ -37,7 +37,9 @@ def test_operands_are_written_into_their_concatenation():
     plan = planned(concatenation())
     both, a, b = (plan.placements[name].offset for name in ("both", "a", "b"))
     assert (plan.summary.arena_bytes, plan.summary.optimal, a - both, b - both) == (192, True, 0, 64)
-    assert plan.assumptions == ("copying bytes onto themselves is harmless in 'make_both'",)
+    assert plan.assumptions == (
+        "your kernels for 'make_both' can copy bytes onto themselves, which memmove allows and memcpy does not",
+    )
 
 
 @pytest.mark.parametrize("options", [{"inplace": False}, {"mode": "blocks"}])
@@ -102,7 +104,7 @@ def test_a_task_may_not_overwrite_what_it_leaves_in_place(order):
     [
         (concatenation(), {"mode": "blocks"}, "it needs --mode offsets"),
         (concatenation(execution="dataflow"), {}, "it needs sequential execution"),
-        (concatenation(alignment=128), {}, "'b' would have to lie off the alignment of 128 B"),
+        (concatenation(alignment=128), {}, "'b' would start at an offset that is not a multiple of 128 B"),
         (edited(concatenation(), "a", memory="sram"), {}, "'a' is in another memory"),
         (edited(concatenation(), "b", enable_mem_sharing=False), {}, "'b' may not share its bytes"),
         (edited(concatenation(), "a", pinned_offset=0), {}, "it or 'a' is pinned"),
@@ -132,7 +134,10 @@ def test_a_pass_may_drop_a_claim_but_not_change_one():
         return replace(graph, registers=tuple(replace(r, copy_of=claims) if r.copy_of else r for r in graph.registers))
 
     assert not check_rewrite(graph, with_claims(Copy("a", 0)))
-    assert "claims to be a copy" in check_rewrite(graph, with_claims(Copy("a", 64), Copy("b", 0)))[0].message
+    assert (
+        "has a copy_of that it did not have before"
+        in check_rewrite(graph, with_claims(Copy("a", 64), Copy("b", 0)))[0].message
+    )
 
 
 def test_the_executor_gives_the_values_of_a_run_that_shares_nothing():

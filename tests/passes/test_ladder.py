@@ -192,7 +192,7 @@ def test_a_candidate_whose_pins_collide_is_only_a_dead_end(monkeypatch):
     worse = apply_order(given, [given.tasks[at] for at in (0, 2, 1)])
     replace_pass(monkeypatch, "recompute", lambda *_: PassResult(worse, {}))
     plan = memplan.plan(given, recompute=True)
-    assert plan.graph == given and "the pins of 'a'" in plan.passes[0]["price"]
+    assert plan.graph == given and "the pinned offsets of 'a'" in plan.passes[0]["price"]
 
 
 def test_planning_again_without_the_pass_says_why_the_file_was_smaller(cli, tmp_path):

@@ -40,7 +40,7 @@ def saved(tmp_path):
 def test_a_result_is_planned_at_the_size_that_its_kernel_gives_it(cli, name, runtime_head, head):
     summary = json.loads(cli("plan", FAULTS / f"{name}.tflite", "--json").stdout)
     assert (summary["tflite"]["runtime_head_bytes"], summary["tflite"]["head_bytes"]) == (runtime_head, head)
-    assert any("their kernels give them" in note for note in summary["notes"]) == (name != "gather_control")
+    assert any("TFLite Micro resizes" in note for note in summary["notes"]) == (name != "gather_control")
 
 
 @pytest.mark.parametrize("op", RESIZING_OPS)
@@ -117,7 +117,7 @@ def wrong_branch():
         (serialised(single("RESHAPE", result="int8")), "cannot make a result of type int8 from float32"),
         (serialised(single("TFLite_Detection_PostProcess", shape=())), "has results with no shape"),
         (serialised(single("NEG"), stale_reader()), "s1.TANH#1 makes a result"),
-        (wrong_branch(), "IF#0 copies t1, of 128 B, into s1.t0, of 64 B"),
+        (wrong_branch(), "IF#0 copies the tensor number 1, of 128 B, into the tensor number 0 of subgraph 1, of 64 B"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -158,7 +158,7 @@ def test_a_missing_kernel_is_named_and_a_firmware_may_bring_its_own(cli, saved, 
 
 
 def test_a_reader_of_a_resized_tensor_that_no_rule_checks_is_named(saved):
-    assert "taken as stored: 'mine#1'" in " ".join(memplan.load(saved(stale_reader("mine"))).notes)
+    assert "shapes that the file gives for 'mine#1'" in " ".join(memplan.load(saved(stale_reader("mine"))).notes)
 
 
 def decodes_are_next_to_their_readers(graph):
@@ -179,7 +179,8 @@ def test_an_order_in_which_one_decode_overwrites_another_is_not_written(tmp_path
     graph = memplan.load(FAULTS / "compressed_branches.tflite")
     tasks = tuple(replace(graph.tasks[at], order_in_graph=rank) for rank, at in enumerate([0, 2, 1, 3, 4, 5]))
     with pytest.raises(
-        memplan.OutputError, match="with alternate decompression memory, TFLM_DECODE#1 overwrites 't10'"
+        memplan.OutputError,
+        match="with alternate decompression memory, TFLM_DECODE#1 overwrites the tensor 'w0_decoded'",
     ):
         memplan.plan(replace(graph, tasks=tasks), keep_inputs=True).save(tmp_path / "out.tflite")
 
@@ -224,8 +225,8 @@ def test_one_message_names_the_tensors_that_need_a_shape_and_later_shapes_follow
     ("shapes", "message"),
     [
         ({"box": (5, 4)}, "there is no tensor 'box'; did you mean 'boxes'"),
-        ({"boxes": (5, 3)}, "only its negative dimensions are open"),
-        ({"boxes": (5,)}, "only its negative dimensions are open"),
+        ({"boxes": (5, 3)}, "only its negative dimensions can be set"),
+        ({"boxes": (5,)}, "only its negative dimensions can be set"),
         ({"boxes": (5, 4), "pooled": (2, 2, 2, 8)}, r"MAX_POOL_2D#2 gives 'pooled' the shape \[3, 2, 2, 8\]"),
     ],
 )

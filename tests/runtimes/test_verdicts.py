@@ -152,5 +152,5 @@ def test_explain_gives_the_ladder_for_a_model_with_an_offline_plan(tmp_path):
 
 def test_the_writer_refuses_a_plan_that_understates_the_head(tmp_path):
     plan = memplan.plan(memplan.load(FAULTS / "two_signatures.tflite"), target="custom")
-    with pytest.raises(memplan.OutputError, match="a head of 12,288 B"):
+    with pytest.raises(memplan.OutputError, match="would need 12,288 B for the tensors"):
         plan.save(tmp_path / "out.tflite")

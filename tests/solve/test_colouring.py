@@ -93,7 +93,7 @@ def test_others_join_a_pinned_block(tmp_path):
 
 
 def test_pins_that_no_blocks_can_honour(tmp_path):
-    with pytest.raises(memplan.InputError, match="must start together"):
+    with pytest.raises(memplan.InputError, match="must start at the same offset"):
         coloured(tmp_path, [Row(0, 1, 8, pin=0), Row(1, 2, 8, pin=4)])
 
 

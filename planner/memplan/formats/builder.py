@@ -113,9 +113,9 @@ class GraphBuilder:
 
     def add_task(self, op: str, reads: Iterable[str] = (), writes: Iterable[str] = (), **keys: Any) -> None:
         """A task as it is given: for control flow, or to keep values alive to the end of a loop."""
-        rank = len(self.tasks)
-        keys = {"id": f"{op}#{rank}"} | keys
-        task = Task(op=op, reads=tuple(dict.fromkeys(reads)), writes=tuple(writes), order_in_graph=rank, **keys)
+        position = len(self.tasks)
+        keys = {"id": f"{op}#{position}"} | keys
+        task = Task(op=op, reads=tuple(dict.fromkeys(reads)), writes=tuple(writes), order_in_graph=position, **keys)
         self._writer.update(dict.fromkeys(task.writes, task.id))
         self.tasks.append(task)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from memplan.formats import Format
 from memplan.model.plans import Plan
 from memplan.model.registry import ORDER, TASKS, all_passes, flag_of
+from memplan.model.wording import memory_words
 
 _LONGEST_NAME = 80
 
@@ -18,7 +19,7 @@ def write_header(plan: Plan, path: Path) -> bytes:
         "/* Made by memplan, and verified. Offsets are bytes from the start of the arena. */",
         f"/* It is safe only under {plan.graph.execution} execution, with the tasks in the order of {prefix}_TASKS. */",
         *_rewrite_lines(plan),
-        *(f"/* {_comment(note)} */" for note in (*plan.graph.notes, *(f"Assumed: {a}." for a in plan.assumptions))),
+        *(f"/* {_comment(note)} */" for note in (*plan.graph.notes, *(f"Check that {a}." for a in plan.assumptions))),
         f"#ifndef {prefix}_H",
         f"#define {prefix}_H",
         *_memory_lines(plan, prefix),
@@ -32,7 +33,10 @@ def write_header(plan: Plan, path: Path) -> bytes:
 def _rewrite_lines(plan: Plan) -> Iterator[str]:
     changed = [record.get("pass") for record in plan.passes if isinstance(record, Mapping) and record.get("changed")]
     if flags := [flag_of(p.name) for p in all_passes().values() if p.changes in (ORDER, TASKS) and p.name in changed]:
-        yield f"/* {', '.join(flags)} changed the tasks or their order: the input, run as it is, would be corrupted. */"
+        yield (
+            f"/* {', '.join(flags)} changed the tasks or their order. "
+            "These offsets are unsafe for the original program. */"
+        )
 
 
 def _memory_lines(plan: Plan, prefix: str) -> Iterator[str]:
@@ -40,7 +44,7 @@ def _memory_lines(plan: Plan, prefix: str) -> Iterator[str]:
     names = _distinct(register.name or register.id for register in registers)
     for (name, memory), word in zip(plan.memories.items(), _distinct(plan.memories), strict=True):
         arena = f"{prefix}_ARENA" if len(plan.memories) == 1 else f"{prefix}_ARENA_{word}"
-        yield f"\n/* The memory {_comment(name)} */"
+        yield f"\n/* In {_comment(memory_words(name, plan.memories))} */"
         yield f"#define {arena}_BYTES {memory.bytes}"
         yield f"#define {arena}_ALIGNMENT {memory.alignment}"
         for register, macro in zip(registers, names, strict=True):

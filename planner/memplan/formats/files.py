@@ -110,13 +110,14 @@ def decode_text(data: bytes, fallback: str | None = None) -> str:
         if fallback and encoding == "utf-8":
             return data.decode(fallback, errors="surrogateescape")
         raise InputError(
-            f"byte {error.start} is not valid {encoding} ({error.reason}); if it is whole, save it as UTF-8"
+            f"byte {error.start} is not valid {encoding} ({error.reason}); the file is damaged, "
+            "or needs to be saved as UTF-8"
         ) from None
 
 
 def refuse_overwriting(target: Path, origin: Origin | None) -> None:
     if origin and origin.path and target.exists() and is_same_file(target, origin.path):
-        raise OutputError(f"{target}: this is the input; name another file")
+        raise OutputError(f"{target}: this is the input, which memplan never overwrites; name another file")
 
 
 def make_folder(folder: Path) -> None:

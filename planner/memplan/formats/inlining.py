@@ -46,7 +46,7 @@ class InliningBuilder(GraphBuilder):
 
     @contextmanager
     def nested(self) -> Iterator[None]:
-        """Around the program, and around each block within another."""
+        """Around the program, and around each body within another."""
         if self._depth > MAX_NESTING:
             raise RecursionError
         self._depth += 1
@@ -89,7 +89,7 @@ class InliningBuilder(GraphBuilder):
     def carry_values(self, op: str, start: int, carried: Sequence[str], yielded: Sequence[str], **keys: Any) -> None:
         """Puts an iteration's results in the carried values, which are idle from their last use until then.
 
-        The task at rank `start`, or a later one, must read them all at the point where the loop may be left.
+        The task at position `start`, or a later one, must read them all at the point where the loop may be left.
         """
         if len(carried) != len(yielded):
             raise InputError(f"the loop carries {len(carried)} values, but its body yields {len(yielded)}")
@@ -116,7 +116,7 @@ class InliningBuilder(GraphBuilder):
             self.change(target, gaps=(Gap(idle, filled),) if idle < filled else ())
 
     def close_loop(self, op: str, start: int, **keys: Any) -> None:
-        """Whatever the tasks from rank `start` on use but did not make, the next iteration needs again."""
+        """Whatever the tasks from position `start` on use but did not make, the next iteration needs again."""
         self.has_regions = True
         body = self.tasks[start:]
         made = {name for task in body for name in task.writes}
@@ -129,13 +129,18 @@ class InliningBuilder(GraphBuilder):
         changed = {self.root(name) for task in self.tasks for name in task.updates}
         notes = list(keys.pop("notes", ()))
         if self.may_alias:
-            notes.append(f"The operands of {listed(sorted(self.may_alias))} are not shared: a result may lie in them.")
+            notes.append(
+                f"The inputs of {listed(sorted(self.may_alias))} never share their bytes, "
+                "because such an operator may return a view of one."
+            )
         if kept := [name for name in inputs if name in changed]:
-            notes.append(f"Inputs that the program may change in place are kept to the end: {listed(kept)}.")
+            notes.append(
+                f"The model may change these inputs in place, so their bytes are never reused: {listed(kept)}."
+            )
         if self.has_regions:
             # No pass and no runtime may move a task into a region or out of one.
             earlier = [(), *((task.id,) for task in self.tasks)]
-            self.tasks = [replace(task, effects=True, after=earlier[rank]) for rank, task in enumerate(self.tasks)]
+            self.tasks = [replace(task, effects=True, after=earlier[at]) for at, task in enumerate(self.tasks)]
         return super().finish(inputs, [*outputs, *kept], notes=tuple(notes), **keys)
 
     def _storages_used(self, task: Task) -> list[str]:

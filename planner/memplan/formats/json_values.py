@@ -17,10 +17,10 @@ Check = Callable[[Any], Any]
 
 _COMMON_MISTAKES = {
     ("//", "/*", "#"): "JSON has no comments; put notes under 'attrs'",
-    ("<<<<<<<", "=======", ">>>>>>>"): "a merge conflict is left in it",
-    ("'", "\u201c", "\u201d", "\u2018"): 'text must stand in straight double quotes (")',
+    ("<<<<<<<", "=======", ">>>>>>>"): "the file has an unresolved merge conflict",
+    ("'", "\u201c", "\u201d", "\u2018"): 'text must be in straight double quotes (")',
     ("True", "False", "None"): "write true, false and null, as json.dump does",
-    ("\u00a0",): "this is a no-break space",
+    ("\u00a0",): "this is a no-break space; replace it with an ordinary one",
 }
 
 
@@ -60,7 +60,7 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         for key, _ in pairs:
             if key in seen:
                 owner = f" with the id {quoted(result['id'])}" if "id" in result else ""
-                raise InputError(f"the key {quoted(key)} stands twice in an object{owner}")
+                raise InputError(f"the key {quoted(key)} appears twice in an object{owner}")
             seen.add(key)
     return result
 

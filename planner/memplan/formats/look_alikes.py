@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from memplan.util.errors import InputError
 
 _WEIGHTS = "which holds weights but no graph; give the exported model"
-_UNPACK = "unpack it, since memplan undoes only one layer of gzip"
+_UNPACK = "unpack it, since memplan itself unpacks only a single gzip layer"
 _AS_CSV = "this is a spreadsheet; save it as CSV"
 _CONVERT = "which memplan does not read; convert it to ONNX or TFLite"
 

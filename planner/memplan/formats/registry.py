@@ -65,7 +65,9 @@ def format_of_output(path: Path, origin: Origin | None = None) -> Format:
     if origin and origin.wrapper:
         writable |= {suffix: one for one in formats if one.id == origin.wrapper.format_id for suffix in one.suffixes}
     if (suffix := Path(path.name.lower().removesuffix(".gz")).suffix) not in writable:
-        raise OutputError(f"{path}: the suffix picks the format, and must be one of {', '.join(sorted(writable))}")
+        raise OutputError(
+            f"{path}: the suffix chooses the output's format, and must be one of {', '.join(sorted(writable))}"
+        )
     return writable[suffix]
 
 

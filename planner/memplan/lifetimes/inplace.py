@@ -21,7 +21,7 @@ _OBSTACLES = (
     "a view has no bytes of its own",
     "it has {size:,} B and {operand} has {operand_size:,} B",
     "{operand} is only a part of {source}",
-    "the caller reads {operand} after the last task",
+    "{operand} must be kept until the run ends",
     "{operand} may not share its bytes",
     "{result} may not share its bytes",
     "{operand} is used in another chain",

@@ -18,11 +18,11 @@ from memplan.util.bulk import ints, paused_gc
 HOLD_REASONS = {
     "output": "an output, kept to the end",
     "kept input": "an input that is kept to the end",
-    "other chain": "used in another chain, so never given up",
-    "state": "state, kept for ever",
-    "copies": "has several copies in flight, so not shared",
-    "boundary": "an input or output, so not shared",
-    "unshared": "not allowed to share",
+    "other chain": "used in another chain, so its bytes are not reused",
+    "state": "state, kept from one run to the next",
+    "copies": "has several copies, so its bytes are not shared",
+    "boundary": "an input or output, so its bytes are not shared",
+    "unshared": "not allowed to share its bytes",
 }
 
 

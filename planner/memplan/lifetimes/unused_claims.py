@@ -66,10 +66,10 @@ def _why_not_in_place(storage_map: StorageMap, claims: Claims, number: int, take
     if not claims.is_sole[number]:
         return f"its writer also uses the bytes of {name} in another way"
     if source in taken:
-        return f"another result has taken {name}"
+        return f"another result already overwrites {name}"
     if any(registers["pinned_offset"][row] is not None for row in (result, source)):
-        return f"a pin keeps it apart from {name}"
-    return "the plan is no smaller with it, or a pin that it would inherit is in the way"
+        return f"a pinned_offset keeps it apart from {name}"
+    return "it would not make the plan smaller, or a pinned_offset is in the way"
 
 
 def _unused_overlaps(plan: Plan, storage_map: StorageMap, registers: Sequence[Register]) -> Iterator[tuple[str, str]]:
@@ -112,6 +112,6 @@ def _unused_copies(plan: Plan, storage_map: StorageMap, results: Sequence[Regist
 def _misfit(storage_map: StorageMap, result: Register, claim: Copy) -> str | None:
     source, start = storage_map.aliases[claim.register]
     if (claim.offset - start) % (unit := storage_map.graph.alignment):
-        return f"{quoted(claim.register)} would have to lie off the alignment of {unit:,} B"
+        return f"{quoted(claim.register)} would start at an offset that is not a multiple of {unit:,} B"
     is_pinned = result.pinned_offset is not None or source.register.pinned_offset is not None
     return f"it or {quoted(claim.register)} is pinned" if is_pinned else None

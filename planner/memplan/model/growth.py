@@ -54,7 +54,10 @@ def resized(graph: Graph, dims: Mapping[str, int]) -> Graph:
         try:
             registers.append(register if growth is None else _grown(register, growth, change))
         except (TypeError, ValueError):
-            raise InputError(f"register {quoted(register.id)}: its growth, {quoted(growth)}, does not fit it") from None
+            raise InputError(
+                f"register {quoted(register.id)}: its 'growth' attribute, {quoted(growth)}, "
+                "does not match its size or its shape"
+            ) from None
         if min(_numbers(registers[-1])) < 0:
             raise InputError(f"register {quoted(register.id)} would have a negative size at {name}={dims[name]}")
     return validate_graph(_at(replace(graph, registers=tuple(registers)), name, dims[name]))

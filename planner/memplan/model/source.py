@@ -26,7 +26,7 @@ class Bindings:
 
     def refuse_any(self, subject: str) -> None:
         if named := [*self.dims, *self.shapes, *self.sizes]:
-            raise InputError(f"{subject} gives all its sizes, so {listed(named)} cannot be bound")
+            raise InputError(f"{subject} gives all its sizes, so --dim, --shape and --size cannot set {listed(named)}")
 
 
 def check_bindings(dims: Dims = None, shapes: Shapes = None, sizes: Sizes = None) -> Bindings:
@@ -68,9 +68,12 @@ class Source:
     def stored_plan(self) -> StoredPlan:
         with paused_gc(), located(self.name):
             if isinstance(self.content, Table):
-                raise InputError("an interval CSV is not a plan; its offsets are pins, which `plan` keeps")
+                raise InputError(
+                    "an interval CSV is not a plan; `memplan plan` makes one from it, "
+                    "and keeps any offsets that it gives"
+                )
             if self.read_stored is None:
-                raise InputError("this graph has no placement yet; make one with `memplan plan`")
+                raise InputError("this file holds no memory plan yet; make one with `memplan plan`")
             return self.read_stored()
 
     def stored_plan_if_any(self) -> StoredPlan | None:

@@ -36,7 +36,10 @@ class TensorMeta:
             object.__setattr__(self, "stop_gradient", flag_option("stop_gradient", self.stop_gradient))
         object.__setattr__(self, "dtype", canonical_dtype(self.dtype))
         if any(isinstance(extent, int) and extent < 0 for extent in self.shape):
-            raise InputError(f"the shape {list(self.shape)} has a negative dimension; name one that is unknown")
+            raise InputError(
+                f"the shape {list(self.shape)} has a negative dimension; give an unknown dimension a name instead, "
+                "such as 'batch'"
+            )
 
     def bound(self, dims: Mapping[str, int]) -> "TensorMeta":
         dims = mapping_option("dims", dims)
@@ -45,7 +48,9 @@ class TensorMeta:
     @property
     def extents(self) -> tuple[int, ...]:
         if names := [extent for extent in self.shape if isinstance(extent, str)]:
-            raise InputError(f"unbound dimensions: {listed(dict.fromkeys(names))}; bind each with --dim NAME=N")
+            raise InputError(
+                f"these dimensions have no value: {listed(dict.fromkeys(names))}; give each one with --dim NAME=N"
+            )
         return tuple(map(int, self.shape))
 
     @property

@@ -28,7 +28,7 @@ class _Waits(NamedTuple):
 
 
 def validate_graph(graph: Graph, *, ranked: bool = True) -> Graph:
-    """The graph with its tasks in rank order. Unless `ranked`, the ranks are assigned here."""
+    """The graph with its tasks in rank order. Unless `ranked`, the positions are assigned here."""
     registers, tasks = register_columns(graph), task_columns(graph)
     if not len(registers):
         raise InputError("there are no registers to plan")
@@ -37,11 +37,11 @@ def validate_graph(graph: Graph, *, ranked: bool = True) -> Graph:
     writer = _check_writers(graph, numbers)
     nearest_writer, roots = _check_views(graph, numbers, writer)
     waits = _predecessors(graph, numbers, nearest_writer)
-    order = _rank_order(graph, waits) if ranked else _file_order(graph, waits)
+    order = _stated_order(graph, waits) if ranked else _file_order(graph, waits)
     if (order[1:] < order[:-1]).any():
         tasks = tasks.take(order.tolist())
-    if not ranked and tasks["order_in_graph"] != (ranks := range(len(tasks))):
-        tasks = tasks.with_lists(order_in_graph=ranks)
+    if not ranked and tasks["order_in_graph"] != (positions := range(len(tasks))):
+        tasks = tasks.with_lists(order_in_graph=positions)
     graph = evolve(graph, tasks=tasks)
     _check_gaps(graph, roots)
     _check_exclusive_chains(graph, order, waits, roots)
@@ -128,7 +128,7 @@ def _check_writers(graph: Graph, numbers: Numbering) -> Ints:
             ~(given | is_written | is_view),
             "register {name} has no writer, and is not an input, external or persistable",
         ),
-        (is_input & is_view, "input {name} is a view; make the register that it views the input"),
+        (is_input & is_view, "input {name} is a view; list the register that it views under 'inputs' instead"),
         (registers.has("guard") & is_solid, "register {name} is a guard, so it must have 0 bytes"),
         (registers.has("ordering") & is_solid, "register {name} is only for ordering, so it must have 0 bytes"),
     ):
@@ -193,14 +193,14 @@ def _check_views(graph: Graph, numbers: Numbering, writer: Ints) -> tuple[Ints, 
 def _view_problem(registers: Columns[Register], view: int, root: int, start: int) -> str | None:
     sizes, memories, external = registers["bytes"], registers["memory"], registers["external"]
     if start + sizes[view] > sizes[root]:
-        return f"spans bytes {start} to {start + sizes[view]} of {{root}}, which has {sizes[root]}"
+        return f"spans bytes {start} to {start + sizes[view]} of {{root}}, which has only {sizes[root]} B"
     for unit in (registers["alignment"][view], element_size(registers["dtype"][view])) if start else ():
         if start % unit:
-            return f"starts {start} bytes into {{root}}: not a multiple of {unit}"
+            return f"starts {start} bytes into {{root}}, which is not a multiple of its alignment, {unit}"
     if memories[view] not in (DEFAULT_MEMORY, memories[root]):
         return "is in memory {memory}, but {root} is not"
     if registers["pinned_offset"][view] is not None or registers["gaps"][view]:
-        return "has no bytes of its own to pin or free; do that to {root}"
+        return "has no bytes of its own, so it cannot have a pinned_offset or gaps; give those to {root}"
     return "is external, but {root} is not" if external[view] and not external[root] else None
 
 
@@ -225,18 +225,18 @@ def _file_order(graph: Graph, waits: _Waits) -> Ints:
     return ints(first_ready_order(ids, Ragged(by_target, np.bincount(waits.target, minlength=len(ids))).tolist()))
 
 
-def _rank_order(graph: Graph, waits: _Waits) -> Ints:
-    ids, ranks = task_columns(graph)["id"], task_columns(graph).ints("order_in_graph")
-    order = np.argsort(ranks, kind="stable")
-    for at in np.flatnonzero(ranks[order[1:]] == ranks[order[:-1]])[:1].tolist():
+def _stated_order(graph: Graph, waits: _Waits) -> Ints:
+    ids, positions = task_columns(graph)["id"], task_columns(graph).ints("order_in_graph")
+    order = np.argsort(positions, kind="stable")
+    for at in np.flatnonzero(positions[order[1:]] == positions[order[:-1]])[:1].tolist():
         both = f"{quoted(ids[order[at]])} and {quoted(ids[order[at + 1]])}"
-        raise InputError(f"tasks {both} both have order_in_graph {ranks[order[at]]}")
-    if len(backward := np.flatnonzero(ranks[waits.source] >= ranks[waits.target])):
+        raise InputError(f"tasks {both} both have order_in_graph {positions[order[at]]}")
+    if len(backward := np.flatnonzero(positions[waits.source] >= positions[waits.target])):
         _file_order(graph, waits)  # a cycle, if there is one, is the deeper cause
-        source, target = (ends[backward[ranks[waits.target[backward]].argmin()]] for ends in waits)
+        source, target = (ends[backward[positions[waits.target[backward]].argmin()]] for ends in waits)
         raise InputError(
-            f"order_in_graph contradicts the edge {quoted(ids[source])} -> "
-            f"{quoted(ids[target])}: their ranks are {ranks[source]} and {ranks[target]}"
+            f"task {quoted(ids[target])} must run after {quoted(ids[source])}, "
+            f"but its order_in_graph is {positions[target]} and the other's is {positions[source]}"
         )
     return order
 
@@ -247,7 +247,9 @@ def check_gaps(gaps: Sequence[Gap], size: int) -> None:
         if gap.lower >= gap.upper:
             raise InputError(f"the gap {gap.lower}-{gap.upper} is empty")
         if not 0 <= gap.begin <= gap.end <= size:
-            raise InputError(f"the gap {gap.lower}-{gap.upper} keeps bytes {gap.begin}:{gap.end} of {size}")
+            raise InputError(
+                f"the gap {gap.lower}-{gap.upper} keeps bytes {gap.begin}:{gap.end}, but the size is {size} B"
+            )
     for one, other in pairwise(gaps):
         if other.lower < one.upper:
             raise InputError(f"the gaps {one.lower}-{one.upper} and {other.lower}-{other.upper} overlap")

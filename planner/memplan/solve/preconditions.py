@@ -16,7 +16,7 @@ def check_placeable(problem: MemoryProblem, mode: str) -> None:
     if intervals.has_pins or intervals.needs_padding:
         stacked += exact_sum(intervals.alignment - 1)
     if stacked > MAX_BYTES:
-        raise InputError(f"the sizes, with pins and padding, add up to {stacked:,} bytes; the limit is 2^62")
+        raise InputError(f"the sizes, with fixed offsets and padding, add up to {stacked:,} bytes; the limit is 2^62")
     for row in np.flatnonzero((intervals.pin != UNSET) & (intervals.pin % intervals.alignment != 0))[:1]:
         raise InputError(
             f"{quoted(problem.names[row])} is pinned at {intervals.pin[row]}, "
@@ -40,7 +40,7 @@ def allows_blocks(problem: MemoryProblem) -> bool:
 def _collision(problem: MemoryProblem, one: int, other: int, reason: str) -> InputError:
     pin, size = problem.intervals.pin, problem.intervals.size
     both = (f"{quoted(problem.names[i])} (bytes {pin[i]} to {pin[i] + size[i]})" for i in (one, other))
-    return InputError(f"the pins of {' and '.join(both)} collide: {reason}")
+    return InputError(f"the pinned offsets of {' and '.join(both)} collide: {reason}")
 
 
 def _check_apart(problem: MemoryProblem, rising: Ints, mode: str) -> None:
@@ -50,7 +50,9 @@ def _check_apart(problem: MemoryProblem, rising: Ints, mode: str) -> None:
         if pin[row] < reach and (group[row] != group[highest] or group[row] == PRIVATE):
             raise _collision(problem, highest, row, "they may not share bytes")
         if pin[row] < reach and mode == "blocks" and pin[row] != pin[highest]:
-            raise _collision(problem, highest, row, "in blocks mode, registers that share must start together")
+            raise _collision(
+                problem, highest, row, "with --mode blocks, registers that share bytes must start at the same offset"
+            )
         if pin[row] + size[row] > reach:
             reach, highest = pin[row] + size[row], row
 

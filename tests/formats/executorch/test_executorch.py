@@ -271,7 +271,7 @@ def test_the_arguments_of_an_unknown_delegate_stay_where_they_are(cli, saved, re
     (new,) = rewritten(path := saved(method))
     assert (offset(new, x), offset(new, y), new.buffer_sizes[1]) == (1024, 128, 1024 + 64 + 48)
     said = cli("plan", path).stdout
-    assert "cannot tell which arguments the delegate 'Npu' writes" in said
+    assert "cannot tell which tensors the delegate 'Npu' writes" in said
     assert "workspace of the delegate 'Npu'" in said
 
 
@@ -308,7 +308,7 @@ def test_an_unknown_kernel_may_store_into_state_and_use_scratch(saved, rewritten
     (new,) = rewritten(path := saved(method))
     assert offset(new, y) == offset(new, cache)
     assert new.buffer_sizes == (0, 64 + 64 + 32)
-    assert "does not know 'mine::update.out'" in memplan.load(path).notes[0]
+    assert "does not know the operator 'mine::update.out'" in memplan.load(path).notes[0]
 
 
 def test_verify_finds_a_clobbered_view_and_nothing_is_written(cli, saved, tmp_path):
@@ -428,7 +428,7 @@ def test_a_newer_program_is_refused(cli, saved):
 def test_weights_and_bindings_are_refused(cli, tmp_path):
     (tmp_path / "model.ptd").write_bytes(b"\x44\0\0\0FT01FH01" + bytes(64))
     assert "give the .pte file" in cli("plan", tmp_path / "model.ptd").stderr
-    assert "'rows' cannot be bound" in cli("plan", PROGRAMS / "dynamic.pte", "--dim", "rows=3").stderr
+    assert "--size cannot set 'rows'" in cli("plan", PROGRAMS / "dynamic.pte", "--dim", "rows=3").stderr
 
 
 def test_no_framework_is_imported(tmp_path):

@@ -96,7 +96,7 @@ def test_micro_batches_need_a_guard_although_a_path_through_the_optimizer_exists
 def test_cpu_plans_say_why_nothing_is_shared(cli):
     result = cli("plan", ONEFLOW / "tiny_mlp_infer_cpu.plan.pb.gz")
     assert result.exit_code == 0
-    assert "Nothing is shared, because all regsts are on the CPU" in result.output
+    assert "No memory is reused, because all regsts are on the CPU" in result.output
 
 
 @pytest.mark.parametrize("options", [{}, {"mode": "blocks"}, {"inplace": False}, {"align": 1024}])
@@ -175,7 +175,7 @@ def test_an_order_that_sharing_needs_becomes_a_ctrl_regst(tmp_path):
     [
         ("pb", ["-o", "out.txt"], "other encoding"),
         ("txt", ["-o", "out.pb"], "other encoding"),
-        ("pb", ["-o", "out.pb", "--execution", "sequential"], "runs pipelined"),
+        ("pb", ["-o", "out.pb", "--execution", "sequential"], "overlaps its iterations"),
         ("pb", ["-o", "out.pb", "--align", "64"], "multiple of 512"),
     ],
 )
@@ -189,7 +189,7 @@ def test_what_a_plan_cannot_hold_is_refused(cli, tmp_path, monkeypatch, source, 
 
 def test_a_block_too_small_for_its_regsts_is_a_fault(tmp_path):
     text = sample_text("tiny_mlp_infer").replace("mem_size: 3072", "mem_size: 2048", 1)
-    assert "of block 0, which has 2048" in str(memplan.verify(saved(tmp_path, text))[0])
+    assert "of block 0, which has only 2048 B" in str(memplan.verify(saved(tmp_path, text))[0])
 
 
 @pytest.mark.parametrize("suffix", ["txt", "pb"])
@@ -227,4 +227,4 @@ def test_the_layout_of_2018(cli, tmp_path, suffix):
     written = memplan.load_plan(out)
     assert memplan.verify(written) == []
     assert [written.placements[str(regst)].mem_shared_id for regst in range(1, 7)] == [0, 1, 0, 1, 0, -1]
-    assert "no offsets" in cli("plan", encoded(legacy_text()), "--mode", "offsets", "-o", out).stderr
+    assert "cannot hold offsets" in cli("plan", encoded(legacy_text()), "--mode", "offsets", "-o", out).stderr

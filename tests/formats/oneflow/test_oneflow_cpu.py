@@ -155,7 +155,11 @@ def test_what_a_plan_cannot_hold_saves_nothing():
 
 def test_other_plans_and_changed_graphs_are_refused(tmp_path):
     text = sample_text("tiny_mlp_infer")
-    for content, message in ((text, "runs on a device"), (as_version_1(text), "layout"), (legacy_text(), "layout")):
+    for content, message in (
+        (text, "runs on a device"),
+        (as_version_1(text), "from another version"),
+        (legacy_text(), "from another version"),
+    ):
         (tmp_path / "job.txt").write_text(content)
         with pytest.raises(memplan.InputError, match=message):
             planned(tmp_path / "job.txt")

@@ -134,7 +134,7 @@ def test_a_new_order_in_text(tmp_path, layout):
 def test_a_graph_with_other_operands_is_refused(tmp_path):
     graph = without_ordering(without_guards(lenet()))
     tasks = tuple(replace(task, reads=task.reads + task.updates, updates=()) for task in graph.tasks)
-    with pytest.raises(memplan.OutputError, match="is not as in the Plan"):
+    with pytest.raises(memplan.OutputError, match="the plan changes task 'System-Train-TrainStep-Assign'"):
         memplan.plan(replace(graph, tasks=tasks)).save(tmp_path / "out.pb")
     assert not list(tmp_path.iterdir())
 

@@ -139,7 +139,7 @@ SELECTION = """g (float[n, 5] x) => (float[count] y) {
 def test_a_result_that_depends_on_data_gets_its_bound_and_a_note():
     graph = read(model(SELECTION), dims={"n": 2})
     assert sizes(graph) == {"x": 40, "where": 160, "rows": 160, "picked": 40, "y": 40}
-    assert [note.rpartition(": ")[2] for note in graph.notes if "upper bound" in note] == ["'where'."]
+    assert [note.partition(" is known")[0] for note in graph.notes if "largest size" in note] == ["The size of 'where'"]
 
 
 def test_a_size_for_a_result_that_depends_on_data_bounds_what_follows():
@@ -220,7 +220,7 @@ def test_later_shapes_follow_from_the_shape_of_any_tensor():
         ({"h": (5,)}, "'h' is [4], so it cannot be [5]"),
         ({"where": (2, 3)}, "'where' is [1, ?], at most [1, 4], so it cannot be [2, 3]"),
         ({"where": (1, 5)}, "cannot be [1, 5]"),
-        ({"parts": (4,)}, "'parts' is no tensor"),
+        ({"parts": (4,)}, "'parts' is not a tensor"),
         ({"untyped": (4,)}, "only --size helps"),
     ],
 )

@@ -104,7 +104,7 @@ def test_a_saved_shape_that_the_operands_contradict_is_corrected(tmp_path, saved
     p = Pir()
     graph = memplan.load(p.save(tmp_path, p.op("relu", [p.data("x", tensor(1, -1))], saved)), dims={"x.1": 9})
     assert graph.registers[-1].shape == (1, 9)
-    assert f"wrong shape for '{graph.registers[-1].id}'" in graph.notes[0]
+    assert "wrong shape for 'output of relu#1'" in graph.notes[0]
 
 
 def test_a_shape_is_not_taken_from_a_constant_that_is_changed(tmp_path):

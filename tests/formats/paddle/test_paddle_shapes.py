@@ -53,7 +53,7 @@ def test_results_have_their_true_sizes(name, bindings, op, sizes):
 
 def test_a_bound_is_named_and_may_be_lowered_but_not_raised():
     path, rows = FAULTS / "nms_rows.pdmodel", "matrix_nms_0.tmp_0"
-    assert "upper bound" in memplan.load(path).notes[0] and rows in memplan.load(path).notes[0]
+    assert "largest size" in memplan.load(path).notes[0] and rows in memplan.load(path).notes[0]
     assert memplan.load(path, shapes={rows: (10, 6)}).registers[-1].bytes == 240
     assert memplan.load(path, sizes={rows: 576}).registers[-1].bytes == 576
     for shape in ((25, 6), (10, 5), (60,)):
@@ -171,7 +171,7 @@ def test_a_saved_shape_that_no_rule_checks_is_an_assumption_that_the_user_can_co
     after = p.op("relu", [unchecked], tensor(1))
     path = p.save(tmp_path, after)
     (note,) = memplan.load(path).notes
-    assert f"assumed that the file has the right shape for 'v{unchecked}':" in note and "3.custom" in note
+    assert f"TENSOR is among 'v{unchecked}'." in note and "for the results of '3.custom'." in note
     graph = memplan.load(path, shapes={f"v{unchecked}": (9,)})
     assert register(graph, after).bytes == 36 and not any("assumed" in note for note in graph.notes)
 
@@ -187,7 +187,7 @@ def test_a_rule_does_not_shrink_what_paddle_worked_out_from_fixed_shapes(tmp_pat
     p = Pir()
     result = p.op("relu", [p.data("x", tensor(4))], tensor(8))
     graph = memplan.load(p.save(tmp_path, result))
-    assert register(graph, result).bytes == 32 and "assumed" in graph.notes[0]
+    assert register(graph, result).bytes == 32 and "cannot check the shapes" in graph.notes[0]
 
 
 @pytest.mark.parametrize("value", [6, 6.0, "6", scalar_attribute(6), double_attribute(6)], ids=range(5))

@@ -210,7 +210,7 @@ def test_variables_stay_out_of_the_head_and_may_not_be_given_shared_bytes(saved,
     net.returning(net.op("TANH", net.op("SVDF", x, state)))
     assert {key.id for key in stored_offsets(replan(saved(net), "--keep-inputs")[1])} == {"t0", "t2", "t3"}
     assert memplan.verify(saved(net, offsets=[0, 64, 128, 0])) == []
-    assert "'t1' is state" in str(memplan.verify(saved(net, offsets=[0, 64, 128, 64]))[0])
+    assert "'state of SVDF#0' must keep its value" in str(memplan.verify(saved(net, offsets=[0, 64, 128, 64]))[0])
 
 
 def test_call_once_and_resource_variables(saved, replan):
@@ -228,7 +228,10 @@ def npu_model():
 
 def test_velas_overlaps_are_deliberate_and_are_kept(saved, replan, cli):
     result = cli("verify", path := saved(npu_model(), offsets=[0, -1, 0, 0, 32]))
-    assert result.exit_code == 0 and "Arm Vela overlaps 't0', 't2', 't3' on purpose" in result.stdout
+    assert (
+        result.exit_code == 0
+        and "Arm Vela overlaps 'input 0', 'input 1', 'output of ethos-u#0' on purpose" in result.stdout
+    )
     assert replan(path)[1].root.file.data == path.read_bytes()
     assert [fault.registers for fault in memplan.verify(saved(npu_model(), offsets=[0, -1, 0, 0, 16]))] == [
         ("t3", "t4")
@@ -238,7 +241,7 @@ def test_velas_overlaps_are_deliberate_and_are_kept(saved, replan, cli):
 def test_an_unsized_tensor_needs_its_size(saved, cli, tmp_path):
     net = Net()
     path = saved(net.returning(net.op("mine", net.input([1], "string", name="words"), dtype="int32")))
-    assert "'words' cannot be sized (its type is string, so only --size can size it)" in cli("plan", path).output
+    assert "'words' cannot be sized (its type is string, so only --size helps)" in cli("plan", path).output
     assert registers(path, sizes={"words": 100})["t0"].bytes == 100
     assert cli("plan", path, "--size", "words=100").exit_code == 0
     assert cli("plan", path, "--size", "words=100", "-o", tmp_path / "out.tflite").exit_code == 2

@@ -72,11 +72,11 @@ def test_the_written_model_verifies_and_names_its_kernels(cli, tmp_path):
     (original := tmp_path / "conv.tflite").write_bytes(serialised(conv()))
     result = cli("plan", original, "--overlap", "-o", out := tmp_path / "out.tflite")
     for text in (result.output, cli("verify", out).output):
-        assert "only for TFLite Micro's reference kernels" in " ".join(text.split())
+        assert "with TFLite Micro's reference kernels" in " ".join(text.split())
     assert memplan.verify(out) == []
     assert json.loads(cli("plan", original, "--overlap", "--json").stdout)["tflite"]["head_bytes"] == 512 + 192
     out.write_bytes(serialised(conv(), offsets=[176, -1, 0]))
-    assert "may_overlap asks for 188 B" in memplan.verify(out)[0].message
+    assert "must start at least 188 B" in memplan.verify(out)[0].message
 
 
 def results_in_order(graph):

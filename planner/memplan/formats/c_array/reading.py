@@ -24,7 +24,7 @@ def read_source(origin: Origin, bindings: Bindings) -> Source:
         source = reading.read_source(model, bindings)
     if not conflicts:
         return source
-    notes = (f"In {array.title}, {conflict}. memplan goes by the bytes that are there." for conflict in conflicts)
+    notes = (f"In {array.title}, {conflict}. memplan uses the bytes that are listed." for conflict in conflicts)
     graph = source.graph()
     return replace(source, content=replace(graph, notes=(*graph.notes, *notes)))
 

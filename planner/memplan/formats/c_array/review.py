@@ -22,7 +22,10 @@ def review_output(origin: Origin, written: bytes) -> list[str]:
     if _has_comments(old) and not _has_comments(new):
         notes.append("The comments between the array's bytes were left out, since the bytes have changed.")
     if has_settings(text) and not has_settings(written):
-        notes.append("The closing comment with the old plan's settings was left out; --target writes a new one.")
+        notes.append(
+            "The comment at the end of the input held the old plan's settings, so it was left out. "
+            "Give --target to write a new one."
+        )
     return notes
 
 
@@ -35,7 +38,8 @@ def _alignment_notes(array: ModelArray) -> Iterator[str]:
         return
     found = f"aligns {array.title} to only {alignment} B" if alignment else f"shows no alignment for {array.title}"
     yield (
-        f"The file {found}. Kernels read the weights where they lie, which may be slow or fault on some chips; "
+        f"The file {found}. Kernels read weights straight from it, "
+        "and misaligned reads are slow or crash on some chips; "
         f"declare it with alignas({ALIGNMENT})."
     )
 
@@ -51,6 +55,12 @@ def _length_notes(old: ModelArray, length: int) -> Iterator[str]:
     )
     for stated in stated_lengths(old):
         if stated.value is None:
-            yield f"The array's bound was {quoted(stated.label)}, which memplan cannot correct, so it is now {length}."
+            yield (
+                f"The array's declared length was {quoted(stated.label)}, which memplan cannot update, "
+                f"so it wrote {length} there."
+            )
     for line in list(dict.fromkeys(line_at(old.text, position) for position in other_mentions(old)[:8])):
-        yield f"Line {line} of the input has the number {old.length} too. It was kept; correct it if it is the length."
+        yield (
+            f"Line {line} of the input also has the number {old.length}, which was kept. If it is the array's length, "
+            f"change it to {length}."
+        )

@@ -17,12 +17,15 @@ _EXTRA = ("name", "memory", "mem_shared_id", "view_of", "overwrites", "writer", 
 
 def write_csv(plan: Plan) -> bytes:
     if chains := interleaved_chains(plan.graph):
-        raise OutputError(f"the exclusive chains {listed(chains)} interleave by rank, which one clock cannot show")
+        raise OutputError(
+            f"the exclusive chains {listed(chains)} share bytes although their tasks alternate in order_in_graph, "
+            "and the times in a CSV cannot show that; write the plan as .json"
+        )
     return write_sheet([*_HEADER, *_EXTRA], _rows(plan))
 
 
 def _rows(plan: Plan) -> Iterator[list[object]]:
-    """Step 0 is before the first task. At its writer's step, the bytes that a result takes over belong to it."""
+    """Time 0 is before the first task. At its writer's time, the bytes that a result takes over belong to it."""
     # A register's gaps are its own, so they are listed even if the plan's blocks make no use of them.
     timeline, tasks = timeline_of(replace(plan, options=replace(plan.options, mode="offsets"))), plan.graph.tasks
     index, shift = timeline.storage_map.index, 1 - timeline.first_task

@@ -62,7 +62,7 @@ def _contents(data: bytes) -> _Contents:
     with located(f"line {found[0] + 1}"):
         columns = _columns(first.header)
     if not first.rows:
-        raise InputError("there is a header but no registers to plan")
+        raise InputError("there is a header but no buffers to plan")
     return _Contents(first.header, columns, found[1], lines_above(text, found[0]), chain([first], sheets), None)
 
 
@@ -78,7 +78,7 @@ def _columns(header: Sequence[str]) -> dict[str, int]:
     for index, cell in enumerate(header):
         name = _column_role(cell)
         if name in (*_COLUMNS, _PIN) and columns.setdefault(name, index) != index:
-            raise InputError(f"the columns {quoted(header[columns[name]])} and {quoted(cell)} mean the same")
+            raise InputError(f"the columns {quoted(header[columns[name]])} and {quoted(cell)} mean the same; keep one")
     absent = [name for name in _COLUMNS if name not in columns]
     for cell in header:
         # Ignoring a misspelt alignment or offset would give a plan that looks right and is not.
@@ -108,13 +108,16 @@ def read_table(data: bytes) -> Table:
     for sheet in contents.sheets:
         memories.update(() if memory is None else (row[memory].strip() for row in sheet.rows))
         if len(memories) > 1:
-            raise InputError(f"a table is one arena, but the column 'memory' has {listed(sorted(memories))}; split it")
+            raise InputError(
+                f"a CSV describes one arena, but the column 'memory' has {listed(sorted(memories))}; "
+                "give each memory a file of its own"
+            )
         empty = {index for index in empty if not any(row[index].strip() for row in sheet.rows)}
         parts.append(_read_batch(sheet, contents.columns, clipped))
         gaps |= {len(line_of) + row: found for row, found in parts[-1].gaps.items()}
         for name, line in zip(map(str, parts[-1].ids), sheet.lines, strict=True):
             if line_of.setdefault(name, line) != line:
-                raise InputError(f"line {line}: the id {quoted(name)} already stands on line {line_of[name]}")
+                raise InputError(f"line {line}: the id {quoted(name)} is already used on line {line_of[name]}")
     names = ("lower", "upper", "size", "alignment", "offset", "hint")
     numbers: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     last = next(reversed(line_of))
@@ -143,14 +146,17 @@ def _notes(contents: _Contents, unread: Collection[int], clipped: Sequence[str])
     header = contents.header
     names = [quoted(header[i].strip()) if header[i].strip() else f"number {i + 1}" for i in sorted(unread)]
     if len(names) == 1:
-        yield f"The column {names[0]} is not read, and has no bearing on the placement."
+        yield f"The column {names[0]} is not read, so it does not affect the plan."
     elif names:
-        yield f"The columns {', '.join(names)} are not read, and have no bearing on the placement."
+        yield f"The columns {', '.join(names)} are not read, so they do not affect the plan."
     for number, title in enumerate(contents.titles, 1):
         if sum(cell.strip(' "').isdigit() for cell in title.split(contents.delimiter)) >= 3:
-            yield f"Line {number} stands above the header, so it is a title and not a buffer."
+            yield (
+                f"Line {number} is above the header, so it was read as a title. If it is a buffer, "
+                "move it below the header."
+            )
     if clipped:
-        yield f"Gaps count only within a buffer's lifetime, so those of {listed(clipped)} are clipped to it."
+        yield f"The gaps of {listed(clipped)} reach outside the buffer's lifetime, so they are clipped to it."
 
 
 def _read_batch(sheet: Sheet, columns: Mapping[str, int], clipped: list[str]) -> Table:
@@ -160,7 +166,10 @@ def _read_batch(sheet: Sheet, columns: Mapping[str, int], clipped: list[str]) ->
     upper = _numbers(sheet, columns["end" if inclusive else "upper"], least=-MAX_BYTES) + inclusive
     size = _numbers(sheet, columns["size"], least=0)
     for row in np.flatnonzero(upper <= lower)[:1]:
-        raise InputError(f"line {sheet.lines[row]}: the lifetime [{lower[row]}, {upper[row]}) is empty")
+        raise InputError(
+            f"line {sheet.lines[row]}: the lifetime [{lower[row]}, {upper[row]}) is empty; "
+            "a buffer must end after it starts"
+        )
     return Table(
         ids=_ids(sheet, columns["id"]),
         lower=lower,
@@ -248,7 +257,7 @@ def _trim_lifetime(gaps: tuple[Gap, ...], lower: int, upper: int) -> tuple[tuple
     while gaps and gaps[-1].upper == upper and gaps[-1].begin == gaps[-1].end:
         upper, gaps = gaps[-1].lower, gaps[:-1]
     if lower == upper:
-        raise InputError("the buffer is idle for all of its lifetime")
+        raise InputError("the gaps cover all of the buffer's lifetime, so it is never in use")
     return gaps, lower, upper
 
 

@@ -123,8 +123,11 @@ def _notes(program: Program) -> Iterator[str]:
     opaque = [one for method in program.methods for one in method.instructions if is_opaque(one)]
     if backends := sorted({one.op for one in opaque if one.kind == DELEGATE}):
         yield (
-            f"memplan cannot tell which arguments the delegate {listed(backends)} writes. They keep their offsets, "
-            "and its calls keep their order."
+            f"memplan cannot tell which tensors the delegate {listed(backends)} writes, "
+            "so its tensors keep their offsets and its calls keep their order."
         )
     if names := sorted({one.op for one in opaque if one.kind == KERNEL}):
-        yield f"memplan does not know {listed(names)}. Such a kernel is taken to change all of its operands."
+        yield (
+            f"memplan does not know the operator{'s' * (len(names) > 1)} {listed(names)}. To be safe, "
+            "it assumes that such an operator changes all of its tensors."
+        )

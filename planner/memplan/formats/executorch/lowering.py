@@ -153,7 +153,9 @@ class MethodLowering:
     def _point(self, pointer: int, instruction: Instruction) -> None:
         sources = self._registers_of(self.method.tensors(instruction.arguments[:1]))
         if not sources or (pointer in self._sources and pointer not in self._setter):
-            raise InputError(f"value {pointer} is pointed at other bytes in a way that memplan cannot follow")
+            raise InputError(
+                f"it redirects the tensor in value {pointer} to other memory, in a way that memplan cannot follow"
+            )
         tensor, base = self.tensors[pointer], self.root(sources[0])
         if instruction.kind == MOVE:
             self._moved.update(map(self.root, sources))

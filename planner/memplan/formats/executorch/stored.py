@@ -41,7 +41,8 @@ def read_stored(program: Program) -> StoredPlan:
     memories = {name: Memory(size, graph.alignment) for name, size in arenas.items()}
     plan = Plan(graph=graph, placements=placements, memories=memories, summary=summary, runtime=runtime)
     assumptions = [
-        f"nothing minds a read of up to {buffer.padding} B past the end of {quoted(name)}, which lacks that padding"
+        f"your program leaves {buffer.padding} readable bytes after the planned buffer {quoted(name)}, "
+        "because XNNPACK may read that far and the file reserves less"
         for name, buffer in buffers.items()
         if buffer.bytes - arenas[name] < buffer.padding and not buffer.holds_only_state
     ]
@@ -80,6 +81,7 @@ def _unused_outside(program: Program, lowered: Lowered) -> Iterator[Fault]:
                 and place.end > buffer.bytes
             ):
                 message = (
-                    f"value {index} of {quoted(method.name)} ends at byte {place.end} of a buffer of {buffer.bytes}"
+                    f"the unused tensor in value {index} of the method {quoted(method.name)} ends at byte {place.end}, "
+                    f"but its planned buffer has only {buffer.bytes} B"
                 )
                 yield Fault("bounds", message, memory=name)

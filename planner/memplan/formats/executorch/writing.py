@@ -21,8 +21,9 @@ def write_back(plan: Plan, _: Path) -> Spliced:
         file = program_file(origin)
         if file.misleading_faults:
             raise OutputError(
-                "the input's own plan is unsafe, and only that plan shows which tensors are views or state, so "
-                f"nothing was written. Export the program again. The first fault: {file.misleading_faults[0]}"
+                "nothing was written, because the input's own plan is unsafe, "
+                "and memplan needs that plan to tell which "
+                f"tensors are views or state. Export the program again. The first fault: {file.misleading_faults[0]}"
             )
         editor = Editor(origin.content, file.program)
         _apply(plan, file, editor)
@@ -31,7 +32,7 @@ def write_back(plan: Plan, _: Path) -> Spliced:
     except InputError as error:
         raise OutputError(str(error)) from None
     if faults:
-        raise OutputError(f"the program would be unsafe as it is read back, so it was not written: {faults[0]}")
+        raise OutputError(f"memplan checked the new program and found it unsafe, so it was not written: {faults[0]}")
     return written
 
 
@@ -70,9 +71,15 @@ def _apply(plan: Plan, file: ProgramFile, editor: Editor) -> None:
     (graph, buffers, homes), offsets = file.lowered, offsets_of(plan)
     placed = (name for of_method in homes.values() for name in of_method.values())
     if not runs_the_instructions(plan.graph, file) or not offsets.keys() >= set(placed):
-        raise OutputError("the plan has other tasks or registers than the program, so it cannot be written into it")
+        raise OutputError(
+            "the plan has other operators or tensors than the program, so it cannot be written into it; "
+            "write it as .json"
+        )
     for name, memory in lost_sharing(buffers, offsets):
-        raise OutputError(f"the state {quoted(name)} could no longer share a buffer with {quoted(memory)}")
+        raise OutputError(
+            f"the plan cannot be written: it moves the state {quoted(name)}, "
+            f"which could then no longer share a buffer with {quoted(memory)}"
+        )
     sizes = buffer_sizes(plan, file)
     for name, buffer in buffers.items():
         method, home = file.program.methods[buffer.method], homes[buffer.method]

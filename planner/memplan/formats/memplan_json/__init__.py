@@ -55,7 +55,10 @@ def _read_stored(document: Any, graph: Graph) -> StoredPlan:
     plan = read_plan(document, graph)
     spots = placement_columns(plan)
     outside = [spots.ids[row] for row in register_columns(graph).rows_with("external") if spots.is_placed[row]]
-    ignored = f"the offsets of {listed(outside)} mean nothing, because an external register is in no arena"
+    ignored = (
+        f"nothing uses the offsets of {listed(outside)}: a register marked 'external' is in no arena, "
+        "so they were not verified"
+    )
     return StoredPlan("the file", plan, assumptions=(ignored,) if outside else ())
 
 

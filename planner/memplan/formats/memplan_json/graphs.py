@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 
 def _extent(value: Any) -> int | str:
     if type(value) is int and value == -1:
-        raise InputError("-1 is negative; give an unknown dimension a name, and bind it with --dim")
+        raise InputError("-1 is negative; give an unknown dimension a name, and its value with --dim NAME=N")
     return value if isinstance(value, str) else check.count(value)
 
 
@@ -115,7 +115,7 @@ def read_graph(document: Any, dims: Mapping[str, int], answer_keys: tuple[str, .
     """`answer_keys` are those that a plan adds to a register, and are left to the caller."""
     check.refuse_later("file", check.mapping(document).get("memplan"), FORMAT_VERSION)
     if len(document) > 1 and _GRAPH_KEYS.keys().isdisjoint(document.keys() - {"name"}):
-        raise InputError(f"this JSON is no graph: it has {listed(document, 3)}, but no 'registers' and 'tasks'")
+        raise InputError(f"this JSON is not a graph: it has {listed(document, 3)}, but no 'registers' and 'tasks'")
     top = check.record(document, _GRAPH_KEYS, required=("registers", "tasks"))
     top.pop("memplan", None)
     registers = _registers(as_entries("registers", top.pop("registers"), register_keys(answer_keys)), dims)
@@ -133,15 +133,17 @@ def with_notes_on_unused_keys(graph: Graph) -> Graph:
     registers, notes = register_columns(graph), []
     ids, copies, bases = registers["id"], registers["register_num"], registers["view_of"]
     for reason, keys, applies in (
-        ("an external register is not placed", _PLACING_KEYS, registers.has("external")),
-        ("a view lies where its base does", _OWN_BYTES_KEYS, registers.has("view_of")),
+        ("a register marked 'external' lies outside the arena", _PLACING_KEYS, registers.has("external")),
+        ("a view uses the bytes of the register that it views", _OWN_BYTES_KEYS, registers.has("view_of")),
     ):
         for key in keys:
             if named := [ids[row] for row in registers.rows_with(key) if applies[row]]:
                 notes.append(f"{key} has no effect on {listed(named)}, because {reason}.")
     row_of = number_graph(graph).row
     if named := [ids[row] for row in registers.rows_with("view_of") if copies[row] > copies[row_of[bases[row]]]]:
-        notes.append(f"register_num adds no copies to {listed(named)}, because a view has those of its base.")
+        notes.append(
+            f"register_num adds no copies to {listed(named)}, because a view has as many as the register that it views."
+        )
     new = [note for note in notes if note not in graph.notes]
     return evolve(graph, notes=(*graph.notes, *new)) if new else graph
 
@@ -160,7 +162,10 @@ def dims_from_shapes(document: Any, dims: Mapping[str, int], shapes: Mapping[str
         pairs = zip(extents, shape, strict=False)
         wanted = tuple(bound.setdefault(own, given) if isinstance(own, str) else own for own, given in pairs)
         if len(extents) != len(shape) or wanted != shape:
-            raise InputError(f"--shape: {quoted(name)} is {list(extents)}, which with {bound} cannot be {list(shape)}")
+            raise InputError(
+                f"--shape: {quoted(name)} has the shape {list(extents)}, "
+                f"which cannot be {list(shape)} when the dimensions are {bound}"
+            )
     return bound
 
 
@@ -189,7 +194,7 @@ def _bound_shapes(entries: Entries, dims: Mapping[str, int]) -> Sequence[tuple[i
                 first_use.setdefault(extent, users[shape])
     if unbound := [name for name in first_use if name not in dims]:
         places = ", ".join(f"{quoted(name)} (register {quoted(first_use[name])})" for name in unbound[:20])
-        raise InputError(f"unbound dimensions: {places}; bind each with --dim NAME=N")
+        raise InputError(f"these dimensions have no value: {places}; give each one with --dim NAME=N")
     if unused := [name for name in dims if name not in first_use]:
         raise InputError(f"--dim: no shape has a dimension named {listed(unused)}")
     bound = {shape: shape and tuple(dims.get(extent, extent) for extent in shape) for shape in users}
@@ -210,10 +215,12 @@ def _size(stated: int | None, shape: Sequence[int] | None, dtype: str | None, st
 
 
 def _tasks(entries: Entries) -> tuple[Columns[Task], bool]:
-    """Also returns whether they have ranks."""
-    ranks = entries.lists.pop("order_in_graph", None) or [None] * entries.count
-    if 0 < (unranked := ranks.count(None)) < len(ranks):
-        name = entries["id"][ranks.index(None)]
-        raise InputError(f"task {quoted(name)} has no order_in_graph, but others do; rank all tasks or none")
-    is_counting = unranked or all(map(eq, ranks, count()))  # a range takes no memory
-    return entries.columns(Task, order_in_graph=range(len(ranks)) if is_counting else ranks), not unranked
+    """Also returns whether they have an order_in_graph."""
+    positions = entries.lists.pop("order_in_graph", None) or [None] * entries.count
+    if 0 < (unordered := positions.count(None)) < len(positions):
+        name = entries["id"][positions.index(None)]
+        raise InputError(
+            f"task {quoted(name)} has no order_in_graph, but others do; give one to every task, or to none"
+        )
+    is_counting = unordered or all(map(eq, positions, count()))  # a range takes no memory
+    return entries.columns(Task, order_in_graph=range(len(positions)) if is_counting else positions), not unordered

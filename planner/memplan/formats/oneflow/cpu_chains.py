@@ -26,10 +26,13 @@ _GUARDABLE = {schema.TASK_TYPES[name] for name in ("kNormalForward", "kDeviceTic
 
 def check_cpu_plan(plan: PlanDocument) -> None:
     if plan.legacy or not all(task.has("task_set_info") for task in plan.tasks.values()):
-        raise InputError("memory on the CPU is shared only in a Plan of OneFlow 0.9, and this has another layout")
+        raise InputError("the target oneflow-cpu needs a Plan from OneFlow 0.9, and this one is from another version")
     for task in plan.tasks.values():
         if device_of(task)[0] != schema.CPU:
-            raise InputError(f"{task.place}: task {task.get('task_id')} runs on a device, and all must be on the CPU")
+            raise InputError(
+                f"{task.place}: task {task.get('task_id')} runs on a device, "
+                "but the target oneflow-cpu is only for jobs that run wholly on the CPU"
+            )
 
 
 def with_cpu_chains(plan: PlanDocument, graph: Graph) -> bytes:

@@ -91,7 +91,7 @@ def _by_id(nodes: Iterable[Node], field: str) -> dict[int, Node]:
     found: dict[int, Node] = {}
     for node in nodes:
         if found.setdefault(required(node, field), node) is not node:
-            raise InputError(f"{node.place}: {field} {node.get(field)} stands twice")
+            raise InputError(f"{node.place}: {field} {node.get(field)} appears twice")
     return found
 
 

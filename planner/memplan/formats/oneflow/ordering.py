@@ -13,7 +13,8 @@ from memplan.formats.proto.schema import Node
 from memplan.lifetimes.index import index_of
 from memplan.model.graph import Graph
 from memplan.model.plans import NOT_SHARED, CtrlRegister, Plan
-from memplan.util.errors import OutputError
+from memplan.model.wording import Names
+from memplan.util.errors import OutputError, quoted
 from memplan.util.paths import Pair, has_path, pair_array
 
 _CTRL_TABLE = "ctrl_regst_desc_id2producer_task_id"
@@ -67,14 +68,18 @@ def _chain_edges(graph: Graph, target: PlanDocument, loosened: set[int], edges: 
 
 
 def _not_implied(graph: Graph, edges: list[Pair], wanted: list[Pair]) -> list[Pair]:
+    names = Names(graph)
     for one, other in wanted:
         if one > other:
-            names = f"{graph.tasks[one].id} and {graph.tasks[other].id}"
-            raise OutputError(f"tasks {names} use a regst that one of them changes, and the new order swaps them")
+            both = " and ".join(quoted(names.task(graph.tasks[position])) for position in (one, other))
+            raise OutputError(f"tasks {both} use a regst that one of them changes, and the new order swaps them")
     missing = list(compress(wanted, ~has_path(pair_array(edges), pair_array(wanted))))
     for first, second in ((graph.tasks[one], graph.tasks[other]) for one, other in missing):
         if first.runs != second.runs:
-            raise OutputError(f"task {second.id} must wait for {first.id}, but no ctrl regst can join their rates")
+            raise OutputError(
+                f"task {quoted(names.task(second))} must wait for {quoted(names.task(first))}, "
+                "but a ctrl regst cannot link tasks that run a different number of times in an iteration"
+            )
     return missing
 
 

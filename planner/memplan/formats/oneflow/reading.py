@@ -14,7 +14,7 @@ from memplan.util.errors import InputError
 
 def read_graph(plan: PlanDocument) -> Graph:
     if not plan.regsts:
-        raise InputError("there are no registers to plan")
+        raise InputError("there are no regsts to plan")
     tasks = read_tasks(plan)
     registers = read_registers(plan, tasks)
     job = None if plan.legacy else plan.document.root.child("job_confs", "job_id2job_conf", "value")
@@ -55,10 +55,9 @@ def _notes(plan: PlanDocument, registers: Mapping[int, Register]) -> Iterator[st
     if plan.legacy:
         blobs = (r.node.child("regst_desc_type", "normal_regst_desc") for r in plan.regsts.values())
         if count := sum(blob.child("packed_blob_desc").get("has_data_id_field", False) for blob in blobs):
-            yield f"{count} regsts also hold data ids, which are not counted: the Plan does not give their length."
+            yield f"{count} regsts also hold data ids, whose size the Plan does not give. Allow extra memory for them."
     elif all(register.memory.endswith("cpu") and not register.enable_mem_sharing for register in registers.values()):
         yield (
-            "Nothing is shared, because all regsts are on the CPU. OneFlow writes a host regst's header "
-            "beside its data once, at start-up, and sharing would overwrite it. "
-            "--target oneflow-cpu moves the headers away, and shares the data."
+            "No memory is reused, because all regsts are on the CPU, where reuse would overwrite the header that "
+            "OneFlow keeps beside each regst's data. Give --target oneflow-cpu to move the headers and reuse the rest."
         )

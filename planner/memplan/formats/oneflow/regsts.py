@@ -62,7 +62,7 @@ def _memory(device_type: int, index: int) -> str:
 def _copies(regst: Regst) -> int:
     copies = int(regst.node.get("register_num", 1))
     if copies < 1:
-        raise InputError(f"register_num is {copies}")
+        raise InputError(f"register_num is {copies}, and must be 1 or more")
     return copies
 
 
@@ -110,7 +110,7 @@ def _modern_register(plan: PlanDocument, regst: Regst, tasks: Mapping[int, Task]
     data = regst.node.child("regst_desc_type", "data_regst_desc")
     blobs = data.children("lbi2blob_desc")
     if len(blobs) != 1:
-        raise InputError(f"it holds {len(blobs)} blobs; the layouts of 0.9 and 1.0 have exactly one")
+        raise InputError(f"it holds {len(blobs)} blobs, but a regst of OneFlow 0.9 or 1.0 holds exactly one")
     shape, dtype = tensor_of(blobs[0].child("blob_desc"))
     size = tensor_bytes(shape, dtype)
     producer = plan.tasks[regst.producer]

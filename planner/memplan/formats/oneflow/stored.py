@@ -14,7 +14,7 @@ from memplan.model.graph import Graph, Origin, Register
 from memplan.model.options import Options
 from memplan.model.plans import NOT_SHARED, Memory, Placement, Plan, Summary
 from memplan.model.source import Bindings, Source, StoredPlan
-from memplan.util.errors import InputError
+from memplan.util.errors import InputError, quoted
 from memplan.util.units import MAX_BYTES, round_up
 
 
@@ -60,7 +60,10 @@ def read_stored(plan: PlanDocument, graph: Graph) -> StoredPlan:
     )
     if not plan.legacy:
         return StoredPlan("OneFlow", stored, (*_size_faults(plan, registers), *_header_faults(plan, registers)))
-    assumed = ("regsts with no consumer that share a work stream are never in use at once",)
+    assumed = (
+        "the tasks of one stream run one at a time, because regsts that they write, and that nothing reads, "
+        "share bytes",
+    )
     return StoredPlan("OneFlow", stored, assumptions=assumed if stream_ordered else ())
 
 
@@ -100,6 +103,10 @@ def _modern_places(plan: PlanDocument, registers: Mapping[int, Register]) -> dic
     return spots
 
 
+def _named(register: Register) -> str:
+    return f"regst {quoted(register.name) if register.name else register.id}"
+
+
 def _size_faults(plan: PlanDocument, registers: Mapping[int, Register]) -> Iterator[Fault]:
     chunks = {chunk.get("chunk_id"): chunk.get("mem_size", 0) for chunk in plan.blocks.children("chunk")}
     sizes = {}
@@ -108,12 +115,14 @@ def _size_faults(plan: PlanDocument, registers: Mapping[int, Register]) -> Itera
         sizes[name] = size
         start, room = block.get("chunk_offset", -1), chunks.get(chunk, 0)
         if chunk != -1 and not 0 <= start <= room - size:
-            yield Fault("bounds", f"block {name} spans bytes {start} to {start + size} of a chunk of {room}")
+            yield Fault(
+                "bounds", f"block {name} spans bytes {start} to {start + size} of a chunk that has only {room} B"
+            )
     for regst in plan.regsts.values():
         register, block_id = registers[regst.id], regst.node.get("mem_block_id")
         end = regst.node.get("mem_block_offset") + register.bytes * register.register_num
         if end > sizes[block_id]:
-            message = f"regst {regst.id} ends at byte {end} of block {block_id}, which has {sizes[block_id]}"
+            message = f"{_named(register)} ends at byte {end} of block {block_id}, which has only {sizes[block_id]} B"
             yield Fault("bounds", message, registers=(register.id,))
 
 
@@ -126,11 +135,13 @@ def _header_faults(plan: PlanDocument, registers: Mapping[int, Register]) -> Ite
         if block_id not in blocks or register.view_of is not None:
             continue
         needed, room = separate_header_bytes(register) * register.register_num, blocks[block_id].get("mem_size", 0)
-        place = f"the header of regst {regst.id} lies in block {block_id}"
+        place = f"the header of {_named(register)} lies in block {block_id}"
         if needed and block_id in holders:
-            yield Fault("clobber", f"{place}, as does regst {holders[block_id]}", registers=(register.id,))
+            yield Fault("clobber", f"{place}, as does {_named(registers[holders[block_id]])}", registers=(register.id,))
         elif needed > room > 0:  # OneFlow allocates a header whose block is missing or empty
-            yield Fault("bounds", f"{place}, which has {room} of the {needed} bytes for it", registers=(register.id,))
+            yield Fault(
+                "bounds", f"{place}, which has only {room} B of the {needed} B that it needs", registers=(register.id,)
+            )
         holders[block_id] = regst.id
 
 

@@ -50,7 +50,10 @@ def read_tasks(plan: PlanDocument) -> dict[int, Task]:
         if not plan.legacy:
             times = regst.node.child("regst_desc_type", "data_regst_desc", "time_shape").values("dim")
             if len(times) > MAX_RANK or not 0 <= math.prod(times) <= MAX_BYTES:
-                raise InputError(f"{regst.node.place}: regst {regst.id} has the time_shape {quoted(times)}")
+                raise InputError(
+                    f"{regst.node.place}: regst {regst.id} has the time_shape {quoted(times)}, "
+                    "which is negative or too large"
+                )
             for user in (regst.producer, *regst.consumers):
                 runs[user] = max(runs[user], math.prod(times))
     tasks = {}

@@ -13,6 +13,7 @@ from memplan.lifetimes.guards import without_guards, without_ordering
 from memplan.model.graph import Graph, Register
 from memplan.model.plans import NOT_SHARED, Plan
 from memplan.model.source import Bindings
+from memplan.model.wording import Names
 from memplan.util.errors import OutputError, located, quoted
 from memplan.verifier import check_source
 
@@ -54,13 +55,20 @@ def _edit_plan(plan: Plan, target: PlanDocument) -> bytes:
 
 def _check_expressible(plan: Plan, target: PlanDocument, alignment: int) -> None:
     if plan.graph.execution != "pipelined":
-        raise OutputError(f"OneFlow runs pipelined, so a {plan.graph.execution} plan would be unsafe in it")
+        raise OutputError(
+            f"OneFlow overlaps its iterations, so a {plan.graph.execution} plan would be unsafe in it; "
+            "leave out --execution"
+        )
     if plan.graph.alignment % alignment:
-        raise OutputError(f"OneFlow needs an alignment that is a multiple of {alignment}")
+        raise OutputError(f"OneFlow needs an alignment that is a multiple of {alignment}; change or leave out --align")
     if target.legacy and plan.options.mode != "blocks":
-        raise OutputError("a 2018 Plan has no offsets; plan it with --mode blocks")
+        raise OutputError("a Plan in OneFlow's format of 2018 cannot hold offsets; plan it with --mode blocks")
     if far := [ctrl for ctrl in plan.ctrl_registers if ctrl.lag > 1]:
-        raise OutputError(f"task {far[0].target} waits {far[0].lag} iterations back, and a guard holds only one")
+        waiting = quoted(Names(plan.graph).task(far[0].target))
+        raise OutputError(
+            f"task {waiting} must wait for a task of {far[0].lag} iterations earlier, "
+            "but a ctrl regst reaches back only one"
+        )
 
 
 def _check_same_work(graph: Graph, given: Graph) -> None:
@@ -70,7 +78,10 @@ def _check_same_work(graph: Graph, given: Graph) -> None:
     )
     for name in new | old:
         if new.get(name) != old.get(name):
-            raise OutputError(f"task {quoted(name)} is not as in the Plan, and only order and memory are written back")
+            raise OutputError(
+                f"the plan changes task {quoted(Names(given).task(name))}, "
+                "but only a new order and new offsets can be written into a OneFlow Plan; write it as .json"
+            )
 
 
 def _write_colours(plan: Plan, target: PlanDocument) -> None:

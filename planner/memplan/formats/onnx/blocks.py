@@ -131,7 +131,11 @@ def _read_node(node: onnx.NodeProto, index: int, prefix: str, scope: Mapping[str
     place = f"{prefix}{op}#{index}"
     graphs = dict(subgraphs(node))
     if sorted(graphs) != sorted(expected := _BODIES.get(op, [])):
-        cause = f"must have the subgraphs {expected}" if expected else "has a subgraph that it runs in no known way"
+        cause = (
+            f"must have the subgraphs {expected}"
+            if expected
+            else "has a subgraph, and memplan does not know how this operator runs it"
+        )
         raise InputError(f"node {quoted(place)} {cause}")
     reader = f"node {quoted(place)} reads"
     operands = tuple(_resolve_name(name, scope, reader) if name else None for name in node.input)

@@ -88,7 +88,9 @@ class Declarations:
                 continue
             declared = self.inputs[name]
             if not declared.value.is_tensor:
-                raise InputError(f"--shape: input {quoted(name)} is no tensor; give its bytes with --size TENSOR=BYTES")
+                raise InputError(
+                    f"--shape: input {quoted(name)} is not a tensor; give its bytes with --size TENSOR=BYTES"
+                )
             if declared.dims is not None and len(declared.dims) != len(shape):
                 raise InputError(f"--shape: input {quoted(name)} has {len(declared.dims)} dimensions, not {len(shape)}")
         # A --size may name a value that needs no register at these shapes.
@@ -136,7 +138,7 @@ class Declarations:
             shape = ["?" if dim is None else dim for dim in declared.dims]
             return f"the shape {quoted(shape)} of input {quoted(name)} has dimensions without a name"
         unbound = listed(sorted(declared.names - self.dims.keys()))
-        return f"input {quoted(name)} has unbound dimensions: {unbound}; bind each with --dim NAME=N"
+        return f"input {quoted(name)} has dimensions with no value: {unbound}; give each one with --dim NAME=N"
 
     def may_size(self, name: str) -> bool:
         """Whether its declaration could give its size, once the inputs have theirs."""
@@ -172,9 +174,14 @@ class Declarations:
         if is_bounded:
             return found
         if unbound := sorted(dim for dim, extent in own.items() if extent is None):
-            return replace(found, why=f"{found.why}; --dim NAME=N can bound {listed(unbound)}")
+            return replace(
+                found, why=f"{found.why}; you can give the largest value of {listed(unbound)} with --dim NAME=N"
+            )
         if stated.bytes is not None:
-            return replace(found, why=f"{found.why}; the file's {stated.bytes} bytes may not hold for these inputs")
+            return replace(
+                found,
+                why=f"{found.why}; the file declares {stated.bytes} bytes, but that may not be right for these inputs",
+            )
         return found
 
     def _is_declared_as_its_past(self, name: str, step: OnnxNode, operands: Operands) -> bool:

@@ -25,7 +25,7 @@ from memplan.model.tensors import TensorMeta
 from memplan.util.errors import InputError, listed, quoted
 from memplan.util.units import MAX_BYTES
 
-FOLDED_NOTE = "Nodes taken as folded, since they read constants alone"
+FOLDED_NOTE = "Operators that read only constants are assumed to run before the model does"
 
 
 def graph_of_model(model: onnx.ModelProto, bindings: Bindings) -> Graph:
@@ -58,11 +58,11 @@ def _size_notes(main: OnnxBlock, sizer: OnnxSizer) -> Iterator[str]:
                 bounded.append(name)
     if bounded:
         yield (
-            "These results get room for their upper bound, as does what is computed from them, "
-            f"because their size shows only when the model runs: {listed(bounded)}."
+            f"The size of {listed(bounded, 4)} is known only when the model runs, "
+            "so the plan allows for the largest size possible, there and in later tensors."
         )
     if caches:
-        yield f"The plan assumes that total_sequence_length stays within these caches' length: {listed(caches, 4)}."
+        yield f"Check that total_sequence_length never exceeds the length of these caches: {listed(caches, 4)}."
 
 
 def layer_of(node: onnx.NodeProto) -> str | None:
@@ -171,8 +171,14 @@ class _Lowering:
 
     def notes(self) -> Iterator[str]:
         if self.folded:
-            yield f"{FOLDED_NOTE}: {self.folded:,}."
+            yield f"{FOLDED_NOTE}, so their results count as weights. The model has {self.folded:,}."
         if self.unknown:
-            yield f"Unknown operators, taken as opaque and as having effects: {listed(sorted(self.unknown))}."
+            yield (
+                "memplan does not know these operators, so it never runs them in place or repeats them, "
+                f"and keeps their order: {listed(sorted(self.unknown))}."
+            )
         if others := [r.id for r in self.builder.registers.values() if r.type == "other" and not r.external]:
-            yield f"Sequences, maps and strings share no bytes, and only their payload is counted: {listed(others, 4)}."
+            yield (
+                "Sequences, maps and strings never share their bytes, "
+                f"and the runtime's records for them are not counted: {listed(others, 4)}."
+            )

@@ -40,7 +40,9 @@ class OnnxSizer:
 
     def run(self, block: OnnxBlock, inputs: Sequence[OnnxValue]) -> list[OnnxValue]:
         if len(inputs) != len(block.inputs):
-            raise InputError(f"a {quoted(block.name)} takes {len(block.inputs)} inputs, but is given {len(inputs)}")
+            raise InputError(
+                f"the subgraph {quoted(block.name)} takes {len(block.inputs)} inputs, but is given {len(inputs)}"
+            )
         self._repeated += len(block.steps) + 1 if block in self._seen else 0
         if self._repeated > 4 * MAX_REPEATED_STEPS:
             raise InputError("its loops are nested too deeply to be sized")
@@ -83,7 +85,7 @@ class OnnxSizer:
 
     def _with_shape(self, name: str, value: OnnxValue, shape: tuple[int, ...]) -> OnnxValue:
         if not value.is_tensor:
-            raise InputError(f"--shape: {quoted(name)} is no tensor; give its bytes with --size TENSOR=BYTES")
+            raise InputError(f"--shape: {quoted(name)} is not a tensor; give its bytes with --size TENSOR=BYTES")
         if not value.admits(shape):
             known = str(["?" if extent is None else extent for extent in value.shape or ()]).replace("'", "")
             limits = "".join(f", at most {list(case)}" for case in value.cases[:1] if value.extents is None)

@@ -91,7 +91,7 @@ def _infer_types(model: bytes) -> Mapping[str, OnnxValue]:
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError) as error:
         raise InvalidNode(quoted(str(error).rpartition("Error] ")[2].strip())) from None
     except (IndexError, OverflowError, MemoryError):
-        raise InvalidNode("its attributes do not suit them") from None
+        raise InvalidNode("its attributes do not suit their shapes") from None
     if any(dim.dim_value < 0 for entry in entries for dim in entry.type.tensor_type.shape.dim):
         raise InvalidNode("a result would have a negative dimension")
     return {entry.name: value_of_type(entry.type) for entry in entries}

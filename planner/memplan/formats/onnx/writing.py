@@ -35,14 +35,14 @@ def _order_of_tasks(steps: Sequence[OnnxNode], planned: list[int]) -> tuple[int,
     """Empty if no task has moved."""
     tasks = set(planned)
     if len(tasks) < len(planned) or not tasks.issubset(range(len(steps))):
-        raise OutputError("the plan's tasks are not the model's nodes")
+        raise OutputError("the plan has other operators than the model, so write it as .json")
     has_moved = planned != [step.index for step in steps if step.index in tasks]
     return tuple(complete_order(steps, planned)) if has_moved else ()
 
 
 def _check_order(steps: Sequence[OnnxNode], order: Sequence[int]) -> None:
     if sorted(order) != list(range(len(steps))):
-        raise OutputError("the plan's tasks are not the model's nodes")
+        raise OutputError("the plan has other operators than the model, so write it as .json")
     places, by_index = {index: place for place, index in enumerate(order)}, {step.index: step for step in steps}
     for index, needed in predecessors(steps).items():
         for late in (one for one in sorted(needed) if places[one] > places[index]):
@@ -53,7 +53,7 @@ def check_external_data(origin: Origin, target: Path) -> None:
     """Weights in other files are found from the model's folder, and are neither copied nor opened."""
     files = sorted(set(external_files(parse_model(origin.data))))
     if any(Path(name) == Path(target.name) for name in files):
-        raise OutputError("the model keeps weights in this file; name another")
+        raise OutputError("the model keeps its weights in this file, which would be overwritten; name another")
     if origin.path is not None and origin.path.parent.samefile(target.parent):
         return
     if missing := [name for name in files if not os.path.isfile(target.parent / name)]:  # noqa: PTH113, it never raises

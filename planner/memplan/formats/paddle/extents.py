@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from memplan.formats.paddle.program import Shape
 from memplan.util.errors import InputError
 
-NOT_MONOTONE = "it does not simply grow with a size that depends on data"
+NOT_MONOTONE = "it is computed from a size that depends on data, in a way that gives no upper limit"
 
 
 class Unknown(Exception):
@@ -68,7 +68,7 @@ def holds(outer: Shape, inner: Shape) -> bool:
 def join_shapes(shapes: Sequence[Shape]) -> Shape:
     """For a tensor that has one of these shapes, as data decides."""
     if len(set(map(len, shapes))) > 1:
-        raise Unknown("its rank depends on data")
+        raise Unknown("its number of axes depends on data")
     return tuple(_join_extents(column) for column in zip(*shapes, strict=True))
 
 

@@ -28,8 +28,8 @@ def describe_unbound(inputs: Sequence[PaddleValue], name: str, shape: Shape) -> 
     unbound = _open_axes(name, shape)
     option = BATCH if _batch_axes(_declared_shapes(inputs)) == [f"{name}.0"] == unbound else unbound[0]
     return (
-        f"has the unbound dimensions {listed(unbound)}; "
-        f"bind each, as in --dim {option}=N, or give --shape {name}={pattern}"
+        f"has dimensions with no value: {listed(unbound)}; "
+        f"give each one, as in --dim {option}=N, or the whole shape with --shape {name}={pattern}"
     )
 
 
@@ -59,12 +59,20 @@ def _batch_axes(declared: dict[str, Shape]) -> list[str]:
 def _bind_dims(declared: dict[str, Shape], bindings: Bindings) -> dict[str, int]:
     dims, batches = dict(bindings.dims), _batch_axes(declared)
     if BATCH in dims and len(batches) > 1:
-        raise InputError(f"--dim {BATCH}: the file does not say that {listed(batches)} are equal; bind each by name")
+        raise InputError(
+            f"--dim {BATCH}: the file does not say that {listed(batches)} are equal; give each its own --dim NAME=N"
+        )
     if BATCH in dims and batches and dims.setdefault(batches[0], dims[BATCH]) != dims.pop(BATCH):
-        raise InputError(f"--dim: {BATCH} is {quoted(batches[0])}, but they are given different values")
+        raise InputError(
+            f"--dim: {BATCH} is another name for {quoted(batches[0])}, but they are given different values"
+        )
     known = [dim for name, shape in declared.items() for dim in _open_axes(name, shape)]
     for name in dims:
         if name not in known:
-            advice = suggestion(name, known) or (f"; the open ones are {listed(known)}" if known else "; all are fixed")
+            advice = suggestion(name, known) or (
+                f"; those that need a value are {listed(known)}"
+                if known
+                else "; all of the model's dimensions are fixed"
+            )
             raise InputError(f"--dim: there is no dimension {quoted(name)}{advice}")
     return dims

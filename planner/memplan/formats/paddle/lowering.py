@@ -10,8 +10,10 @@ from memplan.formats.paddle.copies import mark_copies
 from memplan.formats.paddle.inputs import check_shape_names, describe_unbound, input_shapes
 from memplan.formats.paddle.program import Op, PaddleBlock, PaddleProgram, PaddleValue, all_ops, flatten_values, is_open
 from memplan.formats.paddle.sizing import PaddleSizer
+from memplan.model.columns import evolve
 from memplan.model.graph import Graph
 from memplan.model.source import Bindings
+from memplan.model.wording import Names
 from memplan.util.errors import InputError, located, quoted
 
 _COMMUNICATION = re.compile(
@@ -38,8 +40,8 @@ def lower(program: PaddleProgram, bindings: Bindings) -> Graph:
     lowering.block(program.main)
     if len(lowering.builder.unsized) == 1 and (name := next(iter(lowering.builder.unsized))) in unbound:
         raise InputError(f"input {quoted(name)} {unbound[name]}")
-    notes = [*program.notes, *lowering.sizer.notes()]
-    return lowering.builder.finish([value.id for value in program.inputs], lowering.outputs, notes=notes)
+    graph = lowering.builder.finish([value.id for value in program.inputs], lowering.outputs)
+    return evolve(graph, notes=(*program.notes, *lowering.sizer.notes(Names(graph)), *graph.notes))
 
 
 class _Lowering:
@@ -71,7 +73,7 @@ class _Lowering:
             self.builder.add_task(op.label, _operand_ids(op), **keys)
             self.block(op.blocks[0])
         elif op.blocks:
-            raise InputError("it holds a block, and memplan knows how blocks run only for if and while")
+            raise InputError("it has a body of its own, and memplan knows how a body runs only for if and while")
         else:
             self._add_operator(op, keys)
 
@@ -133,7 +135,9 @@ class _Lowering:
     def _while(self, op: Op, keys: dict[str, Any]) -> None:
         builder, (body,), results = self.builder, op.blocks, flatten_values(op.results)
         if not len(_operand_ids(op)) - 1 == len(body.args) == len(body.yields) - 1 == len(results):
-            raise InputError("its operands, block arguments, yields and results differ in number")
+            raise InputError(
+                "it has different numbers of operands, of results, and of arguments and results of its body"
+            )
         condition, *initial = _operand_ids(op)
         carried = [value.id for value in body.args]
         for source, target in zip(initial, carried, strict=True):

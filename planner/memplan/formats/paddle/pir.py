@@ -40,7 +40,7 @@ def read_program(data: bytes) -> PaddleProgram:
 def _only_block(region: Any) -> Any:
     blocks = check.array(region["blocks"])
     if len(blocks) > 1:
-        raise InputError(f"a region has {len(blocks)} blocks, where one is expected")
+        raise InputError(f"a region has {len(blocks)} bodies under 'blocks', where one is expected")
     return blocks[0] if blocks else {"ops": []}
 
 

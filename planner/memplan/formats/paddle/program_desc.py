@@ -107,7 +107,7 @@ def read_program(data: bytes) -> PaddleProgram:
         written.update(value.id for value in flatten_values(op.results))
     notes = []
     if not any(op.name == "fetch" for op in main.ops):
-        notes.append("The program fetches nothing, so no result, not even a loss, is kept to the end.")
+        notes.append("The program has no fetch operator, so the plan keeps no result to the end, not even a loss.")
     inputs = [value for value in given.values() if not value.persistable]
     return PaddleProgram(main, inputs, [value for value in given.values() if value.persistable], notes)
 
@@ -122,7 +122,9 @@ class _Reader:
         """A block's `args` are the variables that it declares for itself."""
         node = self.unread.pop(index, None)
         if node is None:
-            raise InputError(f"block {index} is missing, or is used twice; is the file cut off?")
+            raise InputError(
+                f"the body at index {index} of 'blocks' is missing, or is used twice; is the file cut off?"
+            )
         own = {var.get("name", ""): var for var in node.children("vars")}
         local = {name: self._value(f"{name}@{index}" if name in outer else name, var) for name, var in own.items()}
         scope, ops = outer | local, []

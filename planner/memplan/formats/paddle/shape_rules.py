@@ -101,7 +101,7 @@ def _squeeze(call: PaddleCall) -> Results:
     given, x = call.ints(1, "axes"), call.shape()
     axes = {axis % len(x) for axis in given if x} or range(len(x))
     if is_bounded([x[axis] for axis in axes]):
-        raise Unknown("its rank depends on data")
+        raise Unknown("its number of axes depends on data")
     return _with_xshape(call, [extent for axis, extent in enumerate(x) if extent != 1 or axis not in axes])
 
 
@@ -197,7 +197,7 @@ def _gather(call: PaddleCall) -> Results:
 def _gather_nd(call: PaddleCall) -> Results:
     *rows, depth = call.shape(1)
     if isinstance(depth, AtMost):
-        raise Unknown("its rank depends on data")
+        raise Unknown("its number of axes depends on data")
     return [(*rows, *call.shape()[depth:])]
 
 

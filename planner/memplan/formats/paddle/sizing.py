@@ -24,6 +24,7 @@ from memplan.formats.paddle.program import (
 from memplan.formats.paddle.shape_rules import result_shape
 from memplan.model.dtypes import tensor_bytes
 from memplan.model.tensors import TensorMeta
+from memplan.model.wording import Names
 from memplan.util.errors import InputError, listed, quoted
 
 _BATCH_NORMS = ("batch_norm", "sync_batch_norm")
@@ -55,7 +56,9 @@ class PaddleSizer:
         if value.id in self.given_shapes:
             shape = self._given_shape(value, shape)
         if shape is None or is_open(shape):
-            why_unsized = why_unsized or ("its type has no fixed size" if shape is None else "a dimension is open")
+            why_unsized = why_unsized or (
+                "its type has no fixed size" if shape is None else "the file leaves a dimension open"
+            )
             shape = None
         self._declare(value, shape, why_unsized)
 
@@ -111,25 +114,36 @@ class PaddleSizer:
     def same_shape(self, one: str, other: str) -> bool:
         return always_equal(self.shapes.get(one) or (), self.shapes.get(other) or ())
 
-    def notes(self) -> Iterator[str]:
-        if bounded := [name for name, shape in self.shapes.items() if is_bounded(shape or ())]:
-            yield f"These tensors take an upper bound, since their size depends on data or rounding: {listed(bounded)}."
+    def notes(self, names: Names) -> Iterator[str]:
+        if bounded := [names.register(name) for name, shape in self.shapes.items() if is_bounded(shape or ())]:
+            yield (
+                f"The size of {listed(bounded, 4)} depends on data or on rounding, "
+                "so the plan allows for the largest size possible."
+            )
         if self.corrected:
-            yield f"The file has a wrong shape for {listed(self.corrected)}, so the one that the operands give is used."
+            wrong = listed(map(names.register, self.corrected), 4)
+            yield f"The file has a wrong shape for {wrong}, so memplan worked it out from the operator's inputs."
         if self.assumed:
             yield (
-                f"It is assumed that the file has the right shape for {listed(self.assumed)}: no rule could check "
-                f"these results of {listed(dict.fromkeys(self.assumed.values()))}. Correct one with --shape TENSOR=2x3."
+                "memplan cannot check the shapes that the file gives for the results of "
+                f"{listed(dict.fromkeys(self.assumed.values()))}. "
+                f"If one is wrong, correct it with --shape TENSOR=2x3, where TENSOR is among {listed(self.assumed)}."
             )
         if count := self.reserve_spaces["batch_norm"] + self.reserve_spaces["sync_batch_norm"]:
             yield (
-                f"{count} batch norm reserve spaces are counted as 1 byte each: "
-                "their open dimension is no batch, and only cuDNN knows it."
+                f"Only cuDNN knows the size of a batch norm's reserve space. The model has {count}, "
+                "counted as 1 byte each, so allow more on a GPU."
             )
         if count := self.reserve_spaces["rnn"]:
-            yield f"{count} reserve spaces and dropout states of rnn are counted as 1 byte each: only cuDNN sizes them."
+            yield (
+                "Only cuDNN knows the size of an rnn's reserve space and dropout state. "
+                f"The model has {count} of these, counted as 1 byte each, so allow more on a GPU."
+            )
         if self.unwritten:
-            yield f"{self.unwritten} saved statistics of batch norms have no dimensions, and count as one element each."
+            yield (
+                f"The file gives no shape for {self.unwritten} saved statistics of batch norms, "
+                "which inference does not use, so they count as one element each."
+            )
 
     def _declare(self, value: PaddleValue, shape: Shape | None, why_unsized: str) -> None:
         name = value.id
@@ -247,7 +261,9 @@ class PaddleSizer:
         """The user may lower a bound. The extent still depends on data, and so stays a bound."""
         given = self.given_shapes[value.id]
         if value.dtype is None:
-            raise InputError(f"--shape: {quoted(value.id)} is no dense tensor; give its bytes with --size TENSOR=BYTES")
+            raise InputError(
+                f"--shape: {quoted(value.id)} is not a dense tensor; give its bytes with --size TENSOR=BYTES"
+            )
         if known is None:
             return given
         if not (agrees(known, given) or holds(known, given)):

@@ -35,7 +35,10 @@ class TextDocument:
     def replace(self, entry: Entry, replacement: str) -> None:
         if entry.in_list:
             line = line_number(self.text, entry.start)
-            raise OutputError(f"line {line} of the input: a [list] cannot be edited; give a field per value")
+            raise OutputError(
+                f"line {line} of the input: memplan cannot edit a field that is written as a [list]; "
+                "repeat the field once for each value"
+            )
         start, end = entry.start, entry.end
         if not replacement:
             start -= len(self.space_before(start))

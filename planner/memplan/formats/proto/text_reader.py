@@ -89,7 +89,7 @@ class TextReader:
     def _store(self, message: Message, name: str, entry: Entry) -> None:
         entries = message.fields.setdefault(name, [])
         if entries and not self.schema[message.kind][name].repeated:
-            raise self._error(entry.start, f"the field {name} stands twice")
+            raise self._error(entry.start, f"the field {name} appears twice")
         entries.append(entry)
 
     def _list(self, message: Message, known: Mapping[str, Field], opening: re.Match[str]) -> int:

@@ -14,8 +14,8 @@ from memplan.util.units import round_up
 DECODE = "TFLM_DECODE"
 COMPRESSED = "COMPRESSION_METADATA"  # the older scheme, in which a kernel unpacks its own weights
 NOTE = (
-    "Each DECODE stays just before the operator that reads it. Its results are counted in the head; if the firmware "
-    "gives them alternate decompression memory, the runtime's own plan may be the smaller one."
+    "Weights that a DECODE operator unpacks are counted in the arena. If your firmware gives them alternate "
+    "decompression memory, TFLite Micro's own plan may be smaller than this one."
 )
 
 
@@ -50,9 +50,8 @@ def overwritten_results(model: Model) -> Iterator[Fault]:
     for operation, reader, keys in [*reads, (None, "the caller", model.subgraphs[0].outputs)]:
         for key in keys:
             if key in decoded and latest and key not in latest.results:
-                message = (
-                    f"with alternate decompression memory, {latest.id} overwrites {key.id!r} before {reader} reads it"
-                )
+                lost = f"the tensor {model.label(key)}"
+                message = f"with alternate decompression memory, {latest.id} overwrites {lost} before {reader} reads it"
                 yield Fault("clobber", message, (key.id, *(other.id for other in latest.results[:1])))
         if operation and operation.op == DECODE:
             latest = operation

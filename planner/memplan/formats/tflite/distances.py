@@ -13,7 +13,7 @@ from memplan.formats.tflite.model import Model, Operation
 from memplan.formats.tflite.windows import UNION_MEMBERS, pad_before, window_axes
 from memplan.model.dtypes import element_size
 
-KERNELS = "TFLite Micro's reference kernels, and not for optimised ones such as CMSIS-NN's"
+KERNELS = "TFLite Micro's reference kernels (not optimised ones such as CMSIS-NN's)"
 
 _TYPES = ("float32", "int8", "int16")
 _PADS = ("PAD", "PADV2")

@@ -18,7 +18,7 @@ from memplan.formats.tflite.variables import variable_names
 from memplan.model.graph import Graph, Overlap, Register
 from memplan.model.source import Bindings
 from memplan.model.tensors import TensorMeta
-from memplan.util.errors import InputError, counted, listed, quoted
+from memplan.util.errors import InputError, counted, listed
 
 
 def build_graph(model: Model, bindings: Bindings, offsets: Mapping[Key, int] | None = None) -> Graph:
@@ -140,7 +140,7 @@ class _Inliner:
         updated: list[str] = []
         for key in dict.fromkeys(writes):
             if self.model.tensors[key].constant_bytes:
-                raise InputError(f"{operation.id} writes the constant {self._label(key)}")
+                raise InputError(f"{operation.id} writes the constant {self.model.label(key)}")
             is_fresh = key not in self.ids and self._in_head(key)
             (fresh if is_fresh else updated).append(self._register_id(key))
         read = [name for name in read if name not in updated]
@@ -160,7 +160,7 @@ class _Inliner:
         for key in keys:
             if key not in self.ids and self._in_head(key):
                 if self.writers[key]:
-                    raise InputError(f"the tensor {self._label(key)} is read before it is written")
+                    raise InputError(f"the tensor {self.model.label(key)} is read before it is written")
                 self.unwritten.append(key.id)
             names.append(self._register_id(key))
         return names
@@ -170,9 +170,6 @@ class _Inliner:
 
     def _is_written_once(self, key: Key) -> bool:
         return self._in_head(key) and self.writers[key] == 1
-
-    def _label(self, key: Key) -> str:
-        return quoted(self.model.tensors[key].name or key.id)
 
     def _register_id(self, key: Key) -> str:
         if key not in self.ids:
@@ -199,22 +196,34 @@ class _Inliner:
     def _notes(self) -> Iterator[str]:
         used = {key: self.model.tensors[key] for key in self.ids}
         if any(tensor.is_resizable and not tensor.is_resized for tensor in used.values()):
-            yield "Open dimensions are planned at the shapes stored in the file, as TFLite Micro runs them."
+            yield "The model has dynamic dimensions. The plan uses the shapes stored in the file, as TFLite Micro does."
         results = (op.results[0] for op in self.model.walk() if op.op in RESIZING and op.results)
         if resized := dict.fromkeys(used[key].name or key.id for key in results if used[key].is_resized):
-            yield f"These results have the size that their kernels give them, not the file's: {listed(resized)}."
+            yield (
+                f"TFLite Micro resizes {listed(resized)} when it loads the model, "
+                "so the plan uses the new size and not the file's."
+            )
         if stale := [used[key].name or key.id for key in self.model.subgraphs[0].outputs if used[key].is_resized]:
-            yield f"The runtime still tells its caller the file's number of bytes for the outputs {listed(stale)}."
+            yield (
+                f"Do not rely on the `bytes` field of the output {listed(stale)}: "
+                "TFLite Micro leaves the file's size in it."
+            )
         if unchecked := support.unchecked_readers(self.model):
-            yield f"These operators read a resized tensor, and their results are taken as stored: {listed(unchecked)}."
+            yield (
+                f"Check the result shapes that the file gives for {listed(unchecked)}: an input is resized there, "
+                "and memplan has no rule to work them out."
+            )
         if decoding.decoded_tensors(self.model):
             yield decoding.NOTE
         if self.handles or any(tensor.is_variable for tensor in used.values()):
-            yield "Variables are left to the runtime, which keeps them in the tail."
+            yield (
+                "The model's variables get no offsets, because TFLite Micro keeps them with its own records, "
+                "in the arena's tail."
+            )
         if count := len(self.model.subgraphs) - len(self.model.reached()):
             yield (
-                f"The main subgraph never calls {counted(count, 'other subgraph')}. The runtime lays their tensors "
-                "side by side over the same head, which is never smaller than their sum."
+                f"The main subgraph never calls {counted(count, 'other subgraph')}. TFLite Micro still makes room for "
+                "all of their tensors at once, so the arena cannot be smaller than that."
             )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from memplan.formats.tflite.model import ALIGNMENT, Key, Model, Operation
 from memplan.util.bulk import Ints, ints
-from memplan.util.errors import InputError, quoted
+from memplan.util.errors import InputError
 from memplan.util.units import MAX_BYTES, round_up
 
 NEVER = -1  # the step of tensors that nothing uses; they are placed all the same
@@ -63,7 +63,7 @@ def head_of(model: Model, fixed: Mapping[Key, int]) -> HeadTensors:
         if is_constant or key in elsewhere or (tensor.is_variable and key not in fixed):
             continue
         if (size := tensor.bytes) is None:
-            raise InputError(f"TFLite Micro cannot size the tensor {quoted(tensor.name or key.id)}")
+            raise InputError(f"TFLite Micro cannot size the tensor {model.label(key)}")
         if size:
             sizes[key] = round_up(size, ALIGNMENT)
     if sum(sizes.values()) > MAX_BYTES:

@@ -11,7 +11,7 @@ from memplan.formats.flat import FlatFile, FlatTable
 from memplan.formats.tflite.kernels import builtin_names
 from memplan.formats.tflite.shapes import RESIZING, KernelCall, Shape, ShapeMismatch, result_shape
 from memplan.model.dtypes import tensor_bytes
-from memplan.util.errors import InputError, located
+from memplan.util.errors import InputError, located, quoted
 from memplan.util.limits import MAX_INLINED_STEPS, MAX_NESTING
 
 Item = TypeVar("Item")
@@ -124,6 +124,12 @@ class Model:
         """Of every subgraph, since the runtime prepares them all, whether they are called or not."""
         return [operation for subgraph in self.subgraphs for operation in subgraph.operations]
 
+    def label(self, key: Key) -> str:
+        """A tensor in a message: its name, or else its number, as a model viewer shows it."""
+        if name := self.tensors[key].name:
+            return quoted(name)
+        return f"number {key.tensor}{f' of subgraph {key.subgraph}' * (key.subgraph > 0)}"
+
     def reached(self) -> set[int]:
         """The subgraphs that an invoke can reach."""
         return {0, *(called for operation in self.walk() for called in operation.calls)}
@@ -203,7 +209,7 @@ def stored_offsets(model: Model) -> dict[Key, int]:
     offsets = {key: offset for key, offset in zip(model.tensors, words[3:], strict=False) if offset != UNPLANNED}
     for key, offset in offsets.items():
         if offset < 0:
-            raise InputError(f"{PLAN_ENTRY} gives {key.id} the negative offset {offset}")
+            raise InputError(f"{PLAN_ENTRY} gives the tensor {model.label(key)} the negative offset {offset}")
     return offsets
 
 

@@ -14,7 +14,7 @@ from memplan.model.source import Bindings
 from memplan.util.errors import OutputError
 
 _LARGEST_OFFSET = 2**31 - 1
-_ONLY = "a .tflite takes only offsets and a new order of its operators"
+_ONLY = "a .tflite can hold only offsets and a new order of its operators"
 
 
 def follow_plan(plan: Plan, model: Model) -> Model:
@@ -26,7 +26,8 @@ def follow_plan(plan: Plan, model: Model) -> Model:
         raise OutputError("--keep-inputs and --align cannot apply: Arm Vela compiled its offsets into this model")
     if plan.summary.arena_bytes > _LARGEST_OFFSET:
         raise OutputError(
-            f"a head of {plan.summary.arena_bytes:,} B is more than the runtime's 32-bit offsets can span"
+            f"the tensors need {plan.summary.arena_bytes:,} B, "
+            "which is more than TFLite Micro's 32-bit offsets can reach"
         )
     return ordered
 
@@ -58,12 +59,12 @@ def _reorder_operators(graph: Graph, model: Model) -> Model:
     if vela.is_compiled(model):
         raise OutputError("--reorder cannot apply: Arm Vela compiled its offsets, for this order, into the model")
     # A call is inlined as several tasks, whose ids are the operator's and a suffix.
-    rank = {task.id.partition(":")[0]: task.order_in_graph for task in graph.tasks if task.op == "CALL_ONCE"}
-    rank |= {task.id: task.order_in_graph for task in graph.tasks}
+    place = {task.id.partition(":")[0]: task.order_in_graph for task in graph.tasks if task.op == "CALL_ONCE"}
+    place |= {task.id: task.order_in_graph for task in graph.tasks}
     operations = model.subgraphs[0].operations
-    if any(operation.id not in rank for operation in operations):
+    if any(operation.id not in place for operation in operations):
         raise OutputError("the operators of a model with IF or WHILE cannot be reordered")
-    order = sorted(range(len(operations)), key=lambda position: rank[operations[position].id])
+    order = sorted(range(len(operations)), key=lambda position: place[operations[position].id])
     moved = parse_model(_permute_operators(model, order))
     if _steps(read_graph(moved, Bindings())) != _steps(graph):
         raise OutputError("the plan moves an operator into or within a subgraph; only the main one can be reordered")
@@ -71,9 +72,9 @@ def _reorder_operators(graph: Graph, model: Model) -> Model:
 
 
 def _difference(graph: Graph, own: Graph) -> str | None:
-    for step in all_passes().values():
-        if step.changes not in FORMAT.expresses and step.shows_in and step.shows_in(graph):
-            return f"{flag_of(step.name)} changed the graph"
+    for one in all_passes().values():
+        if one.changes not in FORMAT.expresses and one.shows_in and one.shows_in(graph):
+            return f"{flag_of(one.name)} changed the graph"
     return None if _contents(graph) == _contents(own) else "the plan changes the model's operators or sizes"
 
 

@@ -87,7 +87,7 @@ def _given_shapes(model: Model, shapes: Mapping[str, Shape]) -> Iterator[tuple[K
 def _check_shape(key: Key, tensor: Tensor, shape: Shape) -> None:
     known = tensor.shape
     if len(shape) != len(known) or any(0 <= old != new for old, new in zip(known, shape, strict=True)):
-        advice = f". {_FIXED_SHAPES}" if tensor.has_shape else ", and only its negative dimensions are open"
+        advice = f". {_FIXED_SHAPES}" if tensor.has_shape else ", and only its negative dimensions can be set"
         raise InputError(f"--shape: {_label(key, tensor)} has the shape {quoted(list(known))}{advice}")
 
 
@@ -105,6 +105,6 @@ def _refuse_unsized(tensors: Mapping[Key, Tensor]) -> None:
     causes: dict[str, str] = {}
     for key, tensor in tensors.items():
         name = tensor.name if tensor.name and tensor.name not in causes else key.id
-        by_type = f"its type is {tensor.type}, so only --size can size it"
+        by_type = f"its type is {tensor.type}, so only --size helps"
         causes[name] = by_type if tensor.dtype is None else f"its shape is {quoted(list(tensor.shape))}"
     refuse_unsized(causes)

@@ -122,13 +122,16 @@ def _embedding_lookup(call: KernelCall) -> Shape:
 
 def _depth_to_space(call: KernelCall) -> Shape:
     (batch, height, width, depth), block = call.shape(0, 4), call.option(0)
-    _require(block > 0 and depth % block**2 == 0, f"blocks of {block} do not divide its operand")
+    _require(block > 0 and depth % block**2 == 0, f"its operand's shape is not a multiple of its block size, {block}")
     return batch, height * block, width * block, depth // block**2
 
 
 def _space_to_depth(call: KernelCall) -> Shape:
     (batch, height, width, depth), block = call.shape(0, 4), call.option(0)
-    _require(block > 0 and height % block == width % block == 0, f"blocks of {block} do not divide its operand")
+    _require(
+        block > 0 and height % block == width % block == 0,
+        f"its operand's shape is not a multiple of its block size, {block}",
+    )
     return batch, height // block, width // block, depth * block**2
 
 

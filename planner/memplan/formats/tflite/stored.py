@@ -11,6 +11,7 @@ from memplan.model.faults import Fault
 from memplan.model.graph import DEFAULT_MEMORY, Graph, Origin
 from memplan.model.plans import Assessment, Memory, Placement, Plan, Summary
 from memplan.model.source import Bindings, StoredPlan
+from memplan.model.wording import Names
 from memplan.util.errors import listed, quoted
 from memplan.util.units import round_up
 from memplan.verifier import check_plan
@@ -28,11 +29,12 @@ def read_stored(model: Model, origin: Origin | None = None) -> StoredPlan:
         faults.insert(0, Fault("model", support.cannot_run_message(defects)))
     if missing := support.missing_kernels(model):
         assumptions += (
-            f"the firmware brings kernels of its own, since otherwise {support.cannot_run_message(missing)}",
+            f"your firmware registers kernels of its own, since without them {support.cannot_run_message(missing)}",
         )
     if target := recorded_target(model):
         assumptions += (
-            f"it runs on the target {quoted(target)}, which it was planned for; --target checks it for any",
+            f"the model runs on the target {quoted(target)}, which it was planned for; "
+            "--target verifies it for that target or another",
         )
     return replace(stored, faults=tuple(faults), assumptions=assumptions)
 
@@ -58,7 +60,10 @@ def _stored_layout(model: Model, origin: Origin | None) -> StoredPlan:
         return _vela_stored(model, plan.graph, layout)
     if stored_offsets(model):
         return StoredPlan("the file", plan)
-    assumed = "the file fixes no offset, so this is what TFLite Micro's own planner does, with scratch only on a target"
+    assumed = (
+        "you meant to verify TFLite Micro's own plan, since the file holds no offsets; "
+        "the kernels' scratch is counted only with --target"
+    )
     return StoredPlan("the runtime", plan, assumptions=(assumed,))
 
 
@@ -68,7 +73,10 @@ def _vela_stored(model: Model, graph: Graph, layout: HeadLayout) -> StoredPlan:
     found = check_plan(_plan_of_offsets(replace(graph, registers=others), offsets, layout.head)).faults
     deliberate = [fault for fault in found if vela.is_deliberate(fault, graph)]
     overlapping = sorted(scratch.intersection(offsets).union(*(fault.registers for fault in deliberate)))
-    assumed = f"Arm Vela overlaps {listed(overlapping)} on purpose, as the scratch and operands of ethos-u operators"
+    shown = listed(map(Names(graph).register, overlapping), 4)
+    assumed = (
+        f"the offsets are still the compiler's own: Arm Vela overlaps {shown} on purpose, which memplan cannot verify"
+    )
     block = vela.as_one_block(graph, layout.offsets, layout.head)
     plan = _plan_of_offsets(block, {**offsets, vela.ARENA: 0}, layout.head)
     faults = tuple(fault for fault in found if fault not in deliberate)

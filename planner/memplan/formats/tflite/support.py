@@ -157,4 +157,5 @@ def _copy_defects(model: Model, operation: Operation) -> Iterator[str]:
     for source, target in pairs:
         sizes = model.tensors[source].bytes, model.tensors[target].bytes
         if None not in sizes and sizes[0] != sizes[1]:
-            yield f"copies {source.id}, of {sizes[0]:,} B, into {target.id}, of {sizes[1]:,} B"
+            one, other = model.label(source), model.label(target)
+            yield f"copies the tensor {one}, of {sizes[0]:,} B, into the tensor {other}, of {sizes[1]:,} B"

@@ -33,7 +33,9 @@ def write_back(plan: Plan, _: Path) -> bytes:
     try:
         model = parse_model(written := original_of(plan).rewritten or original_of(plan).data)
         if defects := support.defects(model):
-            raise OutputError(f"{support.cannot_run_message(defects)}. No offsets can mend that, so it was not written")
+            raise OutputError(
+                f"{support.cannot_run_message(defects)}. A memory plan cannot fix that, so nothing was written"
+            )
         if plan.runtime.placed_by == "the runtime":
             written = with_offsets(model, {})
         elif plan.runtime.placed_by == "memplan":
@@ -47,7 +49,10 @@ def write_back(plan: Plan, _: Path) -> bytes:
     if faults := [*check_plan(stored.plan).faults, *(f for f in stored.faults if f.registers[:1] not in inherited)]:
         raise OutputError(f"the model would be unsafe as the runtime lays it out, so it was not written: {faults[0]}")
     if (head := stored.plan.summary.arena_bytes) > plan.summary.arena_bytes and plan.runtime.placed_by == "memplan":
-        raise OutputError(f"the model would need a head of {head:,} B, more than the plan's, so it was not written")
+        raise OutputError(
+            f"TFLite Micro would need {head:,} B for the tensors of the new model, which is more than was planned, "
+            "so it was not written"
+        )
     return written
 
 

@@ -60,9 +60,9 @@ class Dimensions:
         for name, sizes in self.inputs.items():
             if symbol in symbols_of_all(sizes):
                 pattern = "x".join(str(size.get("as_int", "N")) for size in sizes)
-                return f"the dimension {quoted(symbol)} is unbound: give --dim {symbol}=N or --shape {name}={pattern}"
+                return f"the dimension {quoted(symbol)} has no value: give --dim {symbol}=N or --shape {name}={pattern}"
         if symbol not in self._from_data:
-            return f"the dimension {quoted(symbol)} is unbound: give --dim {symbol}=N"
+            return f"the dimension {quoted(symbol)} has no value: give --dim {symbol}=N"
         most = self.ranges[symbol].high
         limit = f", and is at most {most}" if most < MAX_BYTES else ""
         return f"the dimension {quoted(symbol)} depends on data{limit}: give its largest value with --dim {symbol}=N"
@@ -74,7 +74,7 @@ class Dimensions:
         """So that the size has this extent or, if it depends on data, at most this extent."""
         unbound = [symbol for symbol in symbols_of(size) if symbol not in self.given]
         if len(unbound) > 1:
-            raise InputError(f"a dimension has the symbols {listed(unbound)}; bind one with --dim")
+            raise InputError(f"a dimension is computed from {listed(unbound)}; give the value of one with --dim NAME=N")
         self.given.update(unbound)
         for symbol in set(unbound) - self._from_data:
             value = _solve(size, symbol, extent, self._single_values())
@@ -114,7 +114,11 @@ def _requested_extents(input_axes: Mapping[str, Any], known: list[str], bindings
         elif name in open_axes:
             demands.append((name, value))
         elif name not in known:
-            advice = suggestion(name, known) or (f"; the open ones are {listed(known)}" if known else "; all are fixed")
+            advice = suggestion(name, known) or (
+                f"; those that need a value are {listed(known)}"
+                if known
+                else "; all of the model's dimensions are fixed"
+            )
             raise InputError(f"--dim: there is no dimension {quoted(name)}{advice}")
     return demands
 
@@ -123,10 +127,10 @@ def _batch_axis(open_axes: Mapping[str, tuple[str, ...]]) -> str:
     """The archive drops the names of dimensions, so `batch` is the one symbol that inputs start with."""
     leading = {symbols: axis for axis, symbols in reversed(list(open_axes.items())) if axis.endswith(".0")}
     if not leading:
-        raise InputError(f"--dim: there is no dimension {quoted(BATCH)}: no input starts with an open one")
+        raise InputError(f"--dim: there is no dimension {quoted(BATCH)}: no input has a dynamic first dimension")
     if len(leading) > 1:
         named = listed(sorted(leading.values()))
-        raise InputError(f"--dim {BATCH}: the file does not say that {named} are equal; bind each by name")
+        raise InputError(f"--dim {BATCH}: the file does not say that {named} are equal; give each its own --dim NAME=N")
     return next(iter(leading.values()))
 
 
@@ -135,7 +139,9 @@ def _solve(size: Any, symbol: str, extent: int, values: Mapping[str, int]) -> in
     try:
         at_0, at_1 = (evaluate(size, {**values, symbol: value}) for value in (0, 1))
     except Unbound as other:
-        raise InputError(f"a dimension has the symbols {listed([symbol, *other.args])}; bind one with --dim") from None
+        raise InputError(
+            f"a dimension is computed from {listed([symbol, *other.args])}; give the value of one with --dim NAME=N"
+        ) from None
     return max((extent - at_0) // (at_1 - at_0 or 1), 0)
 
 

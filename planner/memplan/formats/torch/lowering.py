@@ -44,7 +44,7 @@ def lower(program: TorchProgram, bindings: Bindings) -> Graph:
         notes.append(f"The archive has {version}, and anything that is new in it was not read.")
     if bounded := lowering.tensors.bounded:
         ranges = ", ".join(map(lowering.tensors.dimensions.describe_range, bounded))
-        notes.append(f"Each size that depends on data is the largest that it can be with {ranges}.")
+        notes.append(f"Some sizes depend on data, so the plan allows for the largest that they can be, given {ranges}.")
     if lowering.is_training and not any("backward" in (task.op or "") for task in lowering.builder.tasks):
         notes.append(
             "The model was exported in training mode, but the program holds only its forward pass. A training step "
@@ -176,7 +176,7 @@ class _Lowering:
             for name, register in zip(names, results, strict=True):
                 scope.define(name, register)
         else:
-            raise InputError(f"{quoted(node.op)} holds a graph, and memplan does not know how often that runs")
+            raise InputError(f"{quoted(node.op)} has a subgraph, and memplan does not know how often that runs")
 
     def _inline(self, argument: Any, operands: Sequence[str]) -> list[str]:
         graph = argument["graph"]

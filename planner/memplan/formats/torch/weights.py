@@ -43,8 +43,8 @@ def share_storages(
     unknown = [name for name, label in weights.items() if label not in storages and name not in used]
     if doubtful := [weights[name] for name in unknown if kinds.get(name) in in_use]:
         return [
-            f"The weights {listed(doubtful)} are never read, so they may be tied to others. "
-            "The archive does not say, and they are counted separately."
+            f"The weights {listed(doubtful)} are never read, and may be tied to other weights. "
+            "The archive does not say so, and they may therefore be counted twice."
         ]
     return []
 
