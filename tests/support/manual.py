@@ -7,6 +7,7 @@
 """
 
 import contextlib
+import io
 import os
 import re
 import shlex
@@ -153,7 +154,8 @@ def run_command(command):
 
 def run_python(code):
     assert "assert" in code, f"this example checks nothing:\n{code}"
-    exec(code, names := {})
+    with contextlib.redirect_stdout(io.StringIO()):
+        exec(code, names := {})
     for test in (value for name, value in names.items() if name.startswith("test_")):
         assert run_command("memplan plan model.onnx -o model.baseline.json")[0] == 0
         test()

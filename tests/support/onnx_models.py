@@ -1,4 +1,4 @@
-"""Small ONNX models in the package's text syntax. Run this file to write the sample again."""
+"""Small ONNX models in the package's text syntax. Run this file to write the samples again."""
 
 import numpy as np
 import onnx
@@ -125,6 +125,21 @@ def tiny_attention():
     return made
 
 
+def two_branches():
+    """onnxruntime starts with the last branch, whose large result then waits through the first one's widest layer."""
+    made = model("""two_branches (float[1, 4, 64, 64] x) => (float[1, 20, 64, 64] y) {
+        [expand] wide = Conv(x, w_expand)
+        [squeeze] narrow = Conv(wide, w_squeeze)
+        [shortcut] side = Conv(x, w_shortcut)
+        [join] y = Concat<axis = 1>(narrow, side)
+    }""")
+    del made.opset_import[1:]
+    for name, channels in (("w_expand", (48, 4)), ("w_squeeze", (4, 48)), ("w_shortcut", (16, 4))):
+        weight = np.random.default_rng(0).standard_normal((*channels, 1, 1), np.float32)
+        made.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    return made
+
+
 def small_network():
     made = model("""g (float[1, 16, 12, 12] x) => (float[1, 10] y) {
         a = Conv<pads = [1, 1, 1, 1]>(x, w1) b = Relu(a) c = Conv(b, w2) d = Add(c, b) e = Sigmoid(d) f = Mul(e, d)
@@ -142,3 +157,4 @@ def small_network():
 
 if __name__ == "__main__":
     onnx.save(tiny_attention(), SAMPLE)
+    onnx.save(two_branches(), SAMPLE.with_name("two_branches.onnx"))
