@@ -8,6 +8,8 @@ import memplan
 from memplan_cli.main import main
 
 os.environ["MEMPLAN_TRACEBACK"] = "1"  # or a crash would pass for an orderly refusal
+for _name in ("GITHUB_BASE_REF", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME"):  # or `check` would look for our own base
+    os.environ.pop(_name, None)
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 from itertools import pairwise
 
@@ -68,7 +69,7 @@ def test_a_skip_connection_makes_a_register_live_longer():
     new["tasks"][-1]["reads"].append("layer1.out")
     found = compared(old, new)
     assert listing(found.changes) == listing(found.memories[0].new_at_peak) == [("longer", "layer1.out", 0)]
-    assert found.changes[0].detail == "layer1 to layer4; was layer1 to layer2"
+    assert found.changes[0].detail == "now until layer4, was until layer2"
     assert listing(compared(new, old).changes) == [("shorter", "layer1.out", 0)]
 
 
@@ -162,3 +163,12 @@ def test_a_skip_connection_is_blamed_on_its_reader(source, form):
     (memory,) = compare_plans(stored(planned(old)), planned(new)).memories
     assert memory.delta > 0
     assert (memory.layers[0], memory.kept_alive) == (reader["id"], ((source, reader["id"], True),))
+
+
+def test_a_lifetime_that_keeps_its_ends_says_what_changed_and_no_bare_id_is_shown(cli, tmp_path):
+    model = SAMPLES / "paddle/lenet_train.json.gz"
+    memplan.plan(memplan.load(model), reorder=True, effort=0.05).save(tmp_path / "reordered.json")
+    text = cli("diff", model, tmp_path / "reordered.json", "--all").stdout
+    assert re.search(r"shorter lifetime .* \d+ fewer operators between matmul_grad\S* and momentum_", text)
+    assert not re.search(r"now (until|from) (.*), was \1 \2$", text, re.MULTILINE)
+    assert ("Tensors that changed" in text, re.findall(r"\bv\d+\b|default", text)) == (True, [])

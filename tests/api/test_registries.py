@@ -79,7 +79,7 @@ def test_the_pass_gets_its_step_in_fit(command):
 def test_the_pass_and_the_target_get_their_keys_and_the_format_is_found(command, tmp_path):
     assert command("init", "--late-sources", "--target", "toy-chip").returncode == 0
     config = (tmp_path / "memplan.toml").read_text()
-    assert all(line in config for line in ('path = "net.toy"', "late_sources = true", 'target = "toy-chip"'))
+    assert all(line in config for line in ('path = "*.toy"', "late_sources = true", 'target = "toy-chip"'))
     [model] = json.loads(command("check", "--json").stdout)["models"]
     assert (model["status"], model["memories"], model["diff"]["same"]) == ("passed", {"default": 120 + 40}, True)
 

@@ -3,13 +3,16 @@
 import csv
 import io
 import json
+import re
+import shlex
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt  # comes with rich
 
-from gate_models import chain, enter_repository, save
+from gate_models import chain, commit, enter_repository, save
+from tflite_models import Net, serialised
 
 NAMES = [
     "a\n::error::forged",
@@ -86,3 +89,32 @@ def test_github_gets_no_more_than_it_shows(cli, monkeypatch):
     assert (len(commands), "5 more models" in commands[-1]) == (10, True)
     assert summary.stat().st_size <= 2**20
     assert summary.read_text().strip().startswith("## Memory check of 14 models")
+
+
+def test_markdown_sets_names_as_code_and_says_how_to_accept_growth(cli):
+    call = ["check", "my model.json", "--baseline", "baseline.json"]
+    save(Path(call[1]), chain([8, 16, 8], ["x", "conv_1 (a)", "y"]))
+    cli(*call, "--update")
+    commit()
+    save(Path(call[1]), chain([8, 32, 8], ["x", "conv_1 (a)", "y"]))
+    text = cli(*call, "--markdown", "-").stdout
+    assert "The growth starts at layer `conv_1 (a)`. " in text
+    assert "default" not in text
+    command = re.search("accept it: run `memplan (.*?)`", text)[1]
+    for options, advice in ((["--against", "main"], "allow for it with `--tolerance`,"), (["--capacity", 9], "raise")):
+        text = cli(*call[:2], *options, "--markdown", "-").stdout
+        assert (advice in text, "--update" in text) == (True, False)
+    assert [cli(*shlex.split(command)).exit_code, cli(*call).exit_code] == [0, 0]
+
+
+def test_a_model_that_cannot_run_stands_out_though_it_passes(cli, monkeypatch):
+    net = Net()
+    tiled = net.op("TILE", net.input([1, 4]), net.constant([2, 1], "int32"), shape=[2, 4])
+    Path("model.tflite").write_bytes(serialised(net.returning(tiled)))
+    assert "cannot run this model" in cli("init").stdout
+    assert cli("check").stdout.endswith("1 model: 1 passed, but 1 CANNOT RUN.\n")
+    assert "TILE" in json.loads(cli("check", "--json").stdout)["models"][0]["cannot_run"]
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    result = cli("check", "--markdown", "-")
+    assert (result.exit_code, result.stderr.startswith("::warning file=model.tflite")) == (0, True)
+    assert "CANNOT RUN\n\n> [!WARNING]\n> `model.tflite`: TFLite Micro cannot run" in result.stdout

@@ -164,3 +164,19 @@ def test_the_assertion_ignores_no_argument():
             memplan.assert_memory("models/a.json", **arguments)
     with pytest.warns(UserWarning, match="tolerance is not used"):
         memplan.assert_memory("models/a.json", capacity=24, tolerance="2%")
+
+
+@pytest.mark.parametrize(
+    ("options", "line"),
+    [
+        (["--target", "cortex-m4"], 'target = "cortex-m4"'),
+        (["--dim", "batch=2"], "dims = { batch = 2 }"),
+        (["--no-inplace"], "inplace = false"),
+        (["--as-is"], "as_is = true"),
+    ],
+)
+def test_a_flag_that_belongs_in_the_configuration_is_told_where_to_go(cli, options, line):
+    result = cli("check", *options)
+    assert result.exit_code == 2
+    assert f"{options[0]} cannot be given here, because memplan.toml says" in result.stderr
+    assert f"`{line}`" in result.stderr

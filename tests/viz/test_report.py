@@ -180,7 +180,7 @@ def test_what_grew_comes_first(report, tmp_path):
 def test_a_saved_plan_is_a_baseline_for_other_dimensions(cli, report, tmp_path):
     cli("plan", SAMPLES / "training_step.json", "--dim", "batch=1", "-o", tmp_path / "old.json")
     path = report(SAMPLES / "training_step.json", "--dim", "batch=9", "--baseline", tmp_path / "old.json")
-    assert "Memory 'default' grew by" in Page(path).text
+    assert "The arena grew by" in Page(path).text
 
 
 def test_names_stay_text_in_the_page(report, tmp_path):

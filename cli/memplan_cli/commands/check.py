@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from memplan_cli.command import Command, Heading
+from memplan.model.registry import all_options
+from memplan_cli.command import Command, Heading, is_quiet
 from memplan_cli.options import (
     PATH,
     as_is_option,
@@ -34,6 +35,13 @@ from memplan_cli.options import (
     "--tolerance",
     metavar="2%|SIZE",
     help="Let each arena grow by this share of its baseline, or by this many bytes.  [default: 0]",
+)
+@option(
+    Heading.COMPARISON,
+    "--base",
+    metavar="REVISION",
+    help="Also show the growth that updated baselines have accepted since your branch left this git revision. It does "
+    "not change the exit status.  [default: the base branch of a pull or merge request on GitHub or GitLab]",
 )
 @option(
     Heading.COMPARISON,
@@ -79,36 +87,49 @@ def check(path: str | None, as_json: bool, report: str | None, **options: Any) -
     Examples:
       memplan check
       memplan check --update
+      memplan check --base main
       memplan check --against main
       memplan check model.onnx --baseline plan.json --tolerance 2%
     """
     from memplan.api import gate
     from memplan.api.saving import refuse_outputs
     from memplan.util.errors import log_text
-    from memplan_cli.output import Documents, echo, say
+    from memplan_cli.output import Documents, echo, say, say_if_quiet
     from memplan_viz import ci
-    from memplan_viz.text.gate import gate_csv, gate_entry, gate_markdown, gate_output
+    from memplan_viz.text import gate as text
 
     documents = Documents(as_json, **{kind: options.pop(kind) for kind in ("markdown", "junit", "csv")})
-    selection = gate.select(path, **options)
+    update = None if options["against"] is not None else _update_command(path, options)
+    selection = gate.select(path, request_branch=gate.branch_of_request(), **options)
     own = [] if selection.config else [file for one in selection.entries for file in (one.path, one.baseline) if file]
     refuse_outputs(documents.files, own, selection.config)
     results = (checked := gate.run_checks(selection)).models
-    errors = (f"Error: {r.label}: {r.error.removeprefix(f'{r.path}: ')}" for r in results if r.error is not None)
-    for line in (*(f"Warning: {warning}" for warning in checked.warnings), *errors):
+    for line in text.problem_lines(checked):
         echo(log_text(line), err=True)
     if not documents.takes_stdout:
-        say(*gate_output(results, has_baselines=options["against"] is None))
+        say(*text.gate_output(results, update))
+    say_if_quiet((*text.failure_lines(results), *text.advice_lines(results, update)), text.warning_lines(results))
     documents.write(
-        lambda: gate_entry(checked),
-        markdown=lambda: gate_markdown(results),
+        lambda: text.gate_entry(checked),
+        markdown=lambda: text.gate_markdown(checked, update),
         junit=lambda: ci.junit_xml(results),
-        csv=lambda: gate_csv(results),
+        csv=lambda: text.gate_csv(results),
     )
     if os.environ.get("GITHUB_ACTIONS") == "true":
         for line in ci.annotations(results):
-            echo(line.encode(), err=documents.takes_stdout)  # the runner reads both streams
-        ci.append_step_summary(results)
+            echo(line.encode(), err=documents.takes_stdout or is_quiet())  # the runner reads both streams
+        ci.append_job_summary(text.gate_markdown(checked, update))
     for page in () if report is None else gate.write_reports(results, selection, report, [*own, *documents.files]):
-        echo(log_text(f"Wrote {page}."), err=True)
+        if not is_quiet():
+            echo(log_text(f"Wrote {page}."), err=True)
     raise SystemExit(checked.exit_status)
+
+
+def _update_command(path: str | None, options: dict[str, Any]) -> str:
+    """In words that a sentence can hold."""
+    import shlex
+
+    files = [part for name in ("config", "baseline") if options[name] for part in (f"--{name}", options[name])]
+    command = shlex.join(["memplan", "check", *([] if path is None else [path]), *files, "--update"])
+    is_planned_by_flags = any(options[name] not in (None, {}) for name in (*all_options(), "dims", "shapes", "sizes"))
+    return f"`{command}`{' with the same options' * (is_planned_by_flags or options['as_is'])}"

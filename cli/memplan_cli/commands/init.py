@@ -4,37 +4,47 @@ from typing import Any
 
 import click
 
-from memplan_cli.command import Command
-from memplan_cli.options import PATH, fitting_options, quiet_option
+from memplan_cli.command import Command, Heading
+from memplan_cli.options import PATH, fitting_options, option, quiet_option
 
 
 @click.command(cls=Command, short_help="Set up `memplan check`, or add models to it.")
 @click.argument("paths", type=PATH, metavar="[MODEL]...", nargs=-1)
+@option(
+    Heading.PROJECT,
+    "--config",
+    type=PATH,
+    metavar="FILE",
+    help="Write this file, or add to it. It may be a pyproject.toml.  [default: the configuration in this folder, or "
+    "else a new memplan.toml]",
+)
 @fitting_options
 @quiet_option
-def init(paths: tuple[str, ...], **options: Any) -> None:
-    """Write memplan.toml, and a baseline for each MODEL, or for every model that is found under this folder.
+def init(paths: tuple[str, ...], config: str | None, **options: Any) -> None:
+    """List each MODEL, or every model under this folder, in memplan.toml, and write a baseline for it.
 
-    A baseline is a file that records what a model needs today. Each --dim is recorded for the models that have that
-    dimension, and the other options are recorded for all of them.
+    A baseline is a file that records what a model needs today. Where it can, memplan lists a pattern such as
+    models/*.tflite, so that a model which you add there later is checked too. If there is a configuration already, the
+    new models are added to it, and its comments and its other baselines stay as they are.
+
+    Each --dim is recorded for the models that have that dimension, and the other options are recorded for all of them.
 
     \b
     Examples:
       memplan init
-      memplan init model.onnx --dim batch=1 --capacity 256K
+      memplan init --target cortex-m4 --capacity 256K
+      memplan init model.onnx --dim batch=1 --config pyproject.toml
     """
-    from memplan.api.gate import BASELINES, FILE_NAME, start_project
+    from memplan.api.gate import start_project
     from memplan.util.errors import log_text
-    from memplan_cli.output import say
-    from memplan_viz.text.diff import terminal_table
-    from memplan_viz.text.gate import overview
+    from memplan_cli.output import echo, say, say_if_quiet
+    from memplan_viz.text.gate import failure_lines, problem_lines, warning_lines
+    from memplan_viz.text.starting import setup_output
 
-    checked = start_project(paths, {name: value for name, value in options.items() if value not in (None, {})})
-    say(terminal_table(overview(checked.models)), "", *(log_text(f"- {warning}") for warning in checked.warnings))
-    for result in checked.models:
-        say(*(log_text(f"- {result.label}: {line}") for line in (*filter(None, [result.error]), *result.failures)))
-    if checked.passed:
-        say(f"Wrote {FILE_NAME} and {BASELINES}/. Commit both, and run `memplan check` in CI.")
-    else:
-        say(f"{FILE_NAME} was not written.")
-    raise SystemExit(checked.exit_status)
+    setup = start_project(paths, config, {name: value for name, value in options.items() if value not in (None, {})})
+    results = setup.checked.models
+    for line in problem_lines(setup.checked):
+        echo(log_text(line), err=True)
+    say(*setup_output(setup))
+    say_if_quiet(failure_lines(results), warning_lines(results))
+    raise SystemExit(setup.checked.exit_status)

@@ -8,29 +8,33 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from memplan.analysis.compare import wording
+from memplan.analysis.compare import Comparison, wording
 from memplan.api.explaining import with_ladder
 from memplan.api.loading import Model, open_source, split_options
 from memplan.api.reports import subject_of, with_usage
 from memplan.formats.files import is_same_file, make_folder, write_whole
 from memplan.formats.registry import read_source
-from memplan.gate.checking import CheckRequest, check_entry
-from memplan.gate.config import BASELINES, FILE_NAME, PYPROJECT, Config, parse_config, read_config
-from memplan.gate.discovery import config_text, find_models, model_tables
+from memplan.gate.accepted import compare_with_base
+from memplan.gate.base_branch import branch_of_request
+from memplan.gate.checking import NO_TIME_LIMIT, CheckRequest, check_entry
+from memplan.gate.config import FILE_NAME, Config, toml_value
 from memplan.gate.entries import ModelEntry, parse_tolerance
 from memplan.gate.orphans import check_orphans, departed_models
-from memplan.gate.projects import entries_of, find_config, relative_path, unused_settings
+from memplan.gate.projects import entries_of, find_config, unused_settings
 from memplan.gate.protection import guard_baselines, refuse_output
 from memplan.gate.results import CheckResult, ModelResult
+from memplan.gate.starting import start_project
 from memplan.model.options import EACH_MEMORY, Capacity, Size, check_path, flag_option, named_values, size_option
 from memplan.model.plans import Plan, Verdict
-from memplan.model.source import Bindings, Dims, Shapes, Sizes
-from memplan.util.errors import InputError, OutputError
+from memplan.model.registry import flag_of
+from memplan.model.source import Dims, Shapes, Sizes
+from memplan.util.errors import InputError, quoted
 
-__all__ = ["BASELINES", "FILE_NAME"]  # beside what is defined here
+__all__ = ["branch_of_request", "start_project"]  # beside what is defined here
 
 _CHANGES_SHOWN = 10
 _LONGEST_FILE_NAME = 200
+_BINDING_FLAGS = {"dims": "--dim", "shapes": "--shape", "sizes": "--size"}
 
 Place = str | os.PathLike[str] | None
 
@@ -47,6 +51,7 @@ def check(
     *,
     baseline: Place = None,
     against: str | None = None,
+    base: str | None = None,
     allow_new: bool = False,
     update: bool = False,
     tolerance: Size | None = None,
@@ -61,7 +66,7 @@ def check(
     judged gets the status "error", so that it does not hide the others.
     """
     options |= {"against": against, "allow_new": allow_new, "update": update, "as_is": as_is, "config": config}
-    return run_checks(select(model, baseline=baseline, tolerance=tolerance, capacity=capacity, **options))
+    return run_checks(select(model, base=base, baseline=baseline, tolerance=tolerance, capacity=capacity, **options))
 
 
 def assert_memory(
@@ -91,17 +96,27 @@ def assert_memory(
     if result.error is not None:
         raise InputError(result.error.replace("--update", "update=True"))
     if result.failures:
-        changes = result.comparison.changes[:_CHANGES_SHOWN] if result.comparison else ()
-        rows = (f"{wording.signed(c.delta):>14} B  {wording.kind_text(c)} {c.register!r}" for c in changes)
+        rows = _change_lines(result.comparison) if result.comparison else ()
         raise AssertionError("\n".join([f"{result.label} fails its memory check.", *result.messages, *rows]))
+
+
+def _change_lines(comparison: Comparison) -> Iterator[str]:
+    for change in comparison.changes[:_CHANGES_SHOWN]:
+        _, register = wording.shown_names(comparison, change)
+        yield f"{wording.signed(change.delta):>14} B  {wording.kind_text(change)} {register!r}"
 
 
 def select(
     model: Model | None, *, baseline: Place, tolerance: Size | None, capacity: Capacity, config: Place, **options: Any
 ) -> Selection:
-    """What `check` would judge."""
+    """What `check` would judge. `request_branch` is the base in CI, for want of one that the user names."""
     update, allow_new, as_is = (flag_option(name, options.pop(name)) for name in ("update", "allow_new", "as_is"))
-    request = CheckRequest(update=update, against=options.pop("against"), allow_new=allow_new)
+    against, base, branch = options.pop("against"), options.pop("base"), options.pop("request_branch", None)
+    _refuse_if(not isinstance(base, str | None), f"base must be the name of a git revision, not {quoted(base)}")
+    _refuse_if(base is not None and against is not None, "--base compares baselines, and --against uses none")
+    request = CheckRequest(update=update, against=against, allow_new=allow_new, base=base)
+    if base is None and against is None and branch:
+        request = replace(request, base=branch, is_request=True)
     each = capacity if isinstance(capacity, Mapping) or capacity is None else {EACH_MEMORY: capacity}
     sizes = {memory: size_option("capacity", size) for memory, size in named_values("capacity", each).items()}
     has_file, has_old = isinstance(model, str | os.PathLike), baseline is not None or request.against is not None
@@ -119,14 +134,14 @@ def select(
     )
     if model is not None and config is None and (has_old or (sizes and not update)):
         _refuse_if(tolerance is not None and not has_old, "--tolerance needs --baseline or --against")
+        _refuse_if(base is not None and not has_old, "--base compares baselines, so it needs --baseline or --config")
         project, entries = None, [_entry_of(model, baseline, as_is, options)]
     else:
         if config is not None:
             check_path("config", config)
         project, (bindings, given) = find_config(config), split_options(options)
         entries = [replace(entry, options={**entry.options, **given}) for entry in _configured(model, project)]
-        is_overridden = as_is or bindings != Bindings() or bool(set(given) - {"threads"})
-        _refuse_if(is_overridden, "a configured model takes its planning options from the configuration")
+        _refuse_overrides({**vars(bindings), **given, "as_is": as_is or {}}, project)
     if tolerance is not None:
         entries = [replace(entry, tolerance=parse_tolerance(tolerance)) for entry in entries]
     return Selection([_with_capacity(entry, sizes) for entry in entries], request, project, is_whole=model is None)
@@ -135,6 +150,18 @@ def select(
 def _refuse_if(is_wrong: bool, message: str) -> None:
     if is_wrong:
         raise InputError(message)
+
+
+def _refuse_overrides(options: Mapping[str, Any], config: Config | None) -> None:
+    """A baseline holds only for the options that it was made with, so they have to stand in the file."""
+    _refuse_if("time_limit" in options, NO_TIME_LIMIT)
+    if config and (given := {key: value for key, value in options.items() if value != {} and key != "threads"}):
+        flags = ", ".join(_BINDING_FLAGS.get(key) or flag_of(key, value) for key, value in given.items())
+        lines = " and ".join(f"`{key} = {toml_value(value)}`" for key, value in given.items())
+        raise InputError(
+            f"{flags} cannot be given here, because {config.path} says how its models are planned. Put {lines} in the "
+            "model's table in that file, and run `memplan check --update`"
+        )
 
 
 def _entry_of(model: Model, baseline: Place, as_is: bool, options: Mapping[str, Any]) -> ModelEntry:
@@ -161,7 +188,10 @@ def _configured(model: Model | None, config: Config | None) -> list[ModelEntry]:
     entries = entries_of(config) if config else []
     if model is not None:
         entries = [e for e in entries if isinstance(model, str | os.PathLike) and is_same_file(e.path, Path(model))]
-    _refuse_if(not entries, "no configuration lists INPUT, so it needs --baseline, --against or --capacity")
+    _refuse_if(
+        not entries,
+        "no configuration lists this model; add it with `memplan init`, or give --baseline, --against or --capacity",
+    )
     return entries
 
 
@@ -171,6 +201,9 @@ def run_checks(selection: Selection) -> CheckResult:
         check_entry(entry, request) for entry in (guard_baselines(entries, config) if request.update else entries)
     ]
     cautions = list(unused_settings(config)) if config else []
+    if request.base is not None:
+        results, unread = compare_with_base(entries, results, request.base, request.is_request)
+        cautions += unread
     if config and is_whole:
         results += check_orphans(config, entries, request.update)
         cautions += [] if request.against is None else departed_models(config, request.against)
@@ -203,28 +236,10 @@ def write_reports(
 
 
 def _with_way_to_fit(entry: ModelEntry, plan: Plan, verdict: Verdict) -> Plan:
-    """With the ladder of `fit`, unless the model came through a pipe, and cannot be read again."""
+    """With the passes that `fit` would try, unless the model came through a pipe, and cannot be read again."""
     if verdict.fits or entry.as_is or not (entry.source or Path(entry.path).is_file()):
         return plan
     try:
         return with_ladder(plan, entry.source or read_source(entry.path, entry.bindings), entry.options, verdict)
     except InputError:  # the page then only points to `fit`, and the check keeps its own exit status
         return plan
-
-
-def start_project(named: Sequence[str], options: Mapping[str, Any]) -> CheckResult:
-    """Writes the baselines, and the configuration if all went well. The warnings name baselines that have no model."""
-    for file in (Path(FILE_NAME), Path(PYPROJECT)):
-        if file.exists() and (file.name == FILE_NAME or read_config(file)):
-            raise OutputError(f"{file}: memplan is set up there already; edit it, then run `memplan check --update`")
-    _refuse_if("time_limit" in options, "a time limit would make the result depend on the machine; use --effort")
-    given = dict.fromkeys(Path(relative_path(path or ".", ".")).as_posix() for path in named)
-    paths = list(given) or find_models(Path())
-    _refuse_if(not paths, "no model was found under this folder; name one, as in `memplan init model.onnx`")
-    text = config_text(model_tables(paths, dict(options)))
-    entries = entries_of(config := parse_config(text, Path(FILE_NAME)))
-    result = CheckResult(tuple(check_entry(entry, CheckRequest(update=True)) for entry in entries))
-    if not result.passed:
-        return result
-    write_whole(Path(FILE_NAME), text.encode())
-    return result._replace(warnings=tuple(f"{o.path}: {o.error}" for o in check_orphans(config, entries, update=False)))

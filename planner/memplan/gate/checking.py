@@ -23,6 +23,8 @@ from memplan.util.activity import activity
 from memplan.util.errors import InputError, MemplanError, OutputError, located, quoted
 from memplan.verifier import check_plan
 
+NO_TIME_LIMIT = "--time-limit would make the result depend on the machine; use --effort to shorten the search"
+
 
 @dataclass(frozen=True, kw_only=True)
 class CheckRequest:
@@ -31,6 +33,8 @@ class CheckRequest:
     update: bool = False
     against: str | None = None  # a git revision, in place of the baselines
     allow_new: bool = False  # of a model that the revision lacks
+    base: str | None = None  # a git revision, whose baselines show what the change has accepted
+    is_request: bool = False  # the base is the branch of this CI job's pull or merge request
 
 
 def check_entry(entry: ModelEntry, request: CheckRequest) -> ModelResult:
@@ -38,7 +42,7 @@ def check_entry(entry: ModelEntry, request: CheckRequest) -> ModelResult:
     try:
         if entry.problem is not None:
             raise InputError(entry.problem)
-        with activity(entry.label):
+        with activity(f"checking {entry.label}"):
             new, faults, _ = _plan_of(entry.source or read_source(entry.path, entry.bindings), entry)
             return _check_plan(entry, new, faults, request)
     except (MemplanError, OSError) as error:
@@ -49,7 +53,7 @@ def check_entry(entry: ModelEntry, request: CheckRequest) -> ModelResult:
 
 def _plan_of(source: Source, entry: ModelEntry) -> InputPlan:
     if "time_limit" in entry.options:
-        raise InputError("a time limit would make the result depend on the machine; use effort")
+        raise InputError(NO_TIME_LIMIT)
     found = plan_of_input(source, entry.options, entry.as_is)
     if found.plan.summary.cut_short and not found.is_kept:
         raise KeyboardInterrupt  # nothing else stops the search early
@@ -87,7 +91,7 @@ def _against_revision(entry: ModelEntry, result: ModelResult, new: Plan, revisio
     if origin is None and not (allow_new and entry.capacity) and is_ignored(Path(entry.path).resolve()):
         raise InputError("git ignores this file, so no revision has it to compare with; use a baseline or a capacity")
     if origin is None and allow_new:
-        return _add_note(result, f"It is new since {quoted(revision)}, so only a capacity can apply.")
+        return _add_note(result, f"It is new since {quoted(revision)}, so there is nothing to compare it with.")
     if origin is None:
         raise InputError(f"{quoted(revision)} has no such file to compare with; --allow-new lets a new model pass")
     with located(origin.name):
@@ -106,7 +110,7 @@ def _against_baseline(entry: ModelEntry, result: ModelResult, new: Plan, path: P
     baseline = _load_usable_baseline(entry, new, path)
     result = _compare(entry, result, baseline.plan, new, baseline.input_sha256 == (_input_sha256(new) or ""))
     if result.status == "improved":
-        return _add_note(result, "Run with --update to keep the gain.")
+        return _add_note(result, "Run with --update to record the saving, or the model can grow back unnoticed.")
     if baseline.plan.options.capacity and not baseline.plan.summary.optimal:
         note = "The baseline's search stopped as soon as it fitted a capacity, so it may hide growth; use --update."
         return _add_note(result, note)
@@ -115,7 +119,10 @@ def _against_baseline(entry: ModelEntry, result: ModelResult, new: Plan, path: P
 
 def _load_usable_baseline(entry: ModelEntry, new: Plan, path: Path) -> Baseline:
     if not path.exists():
-        raise InputError(f"there is no baseline at {path}; write it with --update, and commit it")
+        advice = (
+            f". If this file should not be checked, exclude it from {quoted(entry.pattern)}" if entry.pattern else ""
+        )
+        raise InputError(f"there is no baseline at {path}; write it with --update, and commit it{advice}")
     if new.graph.origin and new.graph.origin.path and path.samefile(new.graph.origin.path):
         raise InputError(f"{path}: this is the input itself, so the check could never fail")
     baseline = load_baseline(path)
@@ -134,9 +141,8 @@ def _compare(entry: ModelEntry, result: ModelResult, old: Plan, new: Plan, same_
     if only_version:
         notes.append(f"The model is unchanged: the difference comes from the new version alone ({versions}).")
     elif same_file and any(memory.delta for memory in comparison.memories) and new.runtime.placed_by != "memplan":
-        notes.append(
-            f"The model is unchanged. It is now judged by the plan that will run, which {new.runtime.placed_by} places."
-        )
+        maker = new.runtime.placed_by
+        notes.append(f"The model is unchanged. It is now judged by the layout that will really run, from {maker}.")
     elif versions:
         notes.append(f"The version changed too ({versions}); --against plans both models with one version.")
     return replace(
@@ -150,7 +156,7 @@ def _compare(entry: ModelEntry, result: ModelResult, old: Plan, new: Plan, same_
 
 def _update_baseline(entry: ModelEntry, result: ModelResult, new: Plan, path: Path) -> ModelResult:
     if result.failures:
-        return _add_note(result, "The baseline was left as it is.")
+        return _add_note(result, "The baseline was not updated, since a model that fails cannot be accepted.")
     if new.summary.cut_short:
         raise InputError("this plan's search was cut short by the clock, so it cannot serve as a baseline")
     refuse_overwriting(path, new.graph.origin)

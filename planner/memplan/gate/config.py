@@ -1,4 +1,4 @@
-"""memplan.toml, and the same under [tool.memplan] in pyproject.toml. docs/guides/ci.md gives each key's meaning."""
+"""memplan.toml, and the same under [tool.memplan] in pyproject.toml. docs/reference/configuration.md has each key."""
 
 import json
 import tomllib
@@ -61,14 +61,17 @@ class Config:
 def read_config(path: Path) -> Config | None:
     """None for a pyproject.toml that has no part for memplan."""
     with located(str(path)):
-        document = _parse(decode_text(read_origin(path).data))
-        part = _memplan_table(document)
-        if part is None and (path.name == FILE_NAME or (path.name != PYPROJECT and "tool" not in document)):
-            return _build_config(document, path)
-        # Other tools have top-level keys of their own in a pyproject.toml.
-        if path.name != PYPROJECT and part is not None and (outside := [key for key in document if key in _TOP_KEYS]):
-            raise InputError(f"{listed(outside)} must stand under [tool.memplan], since the file has that table")
-        return None if part is None else _build_config(part, path)
+        return config_of_text(decode_text(read_origin(path).data), path)
+
+
+def config_of_text(text: str, path: Path) -> Config | None:
+    part = _memplan_table(document := _parse(text))
+    if part is None and (path.name == FILE_NAME or (path.name != PYPROJECT and "tool" not in document)):
+        return _build_config(document, path)
+    # Other tools have top-level keys of their own in a pyproject.toml.
+    if path.name != PYPROJECT and part is not None and (outside := [key for key in document if key in _TOP_KEYS]):
+        raise InputError(f"{listed(outside)} must stand under [tool.memplan], since the file has that table")
+    return None if part is None else _build_config(part, path)
 
 
 def has_memplan_table(pyproject: Path) -> bool:
@@ -77,10 +80,6 @@ def has_memplan_table(pyproject: Path) -> bool:
 
 def _memplan_table(document: Mapping[str, Any]) -> Any:
     return check.mapping(document.get("tool", {})).get("memplan")
-
-
-def parse_config(text: str, path: Path) -> Config:
-    return _build_config(_parse(text), path)
 
 
 def _build_config(document: Any, path: Path) -> Config:
@@ -115,7 +114,8 @@ def _check_table(value: Any, keys: Mapping[str, check.Check], required: tuple[st
 
 def toml_value(value: Any) -> str:
     if isinstance(value, Mapping):
-        return "{ " + ", ".join(f"{_toml_key(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
+        members = ", ".join(f"{_toml_key(key)} = {toml_value(item)}" for key, item in value.items())
+        return f"{{ {members} }}" if members else "{}"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 

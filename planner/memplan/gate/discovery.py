@@ -1,4 +1,4 @@
-"""A first configuration for a project."""
+"""The models under a folder, and the settings that each needs."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,27 +9,17 @@ from typing import Any
 
 from memplan.formats.files import read_origin
 from memplan.formats.registry import ModelFile, all_formats, detect
-from memplan.gate.config import BASELINES, FORMAT_VERSION, toml_value
+from memplan.gate.config import BASELINES, Config
+from memplan.gate.projects import display_path
 from memplan.gate.revisions import git_names
 from memplan.model.options import EACH_MEMORY
 from memplan.model.source import check_bindings
 from memplan.util.errors import InputError, listed, log_text
 
 # A file with one of these is mostly something else.
-_COMMON_SUFFIXES = (".json", ".csv", ".pb", ".txt", ".c", ".cc", ".cpp", ".h", ".hpp", ".inc")
+COMMON_SUFFIXES = (".json", ".csv", ".pb", ".txt", ".c", ".cc", ".cpp", ".h", ".hpp", ".inc")
 _MOST_BYTES_TO_INSPECT = 1 << 26
 _NEVER_SEARCHED = (BASELINES, "node_modules", "site-packages")
-
-_PREAMBLE = f"""\
-# `memplan check` fails if a model needs more memory than its baseline. `memplan check --update` accepts the change.
-format = {FORMAT_VERSION}
-baselines = "{BASELINES}"
-tolerance = 0  # or "2%", or "4KiB"
-
-# A path may be a glob. A model may also have, among others:
-#   dims = {{ batch = 1 }}
-#   capacity = "256KiB"
-"""
 
 
 def find_models(root: Path) -> list[str]:
@@ -52,12 +42,16 @@ def files_under(root: Path) -> Iterator[str]:
         yield from (Path(folder, name).relative_to(root).as_posix() for name in names)
 
 
+def suffix_of(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix
+
+
 def _looks_like_a_model(path: Path) -> bool:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = suffix_of(path.name)
     formats = [known for known in all_formats() if known.read and suffix in known.suffixes]
     if not formats or not path.is_file():
         return False
-    if suffix not in _COMMON_SUFFIXES:
+    if suffix not in COMMON_SUFFIXES:
         return True
     try:
         data = read_origin(path).data if path.stat().st_size <= _MOST_BYTES_TO_INSPECT else b""
@@ -66,24 +60,26 @@ def _looks_like_a_model(path: Path) -> bool:
         return False
 
 
-def model_tables(paths: Sequence[str], options: dict[str, Any]) -> list[dict[str, Any]]:
-    """Each dimension goes to the models that have it, and the other options go to all."""
-    bindings = check_bindings(options.pop("dims", None), options.get("shapes"), options.get("sizes"))
-    options.pop("threads", None)
+def settings_of_models(config: Config, paths: Sequence[str], given: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """By path. Each dimension goes to the models that have it, and the other options go to all."""
+    options, usual = {name: value for name, value in given.items() if name not in ("dims", "threads")}, config.defaults
+    dims = {**usual.get("dims", {}), **given.get("dims", {})}
+    bindings = check_bindings(dims, *(given.get(key, usual.get(key)) for key in ("shapes", "sizes")))
     if list(options.get("capacity", ())) == [EACH_MEMORY]:
         options["capacity"] = options["capacity"][EACH_MEMORY]
-    tables, errors = [], []
+    settings, errors, used = {}, [], set[str]()
     for path in paths:
         try:
-            dims = _own_dims(ModelFile(path, bindings))
-            tables.append({"path": path, **({"dims": dims} if dims else {}), **options})
+            own = _own_dims(ModelFile(display_path(config.path.parent / path), bindings))
+            settings[path] = ({} if own == usual.get("dims", {}) else {"dims": own}) | options
+            used.update(own)
         except InputError as error:
             errors.append(log_text(f"- {error}"))
     if errors:
-        raise InputError("\n".join(["nothing was written; mend these, or name the models that you want:", *errors]))
-    if unused := [name for name in bindings.dims if not any(name in table.get("dims", ()) for table in tables)]:
+        raise InputError("\n".join(["nothing was written; fix these, or name only the models that you want:", *errors]))
+    if unused := [name for name in given.get("dims", ()) if name not in used]:
         raise InputError(f"--dim: no model has a dimension named {listed(unused)}")
-    return tables
+    return settings
 
 
 def _own_dims(model: ModelFile) -> dict[str, int]:
@@ -98,8 +94,3 @@ def _own_dims(model: ModelFile) -> dict[str, int]:
             except InputError as error:
                 errors.append(error)
     raise errors[0]
-
-
-def config_text(models: Sequence[Mapping[str, Any]]) -> str:
-    tables = ("".join(f"{key} = {toml_value(value)}\n" for key, value in model.items()) for model in models)
-    return _PREAMBLE + "".join(f"\n[[models]]\n{table}" for table in tables)

@@ -31,13 +31,14 @@ def parse_tolerance(value: object) -> Tolerance:
     try:
         return Tolerance(size_option("tolerance", value))
     except InputError:
-        raise InputError(f"{quoted(value)} is not a tolerance; write a share as in 2%, or a size as in 4KiB") from None
+        raise InputError(f"{quoted(value)} is not a tolerance; write a share as in 2%, or a size as in 4K") from None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelEntry:
     path: str
     variant: str | None = None  # tells apart several entries of one file
+    pattern: str | None = None  # in the configuration, if it does not name the file itself
     baseline: Path | None = None
     bindings: Bindings = field(default_factory=Bindings)
     options: Mapping[str, Any] = field(default_factory=dict)  # of `memplan.plan`

@@ -69,7 +69,7 @@ def entries_of(config: Config) -> list[ModelEntry]:
         with located(f"{config.path}: models[{index}]"):
             entries += _expand_model(config, model)
     uses = Counter(os.path.realpath(entry.baseline) for entry in entries if entry.baseline)
-    clash = "another entry has the same baseline; give each a name or a baseline of its own, or exclude the file"
+    clash = "two entries have the same baseline; give each its own `name` or `baseline`, or `exclude` the file from one"
     return [replace(e, problem=clash) if e.baseline and uses[os.path.realpath(e.baseline)] > 1 else e for e in entries]
 
 
@@ -84,19 +84,19 @@ def _expand_model(config: Config, model: Mapping[str, Any]) -> Iterator[ModelEnt
         capacity=model.get("capacity"),
         tolerance=parse_tolerance(model.get("tolerance", 0)),
     )
-    excluded = {file for pattern in model.get("exclude", ()) for file in _matching_files(config, pattern)}
-    files: dict[str, None] = {}
+    excluded = {file for pattern in model.get("exclude", ()) for file in matching_files(config, pattern)}
+    files: dict[str, str | None] = {}
     for pattern in model["path"]:
-        found = [file for file in _matching_files(config, pattern) if file not in excluded]
-        files |= dict.fromkeys(found)
+        found = [file for file in matching_files(config, pattern) if file not in excluded]
+        files |= dict.fromkeys(found, None if found == [pattern] else pattern)
         if not found:
             yield replace(common, path=pattern, problem=f"{config.path}: no file matches {quoted(pattern)}")
-    for file in files:
+    for file, matched in files.items():
         baseline = model.get("baseline") or _default_baseline(config, file, common.variant)
-        yield replace(common, path=display_path(root / file), baseline=_normalise(root / baseline))
+        yield replace(common, path=display_path(root / file), pattern=matched, baseline=_normalise(root / baseline))
 
 
-def _matching_files(config: Config, pattern: str) -> list[str]:
+def matching_files(config: Config, pattern: str) -> list[str]:
     root = config.path.parent
     if os.path.isfile(root / pattern):  # noqa: PTH113 (this one never raises)
         return [_from_root(root / pattern, root)]

@@ -79,7 +79,9 @@ def _refuse_inputs(path: Path, inputs: Iterable[str | Path]) -> None:
 
 def _refuse_model(path: Path, config: Config, entry: ModelEntry) -> None:
     if is_same_file(path, entry.path):
-        raise OutputError(f"{path}: {config.path} lists this file as a model; name another, or exclude it there")
+        raise OutputError(
+            f"{path}: {config.path} lists this file as a model; name another, or add it to `exclude` there"
+        )
     if _holds_weights(path, Path(entry.path)):
         raise OutputError(f"{path}: {entry.path} keeps weights in this file; name another")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from memplan.analysis.compare import Comparison, wording
@@ -10,9 +11,21 @@ from memplan.gate.entries import Tolerance, label_of
 from memplan.model.faults import Fault
 from memplan.model.plans import Plan, Verdict
 from memplan.model.source import Bindings
-from memplan.util.errors import InputError, quoted
+from memplan.util.errors import InputError
 
 _FAULTS_SHOWN = 5
+
+
+class BaselineChange(NamedTuple):
+    """How a model's baseline differs from the one on the base branch."""
+
+    revision: str
+    commit: str
+    comparison: Comparison | None  # None if the base branch has no such baseline
+
+    @property
+    def has_grown(self) -> bool:
+        return self.comparison is not None and any(memory.delta > 0 for memory in self.comparison.memories)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +42,7 @@ class ModelResult:
     notes: tuple[str, ...] = ()
     only_version: bool = False  # an arena changed with memplan's version, and not with the model
     updated: bool = False
+    base: BaselineChange | None = None
 
     @property
     def label(self) -> str:
@@ -42,6 +56,15 @@ class ModelResult:
             return "updated"
         deltas = [memory.delta for memory in self.comparison.memories] if self.comparison else [0]
         return "improved" if max(deltas) <= 0 and min(deltas) < 0 else "passed"
+
+    @property
+    def cannot_run(self) -> str | None:
+        """Why its runtime cannot run it. That is no failure, since the firmware may bring kernels of its own."""
+        return self.plan.runtime.cannot_run if self.plan else None
+
+    @property
+    def accepts_growth(self) -> bool:
+        return self.base is not None and self.base.has_grown
 
     @property
     def messages(self) -> tuple[str, ...]:
@@ -63,6 +86,16 @@ class CheckResult(NamedTuple):
         return max({"error": 2, "failed": 1}.get(model.status, 0) for model in self.models)
 
 
+class Setup(NamedTuple):
+    """What `init` did. Nothing was written unless `checked` has passed."""
+
+    checked: CheckResult
+    file: Path
+    baselines: str  # their folder
+    is_new: bool  # the file did not exist
+    paths: tuple[str, ...]  # of the tables that were added: patterns, and the names of single files
+
+
 def describe_faults(faults: Sequence[Fault]) -> Iterator[str]:
     yield from (f"The plan is unsafe: {fault}" for fault in faults[:_FAULTS_SHOWN])
     if len(faults) > _FAULTS_SHOWN:
@@ -72,7 +105,8 @@ def describe_faults(faults: Sequence[Fault]) -> Iterator[str]:
 def describe_excess(verdict: Verdict) -> Iterator[str]:
     for name, excess in verdict.excess_bytes.items():
         size, limit = verdict.needed_bytes[name], verdict.capacity[name]
-        yield f"Memory {quoted(name)} takes {size:,} B: {excess:,} B over its capacity of {limit:,} B."
+        subject = wording.memory_subject(name, verdict.needed_bytes)
+        yield f"{subject} does not fit: it needs {size:,} B, which is {excess:,} B over its capacity of {limit:,} B."
 
 
 def describe_arena_changes(
@@ -81,10 +115,11 @@ def describe_arena_changes(
     """Those that fail, and those that are worth a note."""
     failures, notes = [], []
     for memory in comparison.memories:
-        allowed, line = tolerance.allowed(memory.old_bytes), wording.describe_arena_change(memory)
+        allowed, line = tolerance.allowed(memory.old_bytes), wording.describe_arena_change(comparison, memory)
         if memory.delta > allowed:
             limit = f" The tolerance is {allowed:,} B." if allowed else ""
-            failures.append(line + limit if only_version else f"{line} {wording.describe_cause(memory)}{limit}")
+            cause = "" if only_version else f" {wording.describe_cause(comparison, memory)}"
+            failures.append(line + cause + limit)
         elif memory.delta > 0:
             notes.append(f"{line} That is within the tolerance of {allowed:,} B.")
         elif memory.delta:
@@ -107,7 +142,8 @@ def refuse_other_options(baseline: Baseline, plan: Plan, bindings: Bindings) -> 
     known = baseline.bindings
     old, new = _settings(baseline.plan, known), _settings(plan, bindings if known else None)
     if differing := wording.describe_settings(old, new):
-        raise InputError(f"it was made with other options ({'; '.join(differing)}); give the same, or use --update")
+        advice = "give the same options, or write the baseline again with --update"
+        raise InputError(f"it was made with other options ({'; '.join(differing)}); {advice}")
 
 
 def _settings(plan: Plan, bindings: Bindings | None) -> dict[str, Any]:

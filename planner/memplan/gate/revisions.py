@@ -30,7 +30,7 @@ class _Tree(NamedTuple):
 
     def read(self, *arguments: str) -> bytes:
         if (answer := self.git(*arguments)).returncode:
-            raise InputError(f"git cannot read it: {_git_error(answer)}")
+            raise InputError(f"git cannot read it: {git_error(answer)}")
         return answer.stdout
 
     def name(self, path: Path) -> str:
@@ -43,11 +43,14 @@ class _Tree(NamedTuple):
         return (fields[0], fields[2]) if fields else (None, "")
 
 
-def git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+def git(folder: Path, *arguments: str, seconds: float | None = None) -> subprocess.CompletedProcess[bytes]:
     environment = {name: value for name, value in os.environ.items() if name not in _SET_BY_HOOKS}
+    environment |= {} if seconds is None else {"GIT_TERMINAL_PROMPT": "0"}  # nobody waits to type a password
     command = ["git", *arguments]
     try:
-        return subprocess.run(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
+        return subprocess.run(
+            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds
+        )
     except OSError as error:
         raise InputError(f"git cannot be run: {error.strerror}") from None
 
@@ -165,7 +168,7 @@ def _open_submodule(parent: _Tree, root: Path, commit: str) -> _Tree:
 
 def _git_dir(root: Path) -> Path:
     if (found := git(root, "rev-parse", "--absolute-git-dir")).returncode:
-        raise InputError(f"git cannot open {root}: {_git_error(found)}")
+        raise InputError(f"git cannot open {root}: {git_error(found)}")
     return Path(os.fsdecode(found.stdout.removesuffix(b"\n")))
 
 
@@ -176,9 +179,9 @@ def commit_of(revision: str, folder: Path) -> str:
     if not found.returncode:
         return found.stdout.decode().strip()
     if found.stderr:
-        raise InputError(f"git cannot look up {quoted(revision)}: {_git_error(found)}")
+        raise InputError(f"git cannot look up {quoted(revision)}: {git_error(found)}")
     raise InputError(f"git has no revision {quoted(revision)}; in CI, fetch it and name it as origin/NAME")
 
 
-def _git_error(process: subprocess.CompletedProcess[bytes]) -> str:
+def git_error(process: subprocess.CompletedProcess[bytes]) -> str:
     return " ".join(process.stderr.decode(errors="replace").split())

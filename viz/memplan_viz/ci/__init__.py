@@ -1,4 +1,4 @@
-"""The gate's results for CI services: JUnit XML, and GitHub's annotations and step summary."""
+"""The gate's results for CI services: JUnit XML, and GitHub's annotations and job summary."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from memplan.gate.results import ModelResult
 from memplan.util.errors import OutputError, log_text
-from memplan_viz.text.gate import details, gate_markdown, worst_first
+from memplan_viz.text.gate import details, worst_first
 
 MOST_SUMMARY_BYTES = 2**20  # GitHub drops a larger one whole
 _MOST_ANNOTATIONS = 10  # of one level; GitHub shows no more
@@ -44,15 +44,23 @@ def annotations(results: Sequence[ModelResult]) -> Iterator[str]:
     with suppress(ValueError):  # on Windows, for a folder on another drive
         folder = os.path.relpath(Path.cwd(), os.environ.get("GITHUB_WORKSPACE") or ".")
     folder = "" if folder == "." else f"{Path(folder).as_posix()}/"
-    for level, statuses in (("error", ("error", "failed")), ("notice", ("improved",))):
-        chosen = [result for result in worst_first(results) if result.status in statuses]
+    for level in ("error", "warning", "notice"):
+        chosen = [result for result in worst_first(results) if _level(result) == level]
         shown = chosen if len(chosen) <= _MOST_ANNOTATIONS else chosen[: _MOST_ANNOTATIONS - 1]
         for result in shown:
             file = result.path if result.path.startswith("/") else folder + result.path
             properties = f"file={_escape_property(file)},title={_escape_property(f'memplan: {result.label}')}"
             yield f"::{level} {properties}::{'%0A'.join(map(_escape_data, result.messages))}"
         if len(shown) < len(chosen):
-            yield f"::{level} title=memplan::{len(chosen) - len(shown):,} more models are in the step summary."
+            yield f"::{level} title=memplan::{len(chosen) - len(shown):,} more models are in the job summary."
+
+
+def _level(result: ModelResult) -> str | None:
+    if result.status in ("error", "failed"):
+        return "error"
+    if result.cannot_run or result.accepts_growth:
+        return "warning"
+    return "notice" if result.status == "improved" else None
 
 
 def _escape_data(text: str) -> str:
@@ -63,18 +71,18 @@ def _escape_property(text: str) -> str:
     return _escape_data(text).replace(":", "%3A").replace(",", "%2C")
 
 
-def append_step_summary(results: Sequence[ModelResult]) -> None:
+def append_job_summary(markdown: str) -> None:
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with Path(summary).open("ab") as stream:
-                stream.write(_step_summary(results, MOST_SUMMARY_BYTES - stream.tell()))
+                stream.write(_job_summary(markdown, MOST_SUMMARY_BYTES - stream.tell()))
         except OSError as error:
-            raise OutputError(f"{summary}: the step summary cannot be written: {error.strerror}") from None
+            raise OutputError(f"{summary}: the job summary cannot be written: {error.strerror}") from None
 
 
-def _step_summary(results: Sequence[ModelResult], room: int) -> bytes:
+def _job_summary(markdown: str, room: int) -> bytes:
     """Cut at the end of a line, so that no name loses the marks that keep it text."""
-    data = f"{gate_markdown(results)}\n".encode()
+    data = f"{markdown}\n".encode()
     if len(data) <= room:
         return data
     return data[: room - len(_CUT_NOTE)].rpartition(b"\n")[0] + _CUT_NOTE if room > len(_CUT_NOTE) else b""

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from memplan.analysis.compare import Change, Comparison, MemoryChange
-from memplan.analysis.compare.wording import describe_changes, kind_text, percent, signed
+from memplan.analysis.compare import Change, Comparison, MemoryChange, wording
+from memplan.analysis.compare.wording import percent, signed
 from memplan.model.plans import Plan
 from memplan.util.errors import log_text
 from memplan_viz.text.escaping import code_span, markdown_prose
@@ -16,42 +16,54 @@ CSV_COLUMNS = ("kind", "memory", "layer", "register", "old_bytes", "new_bytes", 
 ROWS_SHOWN = 15
 
 _PEAK_ROWS_SHOWN = 8
-_CHANGE_HEADERS = (">change", "what", "layer", "register", ">old bytes", ">new bytes", "")
 _LONGEST_CELL = 80
-_NAME_COLUMNS = ("model", "memory", "layer", "register", "")
+_LONGEST_DETAIL = 5 * _LONGEST_CELL  # it has up to four names, and no column follows it
+_OUR_COLUMNS = ("what", "result")  # these and the figures are the only ones that hold no user's text
 
 
 class Listing(NamedTuple):
     """No row starts with a user's text, which a CI runner could take for a command."""
 
     title: str
-    headers: Sequence[str]  # those that start with ">" are figures, and "layer", "register", "memory" and "" are names
+    headers: Sequence[str]  # those that start with ">" are figures, and "" is a detail
     rows: Sequence[Row]
 
 
+def without_empty_columns(listing: Listing) -> Listing:
+    used = [column for column in range(len(listing.headers)) if any(row[column] != "" for row in listing.rows)]
+    return Listing(listing.title, [listing.headers[c] for c in used], [[row[c] for c in used] for row in listing.rows])
+
+
 def memory_listing(comparison: Comparison) -> Listing:
-    rows = [(signed(m.delta), percent(m), m.memory, m.old_bytes, m.new_bytes) for m in comparison.memories]
-    return Listing("Arenas", (">change", ">", "memory", ">old bytes", ">new bytes"), rows)
+    names = wording.memories_of(comparison)
+    rows = [
+        (signed(m.delta), percent(m), wording.memory_cell(m.memory, names), m.old_bytes, m.new_bytes)
+        for m in comparison.memories
+    ]
+    headers = (">change", ">", "memory", ">old bytes", ">new bytes")
+    return without_empty_columns(Listing("Arenas" if len(rows) > 1 else "The arena", headers, rows))
 
 
 def register_listings(comparison: Comparison, most: int | None = ROWS_SHOWN) -> list[Listing]:
     """`most` of None shows every row."""
-    listings = []
+    listings, noun = [], wording.register_noun(comparison)
+    headers = (">change", "what", "layer", noun, ">old bytes", ">new bytes", "")
     for memory in comparison.memories:
         if memory.new_at_peak:
-            rows = _change_rows(memory.new_at_peak, most and min(most, _PEAK_ROWS_SHOWN))
+            rows = _change_rows(comparison, memory.new_at_peak, most and min(most, _PEAK_ROWS_SHOWN))
             where = f" of {memory.memory}" if len(comparison.memories) > 1 else ""
-            listings.append(Listing(f"New or larger at the peak{where}", _CHANGE_HEADERS, rows))
-    if comparison.changes:
-        listings.append(Listing("Registers that changed", _CHANGE_HEADERS, _change_rows(comparison.changes, most)))
+            listings.append(Listing(f"New or larger at the peak{where}", headers, rows))
+    if comparison.changes and comparison.changes != comparison.memories[0].new_at_peak[:_PEAK_ROWS_SHOWN]:
+        rows = _change_rows(comparison, comparison.changes, most)
+        listings.append(Listing(f"{noun.capitalize()}s that changed", headers, rows))
     return listings
 
 
-def _change_rows(changes: Sequence[Change], most: int | None) -> list[Row]:
-    rows: list[Row] = [
-        (signed(c.delta), kind_text(c), c.layer, c.register, c.old_bytes or "", c.new_bytes or "", c.detail)
-        for c in changes[:most]
-    ]
+def _change_rows(comparison: Comparison, changes: Sequence[Change], most: int | None) -> list[Row]:
+    rows: list[Row] = []
+    for change in changes[:most]:
+        names, sizes = wording.shown_names(comparison, change), (change.old_bytes or "", change.new_bytes or "")
+        rows.append((signed(change.delta), wording.kind_text(change), *names, *sizes, change.detail))
     if rest := changes[len(rows) :]:
         rows.append((signed(sum(change.delta for change in rest)), f"{len(rest):,} more", "", "", "", "", ""))
     return rows
@@ -63,7 +75,7 @@ def _sides(comparison: Comparison) -> tuple[tuple[str, Plan], ...]:
 
 def summary_lines(comparison: Comparison) -> list[str]:
     caveats = (f"{side.upper()}: {line}" for side, plan in _sides(comparison) for line in plan.runtime.caveats)
-    return [*describe_changes(comparison), *caveats]
+    return [*wording.describe_changes(comparison), *caveats]
 
 
 def comparison_entry(comparison: Comparison) -> dict[str, Any]:
@@ -104,14 +116,16 @@ def _change_entry(change: Change) -> dict[str, Any]:
     return {column: values[column] for column in CSV_COLUMNS}
 
 
-def _shorten(text: str) -> str:
+def _shorten(header: str, text: str) -> str:
     """Shortened in the middle, since a path of layers is told from its siblings by its end."""
-    half = _LONGEST_CELL // 2 - 2
-    return log_text(text if len(text) <= _LONGEST_CELL else f"{text[:half]}...{text[-half:]}")
+    longest = _LONGEST_CELL if header else _LONGEST_DETAIL
+    half = longest // 2 - 2
+    return log_text(text if len(text) <= longest else f"{text[:half]}...{text[-half:]}")
 
 
 def terminal_table(listing: Listing) -> Table:
-    rows = ([_shorten(cell) if isinstance(cell, str) else cell for cell in row] for row in listing.rows)
+    pairs = (zip(listing.headers, row, strict=True) for row in listing.rows)
+    rows = ([_shorten(header, cell) if isinstance(cell, str) else cell for header, cell in row] for row in pairs)
     return plain_table(listing.headers, rows)
 
 
@@ -135,8 +149,10 @@ def _markdown_row(cells: Iterable[str]) -> str:
 def _markdown_cell(header: str, cell: str | int) -> str:
     if isinstance(cell, int):
         return f"{cell:,}"
+    if header.startswith(">") or header in _OUR_COLUMNS:
+        return cell
     # Renderers disagree on a backslash before an escaped bar, so that backslash is spelt out.
-    return code_span(_shorten(cell).replace("\\|", "\\x5c|")).replace("|", "\\|") if header in _NAME_COLUMNS else cell
+    return code_span(_shorten(header, cell).replace("\\|", "\\x5c|")).replace("|", "\\|")
 
 
 def markdown_listings(listings: Iterable[Listing]) -> Iterator[str]:

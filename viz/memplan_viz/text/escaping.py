@@ -9,7 +9,11 @@ from memplan.util.errors import log_text
 from memplan.util.sheet import escape_formula, write_sheet
 
 # GitHub links @name, #1 and bare addresses even when they are escaped, but never inside code.
-_NEEDS_CODE = re.compile(r"[\\`*_~\[\]<>&|!#@$]|:\S|www\.|GH-\d", re.IGNORECASE)
+_NEEDS_CODE = re.compile(r"[\\`*_~\[\]<>&|!#@$]|:\S|www\.|GH-\d|--\w", re.IGNORECASE)
+# A quoted name, a command in backticks or a word, and the punctuation around it. White space parts any two.
+_TOKEN = re.compile(
+    r"""(\(?)(?:'((?:[^'\\]|\\.)+)'|"((?:[^"\\]|\\.)+)"|`([^`]+)`|(\S+?))([.,:;?)]{0,3})(?!\S)""",
+)
 
 
 def json_text(document: Any) -> str:
@@ -24,12 +28,13 @@ def code_span(text: str) -> str:
 
 
 def markdown_prose(text: str) -> str:
-    """A sentence of ours that may quote names. Words that could be markup are set as code."""
-    words = log_text(text).split()
-    safe = [code_span(word) if _NEEDS_CODE.search(word) else word for word in words]
-    if words and safe[0] == words[0] and not words[0][0].isalpha():  # it could start a list or a rule
-        safe[0] = code_span(words[0])
-    return " ".join(safe)
+    """A sentence of ours. Its quoted names and commands, and any word that could be markup, are set as code."""
+    parts: list[str] = []
+    for opening, single, double, command, word, closing in _TOKEN.findall(log_text(text)):
+        could_start_a_list = not parts and not word[:1].isalpha()
+        is_plain = word and not could_start_a_list and not _NEEDS_CODE.search(word)
+        parts.append(opening + (word if is_plain else code_span(single or double or command or word)) + closing)
+    return " ".join(parts)
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[str | int]]) -> str:

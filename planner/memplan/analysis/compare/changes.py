@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from memplan.analysis.compare.footprint import Buffer, Footprint
 from memplan.analysis.compare.matching import Matching
-from memplan.lifetimes.index import START
+from memplan.analysis.compare.names import ShownNames
+from memplan.util.errors import counted
 
 
 class Change(NamedTuple):
@@ -63,7 +64,7 @@ class _CommonSteps:
     """Measures a lifetime in the tasks that both plans have, so that a new layer lengthens no other lifetime."""
 
     def __init__(self, footprint: Footprint, common: Collection[int]) -> None:
-        self.steps, self.common = footprint.steps, common
+        self.names, self.common = ShownNames(footprint), common
         self.by_chain: dict[int, list[int]] = defaultdict(list)
         for step in sorted(common):
             self.by_chain[footprint.steps[step].task.chain_id].append(step)
@@ -75,12 +76,8 @@ class _CommonSteps:
     def ends_in_common(self, buffer: Buffer) -> bool:
         return buffer.kept or buffer.last in self.common
 
-    def period(self, buffer: Buffer) -> str:
-        first, last = ("the start" if s == START else self._name(s) for s in (buffer.first, buffer.last))
-        return f"{first} to {last}"
-
-    def _name(self, step: int) -> str:
-        return self.steps[step].name if step < len(self.steps) else "the end"
+    def ends(self, buffer: Buffer) -> tuple[str, str]:
+        return self.names.moment(buffer.first), self.names.moment(buffer.last)
 
 
 def _difference(old: Buffer, new: Buffer, old_steps: _CommonSteps, new_steps: _CommonSteps) -> tuple[str, str] | None:
@@ -91,7 +88,7 @@ def _difference(old: Buffer, new: Buffer, old_steps: _CommonSteps, new_steps: _C
     if old.shared != new.shared:
         return ("shared", "") if new.shared else ("unshared", "has bytes of its own")
     if new.shared and (longer := _lifetime_change(old, new, old_steps, new_steps)):
-        return "longer" if longer > 0 else "shorter", f"{new_steps.period(new)}; was {old_steps.period(old)}"
+        return "longer" if longer > 0 else "shorter", _describe_lifetimes(old, new, old_steps, new_steps, longer)
     if (old.overwrites is None) != (new.overwrites is None):
         return ("unshared", "no longer in place") if new.overwrites is None else ("shared", "now in place")
     if old.overlapped_by and not new.overlapped_by:
@@ -99,7 +96,7 @@ def _difference(old: Buffer, new: Buffer, old_steps: _CommonSteps, new_steps: _C
     if new.overlapped_by and not old.overlapped_by:
         return "shared", "now overlapped by a result"
     if old.is_part != new.is_part:
-        return ("shared", "now part of another register") if new.is_part else ("unshared", "no longer part of another")
+        return ("shared", "now lies inside another") if new.is_part else ("unshared", "no longer lies inside another")
     return None
 
 
@@ -110,6 +107,19 @@ def _lifetime_change(old: Buffer, new: Buffer, old_steps: _CommonSteps, new_step
     # A layer put in behind a register takes over from its last reader, which is no shortening; nor the reverse.
     correction = old_steps.ends_in_common(old) - new_steps.ends_in_common(new)
     return longer + correction
+
+
+def _describe_lifetimes(old: Buffer, new: Buffer, old_steps: _CommonSteps, new_steps: _CommonSteps, longer: int) -> str:
+    """Only what differs. After a reordering, that may be nothing but what runs between the two ends."""
+    (old_first, old_last), (first, last) = old_steps.ends(old), new_steps.ends(new)
+    if (first, last) == (old_first, old_last):
+        tasks = counted(abs(longer), f"{'more' if longer > 0 else 'fewer'} {new_steps.names.nouns.task}")
+        return f"{tasks} between {first} and {last}"
+    if first == old_first:
+        return f"now until {last}, was until {old_last}"
+    if last == old_last:
+        return f"now from {first}, was from {old_first}"
+    return f"now from {first} to {last}, was from {old_first} to {old_last}"
 
 
 def _shape_text(buffer: Buffer) -> str:

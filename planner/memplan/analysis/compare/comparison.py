@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from memplan.analysis.compare.changes import BufferChange, Change, find_changes
 from memplan.analysis.compare.footprint import Buffer, Footprint, footprint_of
 from memplan.analysis.compare.matching import Matching, find_matchings
+from memplan.analysis.compare.names import ShownNames
 from memplan.lifetimes.index import START
 from memplan.model.plans import Plan
 from memplan.util.activity import activity
@@ -57,6 +58,8 @@ class Comparison:
     new: Plan
     memories: tuple[MemoryChange, ...]  # all of both plans, the largest growth first
     changes: tuple[Change, ...]  # one for each register that differs, the largest first
+    _old_names: ShownNames = field(compare=False, repr=False)
+    _new_names: ShownNames = field(compare=False, repr=False)
 
     @property
     def delta(self) -> int:
@@ -79,6 +82,8 @@ def compare_plans(old: Plan, new: Plan) -> Comparison:
         new=new,
         memories=tuple(sorted(memories, key=lambda memory: -memory.delta)),
         changes=tuple(change.as_change() for change in changes),
+        _old_names=ShownNames(before),
+        _new_names=ShownNames(after),
     )
 
 

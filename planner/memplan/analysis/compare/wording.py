@@ -1,18 +1,20 @@
 """A comparison in words. Names are as the files give them, so whoever prints these must escape them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from memplan.analysis.compare.changes import Change
 from memplan.analysis.compare.comparison import Comparison, KeptAlive, MemoryChange
+from memplan.analysis.compare.names import ShownNames
 from memplan.model.plans import Plan
 from memplan.model.registry import all_passes
+from memplan.model.wording import GRAPH_FILE, is_only_default, memory_words
 from memplan.util.errors import listed, quoted
 
 _READERS_NAMED = 3
 _KINDS = {
-    "longer": "lives longer",
-    "shorter": "dies sooner",
+    "longer": "longer lifetime",
+    "shorter": "shorter lifetime",
     "unshared": "shares less",
     "shared": "shares more",
     "unchanged": "now at the peak",
@@ -34,35 +36,66 @@ def kind_text(change: Change) -> str:
     return _KINDS.get(change.kind, change.kind)
 
 
-def describe_arena_change(memory: MemoryChange) -> str:
+def register_noun(comparison: Comparison) -> str:
+    """A baseline does not record its model's format, so the other side may have to tell."""
+    new = comparison._new_names.nouns
+    return (comparison._old_names.nouns if new == GRAPH_FILE else new).register
+
+
+def shown_names(comparison: Comparison, change: Change) -> tuple[str, str]:
+    """Its layer and its register."""
+    names = comparison._old_names if change.kind == "removed" else comparison._new_names
+    return names.layer(change.layer), names.register(change.register)
+
+
+def memories_of(comparison: Comparison) -> list[str]:
+    return [memory.memory for memory in comparison.memories]
+
+
+def memory_subject(memory: str, memories: Collection[str]) -> str:
+    """For the start of a sentence."""
+    words = memory_words(memory, memories)
+    return words[0].upper() + words[1:]
+
+
+def memory_cell(memory: str, memories: Collection[str]) -> str:
+    return "" if is_only_default(memory, memories) else memory
+
+
+def describe_arena_change(comparison: Comparison, memory: MemoryChange) -> str:
     verb = "grew" if memory.delta > 0 else "shrank"
     figures = f"{abs(memory.delta):,} B ({percent(memory)}), from {memory.old_bytes:,} to {memory.new_bytes:,} B"
-    return f"Memory {listed([memory.memory])} {verb} by {figures}."
+    return f"{memory_subject(memory.memory, memories_of(comparison))} {verb} by {figures}."
 
 
-def describe_cause(memory: MemoryChange) -> str:
+def describe_cause(comparison: Comparison, memory: MemoryChange) -> str:
     """Why an arena grew."""
-    live = memory.new_live_bytes - memory.old_live_bytes
+    live, noun, names = memory.new_live_bytes - memory.old_live_bytes, register_noun(comparison), comparison._new_names
     if memory.runtime_delta > max(live, 0):
         return f"The runtime needs {memory.runtime_delta:,} B more for its own records or for uncalled subgraphs."
     if live <= 0:
         return f"Only the packing changed: {memory.new_live_bytes:,} B are live at the peak, no more than before."
-    packing = f", and the packing accounts for {signed(memory.packing_delta)} B" if memory.packing_delta else ""
-    runtime = f" The runtime's own needs changed by {signed(memory.runtime_delta)} B." if memory.runtime_delta else ""
-    peak = f"{live:,} B more are live at the peak{packing}.{runtime}"
-    if not memory.layers:
-        return f"No register at the peak is larger or lives longer, but they now meet: {peak}"
-    readers = map(_why_alive, memory.kept_alive[:_READERS_NAMED])
-    return " ".join([f"The growth starts at {_layers(memory.layers)}: {peak}", *readers])
+    if memory.layers:
+        start = f"The growth starts at {_places(memory.layers, names)}."
+    else:
+        start = f"No {noun} at the peak is larger or lives longer, but more of them are now live together."
+    sentences = [start, f"At the peak, {live:,} B more are live."]
+    if memory.packing_delta:
+        sentences.append(f"The unused space between {noun}s changed by {signed(memory.packing_delta)} B.")
+    if memory.runtime_delta:
+        sentences.append(f"The runtime's own needs changed by {signed(memory.runtime_delta)} B.")
+    return " ".join([*sentences, *(_why_alive(kept, noun, names) for kept in memory.kept_alive[:_READERS_NAMED])])
 
 
-def _why_alive(kept: KeptAlive) -> str:
+def _why_alive(kept: KeptAlive, noun: str, names: ShownNames) -> str:
+    register, reader = quoted(names.register(kept.register)), quoted(names.layer(kept.reader))
     reading = "now reads it" if kept.is_new_reader else "now reads it later"
-    return f"Register {quoted(kept.register)} is kept alive because layer {quoted(kept.reader)} {reading}."
+    return f"{noun.capitalize()} {register} is kept alive because layer {reader} {reading}."
 
 
-def _layers(names: Sequence[str]) -> str:
-    return f"{'layer' if len(names) == 1 else 'layers'} {listed(names, 3)}"
+def _places(layers: Collection[str], names: ShownNames) -> str:
+    noun = "the input" if all(map(names.is_input, layers)) else "layer"
+    return f"{noun}{'s' * (len(layers) > 1)} {listed(map(names.layer, layers), 3)}"
 
 
 def settings_of(plan: Plan) -> dict[str, Any]:
@@ -81,5 +114,7 @@ def describe_changes(comparison: Comparison) -> list[str]:
     """A line for each memory that changed."""
     changed = [memory for memory in comparison.memories if memory.delta]
     if not changed:
-        return ["No change." if comparison.same else "Registers changed, but no arena did."]
-    return [describe_arena_change(m) + (f" {describe_cause(m)}" if m.delta > 0 else "") for m in changed]
+        noun = register_noun(comparison)
+        return ["No change." if comparison.same else f"Some {noun}s changed, but the same number of bytes is needed."]
+    causes = (f" {describe_cause(comparison, memory)}" if memory.delta > 0 else "" for memory in changed)
+    return [describe_arena_change(comparison, memory) + cause for memory, cause in zip(changed, causes, strict=True)]
