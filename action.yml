@@ -1,5 +1,5 @@
 name: memplan check
-description: Fail a change that needs more memory, and say which layer did it.
+description: Fail a change that makes a model need more memory, and name the layer where the growth starts.
 branding:
   icon: layers
   color: blue
@@ -14,23 +14,28 @@ inputs:
   baseline:
     description: The baseline or plan file for `model`.
     default: ""
+  base:
+    description: >-
+      A git revision. The job summary shows the growth that updated baselines have accepted since then. On a pull
+      request it is the base branch by default, which is fetched if the checkout lacks it.
+    default: ""
   against:
     description: A git revision to compare with, in place of the baselines. The checkout must hold it.
     default: ""
   allow-new:
-    description: With `against`, "true" passes a model that the revision lacks.
+    description: With `against`, "true" accepts a model that the revision lacks.
     default: "false"
   tolerance:
-    description: How far each memory may grow, such as 2% or 4KiB.
+    description: How much each arena may grow, such as 2% or 4K.
     default: ""
   capacity:
-    description: The bytes that each memory may take, such as 256KiB, or one memory's as MEMORY=SIZE.
+    description: The most bytes that a model may need, such as 256K. MEMORY=SIZE limits only one of several memories.
     default: ""
   working-directory:
     description: The folder to run in.
     default: .
   artifact-name:
-    description: The artifact that takes the HTML reports of a failure. Empty for none.
+    description: The name of the artifact that holds an HTML report for each failure. Leave it empty to upload none.
     default: memplan-reports
 
 runs:
@@ -60,6 +65,7 @@ runs:
         CONFIG: ${{ inputs.config }}
         MODEL: ${{ inputs.model }}
         BASELINE: ${{ inputs.baseline }}
+        BASE: ${{ inputs.base }}
         AGAINST: ${{ inputs.against }}
         ALLOW_NEW: ${{ inputs.allow-new }}
         TOLERANCE: ${{ inputs.tolerance }}
@@ -68,6 +74,7 @@ runs:
         arguments=("--report=$RUNNER_TEMP/memplan-reports")
         if [[ -n $CONFIG ]]; then arguments+=("--config=$CONFIG"); fi
         if [[ -n $BASELINE ]]; then arguments+=("--baseline=$BASELINE"); fi
+        if [[ -n $BASE ]]; then arguments+=("--base=$BASE"); fi
         if [[ -n $AGAINST ]]; then arguments+=("--against=$AGAINST"); fi
         case $ALLOW_NEW in
           true | True | TRUE) arguments+=(--allow-new) ;;

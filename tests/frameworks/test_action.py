@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gate_models import chain, commit, enter_repository, save
+from gate_models import chain, commit, enter_repository, git, save
 from places import MEMPLAN, ROOT
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
@@ -47,7 +47,7 @@ def test_the_workflow_in_the_docs_passes_actionlint_with_the_real_action():
     workflow = workflow.replace("OWNER/memplan@REF", "./")
     result = actionlint(workflow)
     assert result.returncode == 0, result.stdout
-    assert actionlint(workflow.replace("against:", "agianst:")).returncode == 1
+    assert actionlint(workflow.replace("tolerance:", "tolernace:")).returncode == 1
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob(".github/workflows/*.yml")), ids=lambda path: path.stem)
@@ -89,6 +89,24 @@ def test_the_check_step_passes_fails_and_reports(tmp_path):
     assert (result.returncode, "::error file=model.json" in result.stdout) == (1, True)
     assert "layer1" in (tmp_path / "summary.md").read_text()
     assert (tmp_path / "memplan-reports" / "model.json.html").is_file()
+
+
+def test_the_check_step_shows_accepted_growth_on_a_pull_request_and_by_its_input(tmp_path, monkeypatch):
+    start_project()
+    git("switch", "-c", "wider")
+    save(Path("model.json"), chain([8, 32, 8]))
+    subprocess.run([*MEMPLAN, "check", "--update"], check=True)
+    commit()
+    assert "::warning file=model.json" in run_check_step(tmp_path, base="main").stdout
+    git("switch", "-c", "trial", "main")
+    git("merge", "--no-ff", "wider", "-m", "Merge")
+    git("clone", "--depth=1", Path.cwd().as_uri(), tmp_path / "checkout")  # as actions/checkout leaves it
+    monkeypatch.chdir(tmp_path / "checkout")
+    for name, value in {"BASE_REF": "main", "REF": "refs/pull/1/merge", "SHA": git("rev-parse", "HEAD")}.items():
+        monkeypatch.setenv(f"GITHUB_{name}", value.strip())
+    (tmp_path / "summary.md").unlink()
+    assert run_check_step(tmp_path).returncode == 0
+    assert "grew by 16 B" in (tmp_path / "summary.md").read_text()
 
 
 @pytest.mark.parametrize("name", ["config", "model", "baseline", "against", "tolerance", "capacity"])

@@ -1,5 +1,6 @@
 """Tries an installed memplan outside the checkout, whose path is the argument. It needs nothing but memplan."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -23,6 +24,24 @@ plan sample_plans/oneflow/lenet_train.plan.pb.gz --mode blocks --reorder --recom
 """
 
 
+def plan_for_a_target(memplan, call):
+    """What a firmware engineer does first. It needs the tables of the kernels, which are data files."""
+
+    def run(*arguments):
+        return subprocess.run([memplan, *arguments, "--target", "cortex-m4"], stdout=subprocess.PIPE, **call)
+
+    fitted = run(
+        "fit", "sample_plans/tflite/small_cnn.tflite", "--capacity", "32K", "--overlap", "--json", "-o", "a.tflite"
+    )
+    planned = run("plan", "sample_plans/tflite/small_cnn.tflite", "--json")
+    assert (fitted.returncode, planned.returncode) == (0, 0), (fitted, planned)
+    before, after = (json.loads(result.stdout)["runtime"] for result in (planned, fitted))
+    assert before["target"] == "cortex-m4" and before["tail_bytes"] > 0, before
+    assert after["total_bytes"] <= 32 * 1024 < before["total_bytes"], (before, after)
+    for capacity, status in ((after["total_bytes"], 0), (after["total_bytes"] - 1, 1)):
+        assert run("verify", "a.tflite", "--capacity", str(capacity)).returncode == status, capacity
+
+
 def main(root):
     packages, scripts = Path(sysconfig.get_path("platlib")), sysconfig.get_path("scripts")
     for package in ("planner/memplan", "viz/memplan_viz", "cli/memplan_cli"):
@@ -36,6 +55,7 @@ def main(root):
         memplan = shutil.which("memplan", path=scripts)
         for command in COMMANDS.strip().splitlines():
             subprocess.run([memplan, *command.split()], check=True, stdout=subprocess.DEVNULL, **call)
+        plan_for_a_target(memplan, call)
         onnx = subprocess.run([memplan, "plan", "sample_plans/onnx/tiny_attention.onnx"], capture_output=True, **call)
         assert (onnx.returncode, b'pip install ".[onnx]"' in onnx.stderr) == (2, True), onnx
         if sys.platform == "linux":

@@ -73,7 +73,7 @@ def _models_to_add(config: Config, named: Sequence[str]) -> list[str]:
     paths = list(
         dict.fromkeys(Path(relative_path(path or ".", root)).as_posix() for path in named or find_models(Path()))
     )
-    advice = "edit it to change their settings, and run `memplan check --update` to write their baselines again"
+    advice = "to change a setting, edit that file and run `memplan check --update`"
     if named:
         if repeated := [path for path in paths if os.path.realpath(root / path) in known]:
             raise OutputError(f"{config.path} already lists {listed(repeated)}; {advice}")
