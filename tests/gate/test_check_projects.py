@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import memplan
 from gate_models import chain, commit, enter_repository, save
+from memplan.gate.config import _MODEL_KEYS, _TOP_KEYS
+from places import ROOT
 
 CONFIG = Path("memplan.toml")
 BASELINE = Path("memplan-baselines/models/b.json.json")
@@ -180,3 +183,9 @@ def test_a_flag_that_belongs_in_the_configuration_is_told_where_to_go(cli, optio
     assert result.exit_code == 2
     assert f"{options[0]} cannot be given here, because memplan.toml says" in result.stderr
     assert f"`{line}`" in result.stderr
+
+
+def test_the_manual_lists_exactly_the_keys_that_are_accepted():
+    page = (ROOT / "docs/reference/configuration.md").read_text(encoding="utf-8")
+    first_cells = re.findall(r"^\| (`.*?) \|", page.partition("## Keys")[2].partition("###")[0], re.MULTILINE)
+    assert sorted(re.findall(r"`(\w+)`", " ".join(first_cells))) == sorted({*_TOP_KEYS, *_MODEL_KEYS})

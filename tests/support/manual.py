@@ -142,6 +142,9 @@ def run_command(command):
     """The exit status, and the lines that a terminal would show. A plain call of memplan stays in this process."""
     command = command.removeprefix(".venv/bin/")
     program, *arguments = shlex.split(command, comments=True)
+    if program == "cd":
+        os.chdir(*arguments)  # until the page ends
+        return 0, ()
     if program == "memplan" and arguments[0] != "oneflow" and not re.search(r" [|<>] |[$*]", command):
         result = CliRunner().invoke(main, arguments, prog_name="memplan", catch_exceptions=False)
         status, output = result.exit_code, result.output
