@@ -25,7 +25,7 @@ def train(python: str, options: list[str] | None, model: str, batch: int, steps:
     prefix = [] if options is None else [sys.executable, "-m", "memplan_cli", "oneflow", *options]
     command = [*prefix, python, str(SCRIPT), model, f"--batch={batch}", f"--steps={steps}"]
     run = subprocess.run(command, capture_output=True, text=True, check=True)
-    sizes = re.search(r"takes ([\d,]+) B in place of OneFlow's ([\d,]+) B", run.stderr)
+    sizes = re.search(r"now needs ([\d,]+) B\. It needed ([\d,]+) B", run.stderr)
     return {**json.loads(run.stdout), "sizes": sizes.groups() if sizes else None}
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from memplan.model.registry import IN_FIT, all_options, all_passes, flag_of
-from memplan_cli.command import Heading, Option, record_quiet
+from memplan_cli.command import Heading, Option, is_quiet, record_quiet
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -66,6 +66,19 @@ def document_option(flag: str, text: str) -> Callable[[Function], Function]:
     return option(Heading.OUTPUT, flag, type=PATH, metavar="FILE", help=f"{text} A FILE of - is standard output.")
 
 
+def refuse_quiet_show(show: Sequence[str]) -> None:
+    if show and is_quiet():
+        raise click.UsageError("--show adds to the summary, which --quiet leaves out; give only one of them")
+
+
+show_option = option(
+    Heading.OUTPUT,
+    "--show",
+    type=click.Choice(["details", "chains", "registers"]),
+    multiple=True,
+    help="Add to the summary: the figures behind the answer, the bytes of each chain of tasks, or the offset of each "
+    "register (the storage of one tensor). May be repeated.",
+)
 capacity_option = option(
     Heading.LIMIT,
     "--capacity",

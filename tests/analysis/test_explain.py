@@ -11,7 +11,6 @@ from memplan.lifetimes.timeline import timeline_of
 from memplan.model.registry import EXECUTIONS
 from memplan.solve.problem import plain_intervals
 from memplan.util.bulk import ints
-from memplan_viz.text.explanation import short_explanation
 from places import CASES, SAMPLES
 from random_graphs import random_graph
 from report_cases import AWKWARD_NAMES, awkward_graph, line_of_tasks, saved
@@ -26,11 +25,12 @@ def explained(cli, *arguments):
 def test_it_names_the_peak_who_needs_it_and_the_next_peak(cli, tmp_path):
     result = cli("explain", saved(tmp_path, line_of_tasks([100, 500, 10, 10, 300, 20])))
     assert result.exit_code == 0
-    lines = result.stdout.splitlines()
-    assert lines[0] == "The peak is 600 B in 2 registers, at t1 (step 1):"
-    assert lines[1] == "  500 B  83.3%  r1  written here, needed until t2 (step 2)"
+    answer, _, *lines = result.stdout.splitlines()
+    assert answer.endswith("graph.json needs an arena of 600 B.")
+    assert lines[0] == "The peak is at t1 (position 1), with 600 B in 2 registers:"
+    assert lines[1] == "  500 B  83.3%  r1  written here, needed until t2 (position 2)"
     assert "used here, for the last time" in lines[2]
-    assert lines[-1] == "The next peak is 320 B, at t5 (step 5), so lowering this one alone frees at most 280 B."
+    assert lines[-1] == "The next peak is 320 B, at t5 (position 5), so lowering this one alone saves at most 280 B."
 
 
 @pytest.mark.parametrize(
@@ -105,10 +105,10 @@ def test_greedy_offsets_match_a_byte_by_byte_search():
 
 def test_one_registers_story(cli):
     text = cli("explain", *TRAINING, "--register", "a").stdout
-    facts = {line[:14].strip(): line[14:].strip() for line in text.splitlines()[1:]}
+    facts = {line[:19].strip(): line[19:].strip() for line in text.splitlines()[1:]}
     assert facts["shape"] == "float32[32, 128]"
-    assert facts["writer"] == "relu (step 1)"
-    assert facts["in place on"] == facts["bytes before"] == "h"
+    assert facts["written by"] == "relu (position 1)"
+    assert facts["in place on"] == facts["takes bytes from"] == "h"
     assert explained(cli, *TRAINING, "--register", "a")["register"]["readers"] == ["fc2", "fc2_grad", "relu_grad"]
 
 
@@ -121,13 +121,13 @@ def test_an_unknown_register_gets_a_suggestion(cli):
 def test_a_missed_capacity_is_a_no(cli):
     result = cli("explain", *TRAINING, "--capacity", "900KiB")
     assert result.exit_code == 1
-    assert "Live bytes alone pass it at 1 step." in result.stdout
+    assert "The live registers exceed the capacity at 1 task." in result.stdout
     assert cli("explain", *TRAINING, "--capacity", "1MiB").exit_code == 0
 
 
 def test_names_cannot_drive_the_terminal(cli, tmp_path):
     path = saved(tmp_path, awkward_graph())
-    lines = list(short_explanation(memplan.plan(memplan.load(path)), AWKWARD_NAMES[0]))
+    lines = cli("plan", path, "--capacity", 1, "--show", "details", "--show", "registers").stdout.split("\n")
     for name in AWKWARD_NAMES:
         lines += cli("explain", path, "--register", name).stdout.split("\n")
     assert any("\\x1b[2J" in line for line in lines)

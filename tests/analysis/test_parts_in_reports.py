@@ -18,7 +18,7 @@ def test_the_peak_counts_only_the_rows_that_are_still_needed():
     peak = memplan.explain(strips()).peaks["default"]
     assert (peak.live_bytes, peak.data_bytes, peak.fragmentation_bytes) == (5248, 5248, 0)
     assert {entry.id: entry.bytes for entry in peak.live} == {"image": 2048, "in1": 1152, "out0": 1024, "out1": 1024}
-    assert peak.live[0].why.startswith("in part")
+    assert peak.live[0].why.startswith("partly in use")
 
 
 @pytest.mark.parametrize("options", [{"inplace": False}, {"mode": "blocks"}])

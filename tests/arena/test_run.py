@@ -110,7 +110,7 @@ def test_cuda_never_falls_back_and_auto_says_what_it_chose(cli, monkeypatch, mod
     monkeypatch.setitem(sys.modules, "cupy", module)
     refused = cli("run", SAMPLES / "pipeline.json", "--device", "cuda")
     assert refused.exit_code == 2 and advice in refused.stderr
-    assert cli("run", SAMPLES / "pipeline.json").stdout.startswith("Device: cpu (chosen by auto: ")
+    assert cli("run", SAMPLES / "pipeline.json").stdout.splitlines()[1].startswith("Device: cpu (chosen by auto: ")
 
 
 def test_compare_follows_views_branches_and_random_operators(run, model):

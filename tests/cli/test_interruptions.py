@@ -123,6 +123,6 @@ def test_planning_goes_on_without_or_tools(cli, monkeypatch, failure, arguments,
         monkeypatch.setattr(cp_model.CpModel, "new_int_var", None)
     result = cli("plan", *arguments, stdin=text)
     assert result.exit_code == 0
-    assert "Verified safe" in result.stdout
+    assert "verified safe" in result.stdout
     [warning] = result.stderr.splitlines()
     assert warning.startswith("Warning: CP-SAT failed, so a better plan may exist: ")

@@ -26,7 +26,7 @@ def test_the_program_starts_our_plan_and_both_are_saved(cli, tmp_path, started):
     assert (result.exit_code, result.stdout) == (0, "")
     ours, theirs = sorted((tmp_path / "plans").iterdir())
     assert (content(ours), content(theirs)) == (content(started), content(PLAN))
-    assert f"takes {block_bytes(ours):,} B in place of OneFlow's {block_bytes(theirs):,} B." in result.stderr
+    assert f"now needs {block_bytes(ours):,} B. It needed {block_bytes(theirs):,} B " in result.stderr
     assert memplan.verify(started) == []
     assert block_bytes(started) < block_bytes(PLAN)
 
@@ -35,7 +35,7 @@ def test_child_processes_get_the_hook_and_the_script_keeps_its_flags_and_status(
     child = make_stand_in(tmp_path, PLAN)
     script = f"import subprocess, sys; subprocess.run({child}); subprocess.run({child}); print(sys.argv[1:]); exit(7)"
     result = cli("oneflow", sys.executable, "-c", script, "--mode", "a b", "--help")
-    assert (result.exit_code, result.stderr.count("Verified safe")) == (7, 2)
+    assert (result.exit_code, result.stderr.count("verified safe")) == (7, 2)
     assert capfd.readouterr().out == "['--mode', 'a b', '--help']\n"
 
 

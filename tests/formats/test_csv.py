@@ -73,7 +73,7 @@ def test_rows_are_written_back_with_their_other_columns(cli, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "code", "word"),
     [
-        ("a,0,2,4,0,,\nb,2,3,4,0,,", 0, "safe, in 4 B"),
+        ("a,0,2,4,0,,\nb,2,3,4,0,,", 0, "safe. It needs an arena of 4 B"),
         ("a,0,2,4,0,,\nb,1,3,4,2,,", 1, "'a' and 'b' both use bytes 2 to 4 at time 1"),
         ("a,0,2,4,2,4,", 1, "alignment"),
         ("a,0,5,4,0,,1-3\nb,1,3,4,0,,", 0, "safe"),

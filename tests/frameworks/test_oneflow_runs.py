@@ -58,7 +58,7 @@ def test_losses_and_weights_are_bit_identical_in_fewer_bytes(tmp_path, unedited,
     for number in range(len(MODELS)):
         theirs, ours = saved_plans(tmp_path, number)
         before, after = block_bytes(theirs), block_bytes(ours)
-        assert f"Training_{number} takes {after:,} B in place of OneFlow's {before:,} B." in report
+        assert f"Training_{number} now needs {after:,} B. It needed {before:,} B " in report
         assert after < before
         is_reordered |= task_order(theirs) != task_order(ours)
     assert is_reordered == ("--reorder" in options)
@@ -124,4 +124,4 @@ def test_data_parallel_training_on_two_ranks():
     theirs, _ = run(*on_two_ranks(TRAINING, "lenet"))
     ours, report = run(*on_two_ranks(TRAINING, "lenet"), options=["--reorder"])
     assert results(ours)["lenet"] == results(theirs)["lenet"]
-    assert report.count("Verified safe") == 2
+    assert report.count("verified safe") == 2

@@ -389,7 +389,7 @@ def test_against_finds_a_wrong_tensor_behind_right_outputs(cli, tmp_path):
     (bad := tmp_path / "bad.tflite").write_bytes(serialised(net, offsets=[0, 64, 64, 128, 192]))
     result = json.loads(cli("verify", bad, "--against", original, "--json").stdout)
     assert not result["interpreter"]["identical"]
-    assert result["faults"][-1]["message"] == "the first tensor to differ is 'sum', from ADD#2, on invoke 1"
+    assert result["faults"][-1]["message"] == "the first tensor to differ is 'sum', from ADD#2, in run 1"
 
 
 def test_against_says_which_tensors_it_could_not_compare(cli, tmp_path):

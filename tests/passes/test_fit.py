@@ -62,8 +62,8 @@ def test_a_miss_names_the_limit_and_what_the_other_passes_would_give(cli, model)
     previews = {rung["step"]: rung["fits"] for rung in summary["ladder"] if not rung["allowed"]}
     assert previews == {"overlap": False, "across_chains": False, "fuse": True, "recompute": False}
     text = cli("fit", model, "--capacity", 500).stdout
-    assert "The task that sets the limit is sum_a" in text
-    assert "fits" in next(line for line in text.splitlines() if "--fuse" in line)
+    assert "The peak is at sum_a" in text
+    assert "It fits if you add --fuse (400 B)." in text
 
 
 def test_steps_that_are_on_by_default_can_be_forbidden(cli, model):
@@ -74,7 +74,7 @@ def test_steps_that_are_on_by_default_can_be_forbidden(cli, model):
 
 def test_explain_and_the_report_show_the_same_ladder(cli, model, tmp_path):
     shown = cli("fit", model, "--capacity", 500, "-o", tmp_path / "plan.json").stdout
-    ladder = shown[shown.index("The ladder") :].split("\n\n")[0]
+    ladder = shown[shown.index("What `memplan fit` reaches") :].split("\n\n")[0]
     for arguments in ([tmp_path / "plan.json"], [model, "--capacity", 500]):
         assert ladder in cli("explain", *arguments).stdout
         cli("report", *arguments, "-o", tmp_path / "report.html")

@@ -117,7 +117,7 @@ def test_the_ladder_shows_the_time_that_buffers_buy(cli, tmp_path):
     (tmp_path / "graph.json").write_text(json.dumps(chain([3, 2])))
     for command in ("fit", "plan"):
         shown = cli(command, tmp_path / "graph.json", "--buffers", "--capacity", "1MiB").stdout
-        assert shown.count("time per iteration 5 to 3") == 1
+        assert shown.count("time per iteration from 5 to 3") == 1
 
 
 def test_the_ladder_ends_at_the_plan_when_the_waits_are_dropped_again():
@@ -176,9 +176,9 @@ def test_the_next_value_is_not_ruled_out_after_a_pass(cli, tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"overlap": True}, "may_overlap"),
+        ({"overlap": True}, "may overlap"),
         ({"across_chains": True}, "two chains"),
-        ({"fuse": True}, "kind"),
+        ({"fuse": True}, "can be fused"),
         ({"recompute": True, "capacity": 1000}, "fits without"),
     ],
 )
@@ -198,5 +198,5 @@ def test_a_candidate_whose_pins_collide_is_only_a_dead_end(monkeypatch):
 def test_planning_again_without_the_pass_says_why_the_file_was_smaller(cli, tmp_path):
     result = {"bytes": 8, "may_overlap": [{"register": "a", "min_distance": 2}]}
     memplan.plan(graph({"a": 8, "b": result}, "> a", "a > b"), overlap=True).save(tmp_path / "plan.json")
-    assert "below this floor" in cli("plan", tmp_path / "plan.json").stdout
-    assert "below this floor" not in cli("plan", tmp_path / "plan.json", "--overlap").stdout
+    assert "smaller than these options allow" in cli("plan", tmp_path / "plan.json").stdout
+    assert "smaller than these options allow" not in cli("plan", tmp_path / "plan.json", "--overlap").stdout

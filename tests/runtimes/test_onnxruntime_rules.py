@@ -81,13 +81,13 @@ def test_a_block_that_is_kept_for_reuse_counts_and_the_option_is_named(tmp_path)
         c = ReduceSum(wide) again = Add(x, c) y = ReduceSum(again) }""",
     ).runtime
     assert runtime.total_bytes == K + K + (4 * K + 64) + 64
-    assert "enable_mem_reuse = False it frees them, and needs 1,024 B" in runtime.notes[1]
+    assert "To save another 1,024 B (1.00 KiB), set enable_mem_reuse = False" in runtime.notes[0]
 
 
 def test_a_files_own_order_needs_only_the_option(cli, tmp_path):
     path, out = saved(tmp_path, BRANCHES), tmp_path / "out.onnx"
     text = cli("plan", path, "--reorder", *TARGET).stdout
-    assert "That is in the file's own order" in text
+    assert "The file's own order saves" in text
     assert "For your program:\n" in text
     assert text.endswith("options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED\n")
     assert cli("plan", path, "--reorder", "-o", out, *TARGET).exit_code == 0
@@ -101,7 +101,7 @@ def test_a_written_order_gives_the_saving_that_was_said(cli, tmp_path):
     assert answer["session_options"]["execution_order"] == "PRIORITY_BASED"
     program = program_of(memplan.load(out))
     assert program.resident_bytes + priority_peak(program, range(5)) == 5 * K + 64
-    assert "with the model that -o writes" in cli("plan", path, "--reorder", *TARGET).stdout
+    assert "For your program, with the planned model:" in cli("plan", path, "--reorder", *TARGET).stdout
 
 
 @pytest.mark.parametrize(("capacity", "status"), [(7 * K + 64, 0), (7 * K + 63, 1)])
@@ -144,17 +144,17 @@ def test_a_pass_that_onnxruntime_cannot_follow_saves_nothing(tmp_path, option):
 def test_a_plans_graph_can_be_planned_again(tmp_path, name):
     plan = planned(tmp_path, getattr(onnx_models, name), reorder=True)
     assert memplan.plan(plan.graph, target="onnxruntime", reorder=True).runtime == plan.runtime
-    assert any("upper estimate" in line for line in plan.runtime.warnings) == (name != "NON_TENSOR_OUTPUTS")
+    assert any("may be too high" in line for line in plan.runtime.warnings) == (name != "NON_TENSOR_OUTPUTS")
 
 
 def test_what_is_not_counted_is_named(tmp_path):
     text = 'g (float16[4, 4] x) => (float16[?, ?] y) { y = Einsum<equation = "ij,jk->ik">(x, x) }'
     missing = " ".join(planned(tmp_path, text).runtime.not_counted)
-    assert "while they run: 'Einsum'" in missing
+    assert "the scratch of 'Einsum'" in missing
     assert "float32 copies" in missing
-    assert "stay as weights" not in missing
+    assert "keep as weights" not in missing
     light = memplan.plan(memplan.load(light_model("squeezenet")), target="onnxruntime", effort=0)
-    assert "stay as weights" in light.runtime.not_counted[1]
+    assert "keep as weights" in light.runtime.not_counted[2]
 
 
 def test_without_a_target_a_file_is_not_given_a_worse_order(cli, tmp_path):

@@ -66,5 +66,5 @@ def test_growth_that_does_not_fit_its_register_is_refused():
 
 
 def test_another_frameworks_model_is_refused():
-    with pytest.raises(memplan.InputError, match=r"runs a \.pt2 file or a step"):
+    with pytest.raises(memplan.InputError, match=r"takes only a \.pt2 file or a captured step"):
         memplan.plan(memplan.load(SAMPLES / "tflite" / "small_cnn.tflite"), target="torch")

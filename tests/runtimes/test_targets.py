@@ -94,7 +94,7 @@ def test_scratch_is_a_register_that_explain_shows(cli, saved):
     [scratch] = filter(is_scratch, planned(path, "cortex-m4").graph.registers)
     assert scratch.bytes == 2 * 2 * 3 * 3 * 4  # two columns of the window, widened to 16 bits
     assert not any(map(is_scratch, planned(path, "reference").graph.registers))
-    assert "the kernel's scratch" in cli("explain", path, "--target", "cortex-m4").stdout
+    assert "scratch, which the kernel needs" in cli("explain", path, "--target", "cortex-m4").stdout
 
 
 def test_scratch_is_never_put_on_a_kept_input(saved, tmp_path):
@@ -166,7 +166,7 @@ def test_no_offsets_are_written_that_a_softmax_would_overrun(saved):
     wide = net.op("RELU", net.input([1, 4, 4, 64], "int8"))
     path = saved(net.returning(net.op("ADD", wide, net.op("SOFTMAX", wide, options=(1.0,)))))
     assert planned(path, "reference").runtime.placed_by == "memplan"
-    assert "would write past its scratch" in " ".join(planned(path, "esp32").runtime.notes)
+    assert "would write past its scratch" in " ".join(planned(path, "esp32").runtime.background)
     planned(path, "reference").save(out := path.with_name("out.tflite"))
     assert "past its scratch in 'SOFTMAX#1'" in memplan.explain(out, target="esp32").plan.runtime.warnings[0]
 
@@ -227,7 +227,7 @@ def test_every_command_says_once_that_a_model_cannot_run(cli, saved, tmp_path, o
     for command in commands:
         text = cli(*command.split(maxsplit=2), path, "--capacity", "1MiB", *target).stdout
         assert text.count("TFLite Micro cannot run this model") == 1, command
-        assert ("Kernels that the runtime lacks" in text) == (op == "TILE" and bool(target)), command
+        assert ("the kernels that TFLite Micro lacks" in text) == (op == "TILE" and bool(target)), command
     assert "Verified safe" not in (tmp_path / "page.html").read_text()
     if target:
         cli("plan", path, *target, "-o", plan := tmp_path / "plan.json")
@@ -255,8 +255,8 @@ def test_the_output_ends_with_the_lines_to_paste(cli):
 
 def test_without_a_target_the_summary_says_what_is_missing(cli):
     plain, overlapped = (cli("plan", SMALL_CNN, *flags).stdout for flags in ([], ["--overlap"]))
-    assert "not the whole arena" in plain and "--target" in plain and "corrupts" not in plain
-    assert "corrupts results with CMSIS-NN" in overlapped
+    assert "The whole arena is larger" in plain and "--target" in plain and "corrupts" not in plain
+    assert "With CMSIS-NN it corrupts results" in overlapped
     assert "corrupts" not in cli("plan", SMALL_CNN, "--overlap", "--target", "cortex-m4").stdout
     assert "runtime" not in json.loads(cli("plan", SMALL_CNN, "--json").stdout)
 

@@ -89,7 +89,7 @@ def test_a_plan_that_is_never_written_does_not_count(cli, tmp_path):
     assert (plan.status, plan.summary.arena_bytes, plan.runtime.placed_by) == ("unknown", 1280, "the runtime")
     plan.save(tmp_path / "plan.json")
     assert memplan.load_plan(tmp_path / "plan.json").runtime.placed_by == "the runtime"
-    assert "does not fit" in cli("explain", ONE_SUBGRAPH, "--capacity", 1100).stdout
+    assert "Does not fit in 1,100 B" in cli("explain", ONE_SUBGRAPH, "--capacity", 1100).stdout
 
 
 def test_a_runtime_of_ones_own_gets_our_plan():

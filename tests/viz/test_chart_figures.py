@@ -78,8 +78,9 @@ def drawn(plan, view, **options):
     found = memplan.report(plan, view=view, capacity=tight_capacity(plan), **options)
     chart = Chart(found.text)
     [name] = found.verdict.excess_bytes
-    expected = exact_and_rounded(found.verdict.needed_bytes[name]) + exact_and_rounded(found.verdict.capacity[name])
-    assert chart.all("verdict")[0].text.startswith(f"Does not fit: {name} ")
+    expected = exact_and_rounded(found.verdict.capacity[name]) + exact_and_rounded(found.verdict.excess_bytes[name])
+    assert chart.all("verdict")[0].text.startswith("Does not fit in ")
+    assert (f"of memory {name}:" in chart.all("verdict")[0].text) == (len(plan.memories) > 1)
     assert chart.sizes("verdict") == expected
     return found, chart
 
@@ -176,7 +177,7 @@ def test_arena(name):
         assert maps[life.memory].shows(bottom, life.offset) or name in ("overlap", "parts")  # some bytes only
     keys = [found.verdict.capacity[peak.memory] for peak in peaks]
     if runtime.tail_bytes:
-        scratch = sum(live.bytes for live in peaks[0].live if live.why == "the kernel's scratch")
+        scratch = sum(live.bytes for live in peaks[0].live if live.why.startswith("scratch"))
         keys = [runtime.tail_bytes, runtime.head_bytes, scratch, *keys]
         assert chart.sizes("runtime") == SIZE.findall(runtime.headline)
         assert maps["default"].shows(float(chart.all("tail")[0].get("y")), runtime.total_bytes)

@@ -75,7 +75,7 @@ def test_an_unsafe_plan_is_drawn_and_called_unsafe(cli, report, tmp_path):
     for register in plan["registers"]:
         register["offset"] = 0
     text = Page(report(saved(tmp_path, plan), status=1)).text
-    assert "This placement is unsafe" in text
+    assert "This plan is unsafe" in text
     assert "Verified safe" not in text
 
 
@@ -103,7 +103,7 @@ def test_a_failed_check_gives_a_page_that_says_so_and_what_to_do(cli, tmp_path):
 def test_what_nothing_can_make_fit_names_the_largest_registers(report, tmp_path):
     text = Page(report(saved(tmp_path, line_of_tasks([8, 90, 70])), "--capacity", 10, status=1)).text
     assert "No step of memplan fit makes it fit" in text
-    assert "at t2 (step 2), where these are the largest: r1 (90 B), r2 (70 B)" in text
+    assert "at t2 (position 2), where these are the largest: r1 (90 B), r2 (70 B)" in text
 
 
 def test_what_changed_names_layers_and_other_options(cli, report, tmp_path):
@@ -131,7 +131,7 @@ def test_a_targets_arena_is_split_into_head_scratch_and_tail():
 @pytest.mark.parametrize("view", VIEWS)
 def test_a_chart_of_an_unsafe_plan_says_so_and_marks_a_collision_far_from_the_peak(tmp_path, view):
     found = memplan.report(unsafe_plan(), view=view)
-    assert "This placement is unsafe" in found.text and "Verified safe" not in found.text
+    assert "This plan is unsafe" in found.text and "Verified safe" not in found.text
     assert re.search(r'class="(node )?collision"', found.text)
     assert view == "arena" or re.search(r">[rt]151<", found.text)
     assert view == "arena" or "is unsafe" in memplan.report(unsafe_plan(), tmp_path / "chart.dot", view=view).text

@@ -45,7 +45,8 @@ def test_no_color_leaves_a_terminal_plain():
     def shown(**variables):
         screen, terminal = os.openpty()
         environment = {"TERM": "xterm", "PYTHONPATH": os.environ.get("PYTHONPATH", ""), **variables}
-        subprocess.run([*MEMPLAN, "plan", SAMPLES / "pipeline.json"], env=environment, stdout=terminal, stderr=terminal)
+        command = [*MEMPLAN, "plan", SAMPLES / "pipeline.json", "--show", "details"]
+        subprocess.run(command, env=environment, stdout=terminal, stderr=terminal)
         text = os.read(screen, 1 << 16)
         os.close(terminal)
         os.close(screen)

@@ -55,10 +55,11 @@ def explain(path: str, register: str | None, top: int, as_json: bool, **options:
     chosen = None if register is None else explaining.find_register(found, register)
     entry = {"safe": found.safe, "fits": found.fits, **runtime_entry(found.plan.runtime)}
     if not as_json:
+        remarks = runtime_lines(found.plan.runtime)
         say(
             *fault_lines(found.faults),
             *explaining.explanation_lines(found, chosen, top),
-            *runtime_lines(found.plan.runtime),
+            *(("", *remarks) if remarks else ()),
             *(tiling_lines(found.plan, found.tiling) if chosen is None else ()),
         )
     elif chosen:

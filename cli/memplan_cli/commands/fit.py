@@ -6,7 +6,16 @@ import click
 
 from memplan_cli.command import Command, Heading
 from memplan_cli.exits import exit_unless
-from memplan_cli.options import PATH, fitting_options, json_option, option, output_option, quiet_option
+from memplan_cli.options import (
+    PATH,
+    fitting_options,
+    json_option,
+    option,
+    output_option,
+    quiet_option,
+    refuse_quiet_show,
+    show_option,
+)
 
 
 @click.command(cls=Command, short_help="Lower a model's peak until it fits a capacity.")
@@ -20,9 +29,12 @@ from memplan_cli.options import PATH, fitting_options, json_option, option, outp
     help="Find the largest value of the dimension NAME that fits. Only the passes that are on in `memplan plan`, and "
     "those that you name, are used.",
 )
+@show_option
 @json_option
 @quiet_option
-def fit(path: str, largest: str | None, output: str | None, as_json: bool, **options: Any) -> None:
+def fit(
+    path: str, largest: str | None, output: str | None, show: tuple[str, ...], as_json: bool, **options: Any
+) -> None:
     """Try one pass after another, and stop as soon as INPUT fits into --capacity.
 
     A pass is a change that lowers the peak. memplan first only packs the tensors, then runs operators in place, and
@@ -46,6 +58,7 @@ def fit(path: str, largest: str | None, output: str | None, as_json: bool, **opt
         raise click.UsageError(
             "fit needs to know how many bytes there are; give them with --capacity, as in --capacity 64K"
         )
+    refuse_quiet_show(show)
     with progress_line() as options["progress"]:
         if largest is None:
             result, source, verdict = plan_file(path, output, options, with_ladder=True)
@@ -54,6 +67,6 @@ def fit(path: str, largest: str | None, output: str | None, as_json: bool, **opt
     if as_json:
         say_json(plan_entry(result, verdict))
     else:
-        say(*largest_lines(result), *plan_output(result, source, verdict, (), output))
+        say(*largest_lines(result), *plan_output(result, source, verdict, show, output))
     say_if_quiet(excess_lines(verdict), safety_warnings(result, verdict, is_written=output is not None))
     exit_unless(verdict.fits)

@@ -4,17 +4,18 @@ from typing import Any
 
 import click
 
-from memplan_cli.command import Command, Heading, is_quiet
+from memplan_cli.command import Command
 from memplan_cli.exits import exit_unless
 from memplan_cli.options import (
     PATH,
     capacity_option,
     dim_list_option,
     json_option,
-    option,
     output_option,
     planning_options,
     quiet_option,
+    refuse_quiet_show,
+    show_option,
 )
 
 
@@ -27,13 +28,7 @@ from memplan_cli.options import (
 @capacity_option
 @dim_list_option
 @planning_options
-@option(
-    Heading.OUTPUT,
-    "--show",
-    type=click.Choice(["chains", "registers"]),
-    multiple=True,
-    help="Also list the bytes of each chain of tasks, or the offset of each register (the storage of one tensor).",
-)
+@show_option
 @json_option
 @quiet_option
 def plan(
@@ -55,12 +50,11 @@ def plan(
     """
     from memplan.api.planning import plan_each, plan_file
     from memplan_cli.output import progress_line, say, say_if_quiet, say_json
-    from memplan_viz.text.plan_summary import each_entry, plan_entry, plan_output
+    from memplan_viz.text.plan_summary import plan_entry, plan_output
     from memplan_viz.text.quiet import safety_warnings
-    from memplan_viz.text.terminal import dims_table, excess_lines
+    from memplan_viz.text.terminal import excess_lines
 
-    if show and is_quiet():
-        raise click.UsageError("--show adds to the summary, which --quiet leaves out; give only one of them")
+    refuse_quiet_show(show)
     if all(len(values) == 1 for values in dims.values()):
         options["dims"] = {name: values[0] for name, values in dims.items()}
         with progress_line() as options["progress"]:
@@ -71,12 +65,14 @@ def plan(
         return
     if output is not None or show:
         raise click.UsageError("-o and --show need a single plan, so give each --dim one value")
+    from memplan_viz.text.dimensions import dims_entry, dims_output, dims_row
+
     rows = []
     with progress_line() as options["progress"]:
         for bound, result, verdict in plan_each(path, dims, options):
-            rows.append((bound, result.summary))
+            rows.append(dims_row(bound, result))
             where = " ".join(f"--dim {name}={value}" for name, value in bound.items())
             parts = excess_lines(verdict), safety_warnings(result, verdict)
             say_if_quiet(*([f"{where}: {line}" for line in lines] for lines in parts))
-    say_json(each_entry(rows)) if as_json else say(dims_table(rows, judged=bool(options["capacity"])))
-    exit_unless(all(summary.status == "fits" for _, summary in rows))
+    say_json(dims_entry(rows)) if as_json else say(*dims_output(rows, judged=bool(options["capacity"])))
+    exit_unless(all(row.summary.status == "fits" for row in rows))

@@ -85,6 +85,7 @@ def run(path: str, as_json: bool, **options: Any) -> None:
 
     from memplan.api.verifying import run_file
     from memplan_cli.output import progress_line, say, say_if_quiet, say_json
+    from memplan_viz.text.answer import verdict_lines
     from memplan_viz.text.quiet import safety_warnings
     from memplan_viz.text.terminal import excess_lines, runtime_entry, runtime_lines
 
@@ -101,7 +102,7 @@ def run(path: str, as_json: bool, **options: Any) -> None:
     else:
         say(
             *_trial_lines(trial, arena, options["scale"]),
-            *excess_lines(trial.verdict),
+            *verdict_lines(trial.verdict, trial.plan.runtime),
             *runtime_lines(trial.plan.runtime),
         )
     findings = () if trial.clean else _trial_lines(trial, arena, options["scale"])
@@ -114,18 +115,17 @@ def _trial_lines(trial: "Trial", arena: int, is_scaled: bool) -> Iterator[str]:
     from memplan.util.units import size_text
     from memplan_viz.text.terminal import first_lines
 
-    yield f"Device: {trial.device.name}{f' (chosen by auto: {trial.device.why})' if trial.device.why else ''}."
+    device = f"Device: {trial.device.name}{f' (chosen by auto: {trial.device.why})' if trial.device.why else ''}."
     if (outcome := trial.outcome) is None:
-        yield from (
-            f"{trial.name}: not run, because the plan has {counted(len(trial.faults), 'fault')}.",
-            *first_lines(trial.faults),
-        )
+        yield f"{trial.name}: not run, because the plan has {counted(len(trial.faults), 'fault')}."
+        yield from (*first_lines(trial.faults), device)
         return
     problems = [*outcome.misplacements, *outcome.corruptions]
     answer = f"corrupt, with {counted(len(problems), 'finding')}" if problems else "ran clean"
     shrunk = f", shrunk to {size_text(outcome.allocated_bytes)}" if is_scaled else ""
     yield from (f"{trial.name}: {answer}, in an arena of {size_text(arena)}{shrunk}.", *first_lines(problems))
     kinds = ", ".join(dict.fromkeys(order.split()[0] for order in outcome.orders))
+    yield device
     yield f"Ran {counted(outcome.iterations, 'iteration')} in each of {len(outcome.orders)} orders ({kinds})."
     if outcome.scarce_threads:
         threads = counted(outcome.scarce_threads, "thread")

@@ -23,7 +23,8 @@ def targets(as_json: bool) -> None:
     if as_json:
         say_json({"targets": list_targets()})
         return
+    say("Give one of these names to --target, and memplan counts what that runtime really needs.", "")
     for target in list_targets():
         aliases = f" (also {', '.join(target['aliases'])})" if target["aliases"] else ""
-        facts = {"Runs": ", ".join(target["formats"]), "Kernels": target["versions"], "Checked": target["checked"]}
+        facts = {"Input": ", ".join(target["formats"]), "Runtime": target["versions"], "Checked": target["checked"]}
         say(f"{target['name']}{aliases}", *(f"  {label}: {fact}" for label, fact in facts.items() if fact))

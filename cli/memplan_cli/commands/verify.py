@@ -38,28 +38,22 @@ def verify(path: str, against: str | None, capacity: dict[str, str], target: str
     from dataclasses import asdict
 
     from memplan.api.verifying import verify_file
-    from memplan.util.errors import counted
-    from memplan.util.units import size_text
     from memplan_cli.output import say, say_if_quiet, say_json
+    from memplan_viz.text.answer import safety_lines, verdict_lines
     from memplan_viz.text.interpreter import interpreter_entry, interpreter_output
     from memplan_viz.text.quiet import runtime_warnings
-    from memplan_viz.text.terminal import excess_lines, first_lines, runtime_entry, runtime_lines
+    from memplan_viz.text.terminal import assumption_lines, excess_lines, runtime_entry, runtime_lines
 
     name, faults, assumptions, arena, verdict, runtime, measured = verify_file(path, against, capacity, target)
-    answer = f"unsafe, with {counted(len(faults), 'fault')}" if faults else f"safe, in {size_text(arena)}"
-    findings, assumed = [f"{name}: {answer}.", *first_lines(faults)], [f"Assumed: {one}." for one in assumptions]
+    findings = safety_lines(name, faults, arena, runtime, len(verdict.needed_bytes))
+    assumed = list(assumption_lines(assumptions))
     if as_json:
         entry = {"safe": not faults, "fits": verdict.fits, "arena_bytes": arena, "assumptions": assumptions}
         entry |= runtime_entry(runtime) | ({"interpreter": interpreter_entry(measured)} if measured else {})
         say_json(entry | {"faults": [asdict(fault) for fault in faults]})
     else:
-        say(
-            *findings,
-            *assumed,
-            *runtime_lines(runtime),
-            *(interpreter_output(measured) if measured else ()),
-            *excess_lines(verdict),
-        )
+        say(*findings, *verdict_lines(verdict, runtime), *assumed, *runtime_lines(runtime))
+        say(*(interpreter_output(measured) if measured else ()))
     say_if_quiet(
         (*(findings if faults else ()), *excess_lines(verdict)), (*assumed, *runtime_warnings(runtime, verdict))
     )

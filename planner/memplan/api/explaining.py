@@ -17,6 +17,7 @@ from memplan.model.options import Capacity, flag_option
 from memplan.model.plans import Plan, TilingPoint, Verdict
 from memplan.model.source import Source
 from memplan.model.table import Table
+from memplan.model.wording import Names
 from memplan.passes.driver.inputs import plan_of_input
 from memplan.passes.driver.planning import plan_graph
 from memplan.runtimes.verdict import judge
@@ -130,14 +131,14 @@ def with_ladder(plan: Plan, source: Source, given: Mapping[str, Any], verdict: V
 
 def find_register(explanation: Explanation, name: str) -> Register:
     registers = explanation.plan.graph.registers
+    names = Names(explanation.plan.graph)
     found = [r for r in registers if r.id == name] or [r for r in registers if r.name == name]
+    found, noun = found or [r for r in registers if names.register(r) == name], names.nouns.register
     with located(explanation._source.name):
         if len(found) > 1:
-            raise InputError(
-                f"several registers are named {quoted(name)}; give one's id: {listed(r.id for r in found)}"
-            )
+            raise InputError(f"several {noun}s are named {quoted(name)}; give one's id: {listed(r.id for r in found)}")
         if not found:
-            raise InputError(f"there is no register {quoted(name)}{suggestion(name, map(register_name, registers))}")
+            raise InputError(f"there is no {noun} {quoted(name)}{suggestion(name, map(names.register, registers))}")
     return found[0]
 
 
@@ -162,10 +163,15 @@ def register_entry(explanation: Explanation, register: Register) -> dict[str, An
 
 
 def explanation_lines(explanation: Explanation, register: Register | None, top: int) -> list[str]:
+    from memplan_viz.text.answer import need_line, verdict_lines
     from memplan_viz.text.explanation import peak_lines, register_lines
 
     timeline = explanation._timeline
-    return list(register_lines(timeline, register) if register else peak_lines(timeline, explanation.verdict, top))
+    plan, verdict = explanation.plan, explanation.verdict
+    if register:
+        return [*register_lines(timeline, register), *verdict_lines(verdict, plan.runtime)]
+    answer = (*verdict_lines(verdict, plan.runtime), need_line(explanation._source.name, plan))
+    return [*answer, "", *peak_lines(timeline, verdict, top)]
 
 
 def _task_id(timeline: Timeline, step: int | None) -> str | None:

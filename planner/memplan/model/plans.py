@@ -64,6 +64,7 @@ class Assessment:
     target: str | None = None
     total_bytes: int = 0
     original_total_bytes: int | None = None  # for the input as it stands, if the runtime can run that
+    original_plan: str | None = None  # completes "it needs that ...", unless no plan of ours could change it
     # Only on a target of TFLite Micro. The head includes the kernels' scratch.
     head_bytes: int | None = None
     tail_bytes: int | None = None
@@ -78,7 +79,9 @@ class Assessment:
     obstacle: str | None = None  # why the runtime cannot follow the plan
     cannot_run: str | None = None  # why it cannot run the model under any plan
     not_counted: tuple[str, ...] = ()  # sentences on what is known to be missing
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # sentences that ask something of the user
+    background: tuple[str, ...] = ()  # those that only explain, for --show details
+    advice: tuple[str, ...] = ()  # what to do next, where that is not to write a file
     warnings: tuple[str, ...] = ()
     settings: tuple[str, ...] = ()  # lines to paste into the program that runs the model
     details: Mapping[str, Any] = field(default_factory=dict)  # more keys for the JSON of `plan`
@@ -96,10 +99,8 @@ class Assessment:
             return f"On {self.target} the peak is {size_text(self.total_bytes)}: {parts}."
         if (head := self.head_bytes) is None or (tail := self.tail_bytes) is None:
             return None
-        parts = f"a head of {head:,} B with the kernels' scratch, and a tail of {tail:,} B"
-        rest = (
-            f"; the runtime needs the other {spare:,} B to start" if (spare := self.total_bytes - head - tail) else ""
-        )
+        parts = f"a head of {head:,} B for tensors and scratch, and a tail of {tail:,} B for the runtime's records"
+        rest = f", plus {spare:,} B to start" if (spare := self.total_bytes - head - tail) else ""
         return f"On {self.target} the whole arena is {size_text(self.total_bytes)}: {parts}{rest}."
 
     @property

@@ -66,7 +66,7 @@ def is_only_default(memory: str, memories: Collection[str]) -> bool:
     return memory == DEFAULT_MEMORY and len(memories) <= 1
 
 
-def _with_stage_in_words(name: str) -> str:
+def with_stage_in_words(name: str) -> str:
     group = re.fullmatch(_TASK_GROUP, name)
     return f"stage {group[2]} {group[1]}{group[3]}" if group else name
 
@@ -96,7 +96,7 @@ class Names:
         if "@" not in task.id:
             return task.id
         if task.members and task.stage is not None:
-            return _with_stage_in_words(task.id)
+            return with_stage_in_words(task.id)
         call = re.fullmatch(_LATER_CALL, task.id) if self.nouns == MODEL else None
         return f"{call[1]} (call {call[2]})" if call else task.id
 
@@ -131,7 +131,7 @@ class Names:
         if "@" not in register.id:
             return register.id
         if attrs.get("workspace"):
-            return _with_stage_in_words(register.id)
+            return with_stage_in_words(register.id)
         return re.sub(_IN_SUBGRAPH, "/", register.id) if self.nouns == MODEL else register.id
 
     def _description(self, register: Register) -> str | None:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 def _obstacle(plan: "Plan") -> str | None:
     if not PASS.applies_to(plan.graph):
-        return "no register has may_overlap"
+        return "no result in this input may overlap its operand"
     return "it needs --mode offsets" if plan.options.mode == "blocks" else None
 
 
@@ -19,7 +19,7 @@ PASS: Pass = Pass(
     help="Let a result lie partly over an input that nothing needs afterwards. This is safe only with the kernels for "
     "which it was planned.",
     changes=LAYOUT,
-    price="only with the kernels it was derived for",
+    price="the plan is safe only with certain kernels",
     applies_to=lambda graph: graph._states("may_overlap"),
     obstacle=_obstacle,
     affects_order=True,

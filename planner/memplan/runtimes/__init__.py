@@ -43,7 +43,7 @@ class CustomRuntime(Runtime):
     """For a model that a runtime of the user's own will run, and not its framework."""
 
     name = "custom"
-    versions = "none: a runtime of your own, which follows any plan and needs only its arena"
+    versions = "one of your own, which follows any plan and needs only its arena"
 
 
 CUSTOM = CustomRuntime()

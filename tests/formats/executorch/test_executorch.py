@@ -113,7 +113,7 @@ def test_one_capacity_bounds_all_the_buffers_together(cli):
 def test_a_file_that_cannot_gain_is_written_as_it_is(cli, tmp_path):
     once, twice = tmp_path / "once.pte", tmp_path / "twice.pte"
     assert cli("plan", PROGRAMS / "unet.pte", "--reorder", "-o", once).exit_code == 0
-    assert "keeps its own plan" in cli("plan", once, "-o", twice).stdout
+    assert "keeps its own plan" in cli("plan", once, "-o", twice, "--show", "details").stdout
     assert once.read_bytes() == twice.read_bytes()
 
 

@@ -92,8 +92,8 @@ def test_the_branches_of_an_if_share_bytes(saved):
 def test_the_sample_is_what_its_script_makes_and_plans_below_the_runtime(cli, saved):
     assert memplan.load(models.SAMPLE) == memplan.load(saved(*models.branch_and_loop()))
     text = cli("plan", models.SAMPLE).stdout
-    assert "880 B by the runtime's own planner, 576 B in a .tflite from memplan" in text
-    assert "come on top. Name your chip with --target" in text
+    assert "needs 576 B for its tensors" in text and "the 880 B that it needs with TFLite Micro's own planner" in text
+    assert "To count those, name your chip" in text
 
 
 def test_offsets_are_written_where_they_beat_the_runtime(saved, replan):
@@ -111,7 +111,7 @@ def test_no_entry_is_written_where_the_runtime_does_as_well(saved, replan):
 @pytest.mark.parametrize("offsets", [[-1, -1, -1], [0, -1, 64], [0]])
 def test_an_earlier_entry_is_removed_where_the_runtime_does_as_well(saved, replan, cli, offsets):
     path = saved(models.chain(8, 8), offsets=offsets)
-    assert "entry that the model came with is left out" in cli("plan", path).stdout
+    assert "loses the OfflineMemoryAllocation entry" in cli("plan", path).stdout
     model = replan(path)[1]
     assert model.metadata == {} and b"OfflineMemoryAllocation" not in model.root.file.data
 
@@ -156,7 +156,7 @@ def test_no_entry_is_written_where_scratch_could_spoil_the_plan(saved, replan, c
     summary, model = replan(path := saved(spoilt()))
     assert plan_entry(model) is None
     assert summary["head_bytes"] == summary["runtime_head_bytes"] == 128
-    assert "will plan it itself: scratch for 'mine#1'" in cli("plan", path).stdout
+    assert "no offsets, because the scratch of 'mine#1'" in cli("plan", path, "--show", "details").stdout
 
 
 def test_a_model_does_not_fit_when_only_the_plan_fits(saved, cli, tmp_path):

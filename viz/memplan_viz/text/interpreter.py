@@ -26,11 +26,11 @@ def interpreter_output(result: InterpreterComparison) -> Output:
     rows = ((label, run.head, run.tail, run.smallest_arena or "") for label, run in runs.items() if run)
     yield plain_table(["measured bytes", ">head", ">tail", ">smallest arena"], rows)
     if result.difference is None:
-        yield f"Outputs are identical over {len(result.original.digests)} invokes with random inputs."
+        yield f"Outputs are identical over {len(result.original.digests)} runs with random inputs."
         if not _outputs_vary(result):
-            yield "They were also the same for every input, so this shows little."
+            yield "But the outputs did not vary with the input, so that is weak evidence."
     yield from (*_tensor_lines(result), *_alternate_lines(result.alternate))
-    yield "These are the reference kernels on this machine; on a 32-bit target the tail differs."
+    yield "This was measured on this computer, with the reference kernels. For your chip's figure, use --target."
 
 
 def _tensor_lines(result: InterpreterComparison) -> Iterator[str]:
@@ -42,7 +42,7 @@ def _tensor_lines(result: InterpreterComparison) -> Iterator[str]:
     if tensors.why_not and "" in result.original.digests[0]:
         yield "Nor were the outputs that a kernel resizes, since the interpreter cannot return them."
     if tensors.left_out:
-        yield f"Not compared, because no invoke of the original wrote them in full: {listed(tensors.left_out)}."
+        yield f"Not compared, because no run of the original wrote them in full: {listed(tensors.left_out)}."
 
 
 def _alternate_lines(alternate: AlternateMemoryRun | None) -> Iterator[str]:

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 
 from memplan.model.plans import Plan
-from memplan.util.errors import counted
+from memplan_viz.text.answer import with_waits
+from memplan_viz.text.terminal import assumption_lines
 
 
 def replacement_lines(plan: Plan) -> Iterator[str]:
     summary, before, after = plan.summary, plan.runtime.original_total_bytes, plan.runtime.total_bytes
     private = summary.arena_bytes - summary.shared_bytes
-    yield f"{plan.graph.name} takes {after:,} B in place of OneFlow's {before:,} B."
-    yield f"Of that, shared data takes {summary.shared_bytes:,} B in place of {summary.unshared_bytes - private:,} B."
-    yield f"Verified safe, with {counted(summary.ctrl_registers, 'ctrl register')}."
-    yield from (f"Assumed: {assumption}." for assumption in plan.assumptions)
+    shared, unshared = summary.shared_bytes, summary.unshared_bytes - private
+    yield f"{plan.graph.name} now needs {after:,} B. It needed {before:,} B with OneFlow's own plan."
+    yield f"The regsts that can share memory take {shared:,} B, down from {unshared:,} B."
+    yield f"The plan is verified safe{with_waits(plan)}."
+    yield from assumption_lines(plan.assumptions)

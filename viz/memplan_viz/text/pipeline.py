@@ -7,7 +7,7 @@ from memplan.formats.memplan_json.plans import summary_entry
 from memplan.training.pipeline.figures import PipelinePlan, Stage
 from memplan.util.errors import counted
 from memplan.util.units import format_size, size_text
-from memplan_viz.text.terminal import Output, plain_table
+from memplan_viz.text.terminal import Output, joined, plain_table
 
 
 def pipeline_entry(result: PipelinePlan) -> dict[str, Any]:
@@ -37,7 +37,13 @@ def _stage_entry(result: PipelinePlan, stage: Stage) -> dict[str, Any]:
 def pipeline_output(name: str, results: Sequence[PipelinePlan], output: str | None) -> Output:
     first = results[0]
     batches = f"{first.microbatches:,} micro-batch{'' if first.microbatches == 1 else 'es'}"
-    yield f"{name}: {counted(len(first.stages), 'stage')} and {batches}, verified safe."
+    best = min(results, key=lambda result: (_excess(result), _largest_stage(result)))
+    if not best.fits:
+        yield excess_text(best)
+    elif best.plan.options.capacity:
+        yield f"Fits under {joined([result.schedule for result in results if result.fits], 'and')}."
+    shape = f"{counted(len(first.stages), 'stage')} and {batches}"
+    yield f"With {shape}, the largest stage of {name} needs {size_text(_largest_stage(best))} under {best.schedule}."
     for result in results:
         yield ""
         yield _headline(result)
@@ -47,15 +53,25 @@ def pipeline_output(name: str, results: Sequence[PipelinePlan], output: str | No
     if len(results) > 1:
         yield ""
         yield plain_table(["schedule", ">largest stage", ">", ">bubble", ">time", ""], _comparison_rows(results))
-    if lines := [*_remarks(results), *([f"Wrote {output}."] if output else [])]:
-        yield ""
-    yield from lines
+    yield from ("", *_remarks(results))
+    if output:
+        yield (
+            f"Wrote {output}." if best.fits else f"The plan was written to {output} all the same, but it does not fit."
+        )
+
+
+def _largest_stage(result: PipelinePlan) -> int:
+    return max(stage.arena_bytes for stage in result.stages)
+
+
+def _excess(result: PipelinePlan) -> int:
+    return max(stage.excess_bytes for stage in result.stages)
 
 
 def _headline(result: PipelinePlan) -> str:
     extra = result.plan.summary.extra_cost
     chunks = f", {result.chunks} chunks a stage" if result.chunks > 1 else ""
-    line = f"{result.schedule}{chunks}: the bubble is {result.bubble:.1%} of the time."
+    line = f"{result.schedule}{chunks}: the stages are idle for {result.bubble:.1%} of the time (the bubble)."
     if extra:
         line += f" Recomputing adds {_overhead_text(extra, sum(stage.busy for stage in result.stages))} to the work."
     return line
@@ -86,7 +102,7 @@ def _comparison_rows(results: Sequence[PipelinePlan]) -> Iterator[Sequence[str |
     shortest = min(result.time for result in results)
     for result in results:
         plan = result.plan
-        largest = max(stage.arena_bytes for stage in result.stages)
+        largest = _largest_stage(result)
         time = f"{result.time / shortest:.2f}x" if shortest else "-"
         verdict = "" if not plan.options.capacity else "fits" if result.fits else "does not fit"
         yield result.schedule, largest, format_size(largest), f"{result.bubble:.1%}", time, verdict
@@ -96,8 +112,8 @@ def _remarks(results: Sequence[PipelinePlan]) -> Iterator[str]:
     yield from dict.fromkeys(note for result in results for note in result.plan.graph.notes)
     if any(result.plan.summary.cut_short for result in results):
         yield "The search was cut short, so a smaller plan may exist."
-    if not any(result.fits for result in results):
-        yield excess_text(min(results, key=lambda result: max(s.excess_bytes for s in result.stages)))
+    yield '"In flight" is the most micro-batches whose activations a stage holds at once.'
+    yield "The plan is verified safe." if len(results) == 1 else "Each plan is verified safe."
 
 
 def excess_text(result: PipelinePlan) -> str:

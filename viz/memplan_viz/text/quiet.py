@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from memplan.model.plans import Assessment, Plan, Verdict
 from memplan.model.table import TablePlan
 from memplan.util.units import size_text
+from memplan_viz.text.terminal import assumption_lines
 
 
 def safety_warnings(result: Plan | TablePlan, verdict: Verdict | None = None, is_written: bool = False) -> list[str]:
     """Whatever could make the plan wrong for its user, or its figure too small."""
     if isinstance(result, TablePlan):
         return list(result.table.notes)
-    lines = (*runtime_warnings(result.runtime, verdict, is_written), *assumption_lines(result), *result.graph.notes)
+    lines = (
+        *runtime_warnings(result.runtime, verdict, is_written),
+        *assumption_lines(result.assumptions),
+        *result.graph.notes,
+    )
     return list(dict.fromkeys(lines))
-
-
-def assumption_lines(plan: Plan) -> Iterator[str]:
-    return (f"Assumed: {assumption}." for assumption in plan.assumptions)
 
 
 def runtime_warnings(runtime: Assessment, verdict: Verdict | None, is_written: bool = False) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from memplan.model.wording import with_stage_in_words
 from memplan.training.partition.nodes import RuntimeGraph
 from memplan.util.errors import counted
 from memplan.util.units import format_size
@@ -11,22 +12,29 @@ _MOST_ROWS = 60
 
 
 def runtime_graph_output(nodes: RuntimeGraph, grain: str) -> Output:
-    counts = (counted(len(nodes.tasks), "task"), counted(len(nodes.variables), "variable"))
-    yield f"{grain.capitalize()} graph: {', '.join(counts)}, {counted(len(nodes.stages), 'stage')}"
+    tasks = counted(len(nodes.tasks), "task group" if grain == "coarse" else "task")
+    variables, stages = counted(len(nodes.variables), "variable"), counted(len(nodes.stages), "stage")
+    yield f"The {grain} graph has {tasks} in {stages}, and {variables} that they pass to each other or keep."
     yield ""
     if len(nodes.tasks) <= _MOST_ROWS and grain == "coarse":
-        yield plain_table(["block", "role", ">stage", ">operators", ">cost", ">workspace", "after"], _block_rows(nodes))
+        yield plain_table(
+            ["task group", "role", ">stage", ">operators", ">cost", ">workspace", "after"], _group_rows(nodes)
+        )
         yield ""
     headers = [">stage", ">operators", ">cost", ">state", ">variables", ">workspace"]
     last = len(headers) - (grain == "fine")
     yield plain_table(headers[:last], (row[:last] for row in _stage_rows(nodes)))
+    if grain == "coarse":
+        yield from ("", "A workspace is the memory that a task group needs for values that never leave it.")
 
 
-def _block_rows(nodes: RuntimeGraph) -> Iterator[list[str | int]]:
+def _group_rows(nodes: RuntimeGraph) -> Iterator[list[str | int]]:
     for task in nodes.tasks:
-        after = ", ".join(task.upstream[-3:]) + (f" and {len(task.upstream) - 3} more" if task.upstream[3:] else "")
+        after = ", ".join(map(with_stage_in_words, task.upstream[-3:]))
+        after += f" and {len(task.upstream) - 3} more" if task.upstream[3:] else ""
         role, workspace = task.role + " (inferred)" * task.inferred, format_size(task.workspace_bytes)
-        yield [short_name(task.id), role, task.stage, len(task.members), _cost_text(task.cost), workspace, after]
+        name = short_name(with_stage_in_words(task.id))
+        yield [name, role, task.stage, len(task.members), _cost_text(task.cost), workspace, after]
 
 
 def _stage_rows(nodes: RuntimeGraph) -> Iterator[list[str | int]]:

@@ -1,14 +1,12 @@
-"""Plans as text for a terminal."""
+"""Tables, and the sentences that several commands share."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from memplan.lifetimes.overlap import covered_operands
-from memplan.lifetimes.storages import map_storages
 from memplan.model.faults import Fault
-from memplan.model.plans import NOT_SHARED, Assessment, Memory, Plan, Region, Summary, Verdict
+from memplan.model.plans import Assessment, Verdict
 from memplan.util.errors import counted, printable
-from memplan.util.units import format_size, size_text
+from memplan.util.units import size_text
 
 
 class Table(NamedTuple):
@@ -27,14 +25,23 @@ def short_name(text: str) -> str:
 
 
 def excess_lines(verdict: Verdict) -> Iterator[str]:
-    for name in verdict.excess_bytes:
-        needed, limit = size_text(verdict.needed_bytes[name]), size_text(verdict.capacity[name])
-        yield f"Does not fit: {name} takes {needed}, and has {limit}."
+    for name, excess in verdict.excess_bytes.items():
+        where = size_text(verdict.capacity[name]) + f" of memory {short_name(name)}" * (len(verdict.needed_bytes) > 1)
+        yield f"Does not fit in {where}: it needs {size_text(excess)} more."
+
+
+def assumption_lines(assumptions: Iterable[str]) -> Iterator[str]:
+    """A plan is safe only if each holds, and memplan cannot see whether it does."""
+    return (f"Check that {assumption}." for assumption in assumptions)
+
+
+def joined(words: Sequence[str], conjunction: str) -> str:
+    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if len(words) > 1 else "".join(words)
 
 
 def fault_lines(faults: Sequence[Fault]) -> Iterator[str]:
     if faults:
-        yield f"This placement is unsafe, with {counted(len(faults), 'fault')}. The first: {faults[0]}"
+        yield f"This plan is unsafe, with {counted(len(faults), 'fault')}. The first: {faults[0]}"
 
 
 def first_lines(findings: Sequence[object]) -> Iterator[str]:
@@ -87,80 +94,3 @@ def _width(text: str) -> int:
     from rich.cells import cell_len  # late: it is slow to import
 
     return cell_len(text)
-
-
-def summary_table(summary: Summary, stored: tuple[str, Summary] | None) -> Table:
-    """`stored` is the maker and the figures of the placement that the file came with."""
-    private = summary.arena_bytes - summary.shared_bytes
-    rows = [("no reuse", summary.unshared_bytes - private, summary.unshared_bytes)]
-    if stored:
-        rows.append((f"{stored[0]}'s plan", stored[1].shared_bytes, stored[1].arena_bytes))
-    rows.append(("memplan", summary.shared_bytes, summary.arena_bytes))
-    rows.append(("floor", summary.lower_bound_bytes - private, summary.lower_bound_bytes))
-    if not private:
-        return plain_table(["", ">arena bytes", ">"], ((label, size, format_size(size)) for label, _, size in rows))
-    return plain_table(["", ">shared bytes", ">arena bytes", ">"], ((*row, format_size(row[2])) for row in rows))
-
-
-def dims_table(rows: Sequence[tuple[Mapping[str, int], Summary]], judged: bool) -> Table:
-    headers = [*(f">{short_name(name)}" for name in rows[0][0]), ">arena bytes", ">", ">floor", ">no reuse", ""]
-    return plain_table(headers, (_dims_row(dims, summary, judged) for dims, summary in rows))
-
-
-def _dims_row(dims: Mapping[str, int], summary: Summary, judged: bool) -> Sequence[str | int]:
-    figures = (summary.arena_bytes, format_size(summary.arena_bytes), summary.lower_bound_bytes, summary.unshared_bytes)
-    return (*dims.values(), *figures, summary.status if judged else "")
-
-
-def region_table(regions: Sequence[Region], memories: Mapping[str, Memory]) -> Table:
-    headers = ["memory", "chain", ">buffers", ">no reuse", ">bytes", ">floor"]
-    return plain_table(headers, _region_rows(regions, memories))
-
-
-def _region_rows(regions: Sequence[Region], memories: Mapping[str, Memory]) -> Iterator[Sequence[str | int]]:
-    for name, memory in memories.items():
-        yield short_name(name), "all", "", "", memory.bytes, ""
-        for region in sorted((r for r in regions if r.memory == name), key=lambda region: -region.bytes):
-            chains = "+".join(map(str, region.chains)) or "not shared"
-            yield "", chains, region.buffers, region.unshared_bytes, region.bytes, region.lower_bound_bytes
-
-
-def register_table(plan: Plan) -> Table:
-    headers = ["memory", ">mem_shared_id", ">offset", "register", ">bytes", "writer", "last user", ""]
-    skipped = int(len(plan.memories) == 1)
-    return plain_table(headers[skipped:], (row[skipped:] for row in _register_rows(plan)))
-
-
-def _register_rows(plan: Plan) -> Iterator[Sequence[str | int]]:
-    storage_map, tasks = map_storages(plan.graph, plan.options.keep_inputs), plan.graph.tasks
-    writers = {name: tasks[position].id for name, position in storage_map.index.writers.items()}
-    last_users = {name: task.id for task in tasks for name in task.writes + task.reads + task.updates}
-    placed = [r for r in plan.graph.registers if r.id in plan.placements and r.bytes]
-    covered = covered_operands(plan, storage_map).values()
-    partly = {result.register.id: f"partly over {short_name(source.register.id)}" for result, source, _ in covered}
-    if any(register.copy_of for register in placed):
-        from memplan.lifetimes.timeline import timeline_of
-
-        parts = (
-            (span.register.id, *whole) for span in timeline_of(plan).spans.values() for whole in span.part_of.items()
-        )
-        partly |= {name: f"part of {short_name(whole)} at byte {start:,}" for name, whole, start in parts}
-    for register in sorted(placed, key=lambda r: (r.memory, plan.placements[r.id].offset)):
-        offset, block, overwrites = plan.placements[register.id]
-        remark = partly.get(register.id, "") if overwrites is None else f"in place on {short_name(overwrites)}"
-        yield (
-            short_name(register.memory),
-            "-" if block == NOT_SHARED else block,
-            offset,
-            short_name(register.id),
-            register.bytes,
-            short_name(writers.get(register.id, "-")),
-            short_name(last_users.get(register.id, "-")),
-            remark if register.view_of is None else f"view of {short_name(register.view_of)}",
-        )
-
-
-def ctrl_lines(plan: Plan) -> Iterator[str]:
-    for source, target, lag, _ in plan.ctrl_registers:
-        when = "" if lag == 0 else " of the iteration before" if lag == 1 else f" of {lag} iterations before"
-        yield f"ctrl register: {short_name(target)} waits for {short_name(source)}{when}"

@@ -19,7 +19,7 @@ def tiling_lines(plan: Plan, curve: Sequence[TilingPoint]) -> Iterator[str]:
         )
         return
     yield ""
-    yield "Tiling trades added operators for a smaller arena:"
+    yield "The more operators --tile adds, the smaller the arena. They copy bytes in each run, and take flash:"
     rows: list[tuple[str, ...]] = [("", "operators", "copied", "flash", "arena", "")]
     for number, point in enumerate(curve, 1):
         sizes = (
@@ -31,5 +31,5 @@ def tiling_lines(plan: Plan, curve: Sequence[TilingPoint]) -> Iterator[str]:
     yield from columns(rows, 5)
     yield "The command for each:"
     for number, point in enumerate(curve, 1):
-        register = f"  # register {', '.join(point.new_operators)}" if point.new_operators else ""
-        yield f"  {number}. {printable(point.command)}{register}"
+        reminder = f"  # add {', '.join(point.new_operators)} to the resolver" if point.new_operators else ""
+        yield f"  {number}. {printable(point.command)}{reminder}"

@@ -58,6 +58,6 @@ def _notes(plan: PlanDocument, registers: Mapping[int, Register]) -> Iterator[st
             yield f"{count} regsts also hold data ids, whose size the Plan does not give. Allow extra memory for them."
     elif all(register.memory.endswith("cpu") and not register.enable_mem_sharing for register in registers.values()):
         yield (
-            "No memory is reused, because all regsts are on the CPU, where reuse would overwrite the header that "
+            "No memory is reused, because on the CPU reuse would overwrite the header that "
             "OneFlow keeps beside each regst's data. Give --target oneflow-cpu to move the headers and reuse the rest."
         )

@@ -29,7 +29,7 @@ def plan_of_input(source: Source, given: Mapping[str, Any], as_is: bool = False,
         return InputPlan(plan_graph(source.graph(), given), (), is_kept=False)
     if (as_is or source.is_plan) and (refused := [name for name in given if name not in FOR_ANY_PLAN]):
         flags = ", ".join(flag_of(name, given[name]) for name in refused)
-        raise InputError(f"{source.name}: its own placement is kept, so {flags} cannot apply; run `memplan plan` first")
+        raise InputError(f"{source.name}: its own plan is kept, so {flags} cannot apply; run `memplan plan` first")
     stored = source.stored_plan()
     plan, target = stored.plan, given.get("target")
     if source.is_plan and target not in (None, plan.options.target):

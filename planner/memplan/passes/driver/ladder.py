@@ -121,8 +121,9 @@ def _ladder_step(name: str, before: SearchState | None, reached: SearchState) ->
     if before and plan.runtime.node_order is not None and plan.graph is not before.plan.graph:
         words = words if plan.needed_bytes != before.plan.needed_bytes else ["no gain in the runtime"]
     as_run = plan.runtime.head_bytes or plan.runtime.total_bytes
-    if plan.runtime.placed_by != "memplan" and as_run != plan.summary.arena_bytes:
-        words.append(f"as {plan.runtime.placed_by} places it")
+    has_layout = plan.runtime.resident_bytes is None
+    if has_layout and plan.runtime.placed_by != "memplan" and as_run != plan.summary.arena_bytes:
+        words.append(f"with {plan.runtime.placed_by}'s own layout")
     needed, limits = plan.needed_bytes, plan.options.capacity
     row = LadderStep(name, sum(needed.values()), reached.fits, "; ".join(words))
     if len(needed) < 2 or not limits or judge(plan).capacity != limits:  # then one capacity bounds the sum

@@ -19,7 +19,7 @@ def find_largest(
 ) -> Plan:
     """By doubling, then halving. It assumes that a larger dimension never needs less memory."""
     if name in dims:
-        raise InputError(f"{quoted(name)} is the dimension to search, so it cannot also be bound")
+        raise InputError(f"{quoted(name)} is the dimension to search, so --dim cannot also give it a value")
     best = _settle(graph_at({**dims, name: 1}), given)
     if best.status != "fits":
         return replace(best, largest=Largest(name, None, _why_not(best)))

@@ -1,4 +1,4 @@
-"""What the steps between two plans cost, in words."""
+"""What the passes between two plans cost, in words."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 from memplan.model.plans import Plan
 from memplan.model.registry import ORDER, TASKS, all_passes
 from memplan.passes.costs import task_costs
+
+_EAGER = "eager PyTorch runs the operators as the program gives them"
 
 
 def describe_price(before: Plan, after: Plan, records: Sequence[Mapping[str, Any]]) -> str:
@@ -18,11 +20,11 @@ def describe_price(before: Plan, after: Plan, records: Sequence[Mapping[str, Any
     if after.summary.arena_bytes == before.summary.arena_bytes:
         parts.insert(0, "no bytes saved")
     if extra := sum(record.get("extra_cost", 0) for record in taken):
-        parts.append(f"{extra / (sum(task_costs(before.graph)) or extra):+.1%} cost")
+        parts.append(f"{extra / (sum(task_costs(before.graph)) or extra):+.1%} computation")
     if added := len(after.ctrl_registers) - len(before.ctrl_registers):
-        parts.append(f"{added:+,} ctrl register{'' if abs(added) == 1 else 's'}")
+        parts.append(f"{added:+,} wait{'' if abs(added) == 1 else 's'} between tasks")
     for record in (record for record in taken if "time_after" in record):
-        parts.append(f"time per iteration {_time(record['time_before'])} to {_time(record['time_after'])}")
+        parts.append(f"time per iteration from {_time(record['time_before'])} to {_time(record['time_after'])}")
     return ", ".join(parts) or "free"
 
 
@@ -35,6 +37,7 @@ def _why_no_gain(plan: Plan, record: Mapping[str, Any]) -> str:
         return "not tried, for lack of time"
     step, tasks, obstacle = all_passes()[record["pass"]], plan.graph.tasks, record.get("obstacle")
     if not obstacle and step.changes in (ORDER, TASKS) and tasks and all(task.effects for task in tasks):
-        obstacle = "every task has effects, or the model has control flow"
+        is_eager = plan.options.target == "torch"
+        obstacle = _EAGER if is_eager else "nothing may move, because of control flow or side effects"
     obstacle = obstacle or step.obstacle(plan)
     return f"no gain: {obstacle}" if obstacle else "no gain"

@@ -7,7 +7,7 @@ PASS = Pass(
     help="Run the operators in another order that has a lower peak.",
     changes=ORDER,
     run=imported_late("memplan.passes.reorder.search:reorder_tasks"),
-    price="another order",
+    price="the work runs in another order",
     default=IN_FIT,
     keeps_tie=lambda old, new: new.summary.lower_bound_bytes < old.summary.lower_bound_bytes,
 )

@@ -48,7 +48,7 @@ def _obstacle(model: Model) -> str | None:
         return "Arm Vela has compiled this model"
     if support.defects(model) or support.missing_kernels(model):
         return support.CANNOT_RUN
-    return "its compressed weights go by tensor and cannot be shared" if decoding.COMPRESSED in model.metadata else None
+    return "its compressed weights cannot be shared between tiles" if decoding.COMPRESSED in model.metadata else None
 
 
 def tile_model(graph: Graph, context: PassContext) -> PassResult | None:
@@ -143,7 +143,7 @@ def _record(model: Model, tiled: Model, runs: Sequence[Mapping[str, Any]], targe
         "added_file_bytes": growth,
         "new_operators": new,
         "runs": runs,
-        "costs": f"{price}; register {', '.join(new)}" if new else price,
+        "costs": f"{price}; add {', '.join(new)} to the resolver" if new else price,
     }
 
 

@@ -31,11 +31,12 @@ def assess(plan: Plan) -> Plan:
         target=_TARGET,
         total_bytes=sum(sizes.values()),
         original_total_bytes=None if file.faults else file.stored.plan.runtime.total_bytes,
+        original_plan="with the file's own plan",
         extra_bytes={name: size for name, size in extra.items() if size},
         bounds_total=True,
         placed_by=plan.runtime.placed_by,
         not_counted=tuple(_not_counted(file.program)),
-        notes=(_describe_total(file, sizes, sum(extra.values())),),
+        background=(_describe_total(file, sizes, sum(extra.values())),),
     )
     return replace(plan, runtime=assessment)
 
@@ -47,7 +48,7 @@ def _describe_total(file: ProgramFile, sizes: Mapping[str, int], padding: int) -
     subject = "planned buffer takes" if len(sizes) == 1 else f"{len(sizes):,} planned buffers take"
     text = f"ExecuTorch's {subject} {size_text(total)}{f', of which {padding:,} B is padding' if padding else ''}."
     if (shared := sum(largest.values())) < total:
-        text += f" If the methods are given the same buffers, those take {size_text(shared)}."
+        text += f" If your program gives all methods the same buffers, those take {size_text(shared)}."
     return text
 
 

@@ -78,14 +78,13 @@ def _is_worse_somewhere(ours: Plan, own: Plan, file: ProgramFile) -> bool:
 
 def _with_outcome(plan: Plan, file: ProgramFile) -> Plan:
     runtime = plan.runtime
-    before, now = file.stored.plan.runtime.total_bytes, runtime.total_bytes
-    notes = [f"The file's own plan takes {size_text(before)}."]
+    background = list(runtime.background)
     if runtime.placed_by == THE_FILE:
-        notes = ["The file keeps its own plan, since memplan found none that is smaller and lets no buffer grow."]
-    elif now < before:
-        notes = [f"That is {(before - now) / before:.1%} less than the {size_text(before)} of the file's own plan."]
+        background.append("The file keeps its own plan: memplan found none that is smaller and lets no buffer grow.")
+    elif file.faults:
+        background.append(f"The file's own plan takes {size_text(file.stored.plan.runtime.total_bytes)}.")
     if len(plan.memories) > 1 and len(plan.options.capacity) > 1 and len(set(plan.options.capacity.values())) == 1:
-        notes.append("The capacity bounds their total: the largest buffer gets what the others leave of it.")
+        background.append("The capacity applies to the total of the planned buffers.")
     warnings = [f"Warning: the file's own plan is unsafe: {fault}." for fault in file.faults[:1]]
     if file.misleading_faults:
         warnings.append("Its views and its state may therefore have been misread, and it cannot be rewritten.")
@@ -96,7 +95,5 @@ def _with_outcome(plan: Plan, file: ProgramFile) -> Plan:
             f"Warning: the file already runs {listed(ops)} in place on state, and --no-inplace does not undo that. "
             "Start from a program that ExecuTorch has planned."
         )
-    return replace(
-        plan,
-        runtime=replace(runtime, planned_total_bytes=now, notes=(*runtime.notes, *notes), warnings=tuple(warnings)),
-    )
+    runtime = replace(runtime, background=tuple(background), warnings=tuple(warnings))
+    return replace(plan, runtime=replace(runtime, planned_total_bytes=runtime.total_bytes))

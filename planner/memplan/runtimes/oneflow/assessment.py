@@ -12,9 +12,11 @@ from memplan.formats.oneflow.document import parse_plan
 from memplan.formats.oneflow.regsts import main_bytes, separate_header_bytes
 from memplan.model.graph import Graph, Origin, Register
 from memplan.model.plans import NOT_SHARED, Assessment, Plan
-from memplan.util.units import round_up, size_text
+from memplan.util.units import round_up
 
 _NOT_COUNTED = "Not counted: OneFlow's own code and records, eager tensors, and what kernels allocate for themselves."
+_ROUNDING = "OneFlow rounds each regst's header up only to 64 bytes, so its total differs from that of the layout."
+_ADVICE = "To run your script with this plan, start it as `memplan oneflow PYTHON SCRIPT`."
 
 
 def assess(plan: Plan, target: str) -> Plan:
@@ -28,17 +30,16 @@ def assess(plan: Plan, target: str) -> Plan:
     for (memory, _), members in blocks.items():
         needed[memory] += len(block_span(plan, members))
     total, before = needed.total(), _given_bytes(original_of(plan))
-    notes = [f"OneFlow allocates {size_text(total)}, with weights, and with each header rounded only to 64 bytes."]
-    if total < before:
-        notes.append(f"That is {1 - total / before:.1%} less than the {size_text(before)} of the file's own Plan.")
     assessment = Assessment(
         target=target,
         total_bytes=total,
         original_total_bytes=before,
+        original_plan="with OneFlow's own plan",
         planned_total_bytes=total,
         extra_bytes={name: needed[name] - memory.bytes for name, memory in plan.memories.items()},
         not_counted=(_NOT_COUNTED,),
-        notes=tuple(notes),
+        background=(_ROUNDING,),
+        advice=(_ADVICE,),
     )
     return replace(plan, runtime=assessment)
 

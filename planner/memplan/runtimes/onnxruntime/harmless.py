@@ -20,9 +20,9 @@ from memplan.runtimes.onnxruntime.model_file import file_of
 from memplan.runtimes.onnxruntime.reading import program_of
 
 _FOLLOWED = (
-    "onnxruntime follows a file's order only with execution_order = PRIORITY_BASED, and the saving shows only with "
-    "enable_cpu_mem_arena and enable_mem_pattern off. Its default order may already be as good: "
-    "--target onnxruntime gives both peaks."
+    "onnxruntime follows a file's order only with execution_order = PRIORITY_BASED, and saves memory by it only with "
+    "enable_cpu_mem_arena and enable_mem_pattern off.",
+    "Its default order may already be as good. To compare the two, add `--target onnxruntime`.",
 )
 _OBSTACLE = "onnxruntime would need more for the new order than it does in its default one"
 _ADVICE = "If another runtime will run the model, use --target custom."
@@ -36,7 +36,7 @@ def with_harmless_order(plan: Plan, place_again: PlaceAgain) -> Plan:
         return _assessed(plan)
     program = program_of(given)
     if is_harmless(program, file := file_order(plan.graph)):
-        return _assessed(plan, node_order=tuple(file), notes=(_FOLLOWED,))
+        return _assessed(plan, node_order=tuple(file), notes=_FOLLOWED)
     if not plan.options.reorder:
         return _assessed(plan, warnings=(_CALLERS_OWN,))
     if not original_of(plan).gets_order:
@@ -46,7 +46,7 @@ def with_harmless_order(plan: Plan, place_again: PlaceAgain) -> Plan:
     again = place_again(with_pairs_kept(given, pairs), passes_without(plan, TASKS, COPIES))
     has_moved = planned_nodes(again.graph) != planned_nodes(given)
     if has_moved and is_harmless(program, file := file_order(again.graph, pairs)):
-        return _assessed(again, node_order=tuple(file), notes=(_FOLLOWED,))
+        return _assessed(again, node_order=tuple(file), notes=_FOLLOWED)
     unmoved = place_again(given, passes_without(plan, TASKS, COPIES, ORDER))
     return _assessed(unmoved, node_order=(), notes=(f"The file keeps its order, since {_OBSTACLE}. {_ADVICE}",))
 

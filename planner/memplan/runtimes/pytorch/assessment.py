@@ -26,6 +26,7 @@ _WORDS = {
 }
 _RESIDENT = (WEIGHT, OPTIMIZER_STATE, BATCH)
 _BACKEND = 'torch.compile(model, backend="memplan", options={"capacity": ...})'
+_ADVICE = f"To run it in less memory, use {_BACKEND}."
 
 
 class _Life(NamedTuple):
@@ -60,6 +61,7 @@ def assess(plan: Plan) -> Plan:
         placed_by="the runtime",
         not_counted=tuple(_not_counted(graph)),
         notes=tuple(_describe_peak(graph, step, parts)),
+        advice=(_ADVICE,) if graph.tasks and graph.tasks[step].role in ("forward", "backward") else (),
         warnings=tuple(_passes_left_out(plan)),
         details={"peak_by_category": {name: parts[name] for name in _WORDS}},
     )
@@ -114,18 +116,16 @@ def _describe_peak(graph: Graph, step: int, parts: Mapping[str, int]) -> Iterato
     if not graph.tasks:
         return
     role = graph.tasks[step].role
-    when = {"forward": "forward pass", "backward": "backward pass", "optimizer": "optimizer's step"}.get(role or "")
+    when = {"forward": "forward pass", "backward": "backward pass", "optimizer": "optimizer's update"}.get(role or "")
     sizes = ", ".join(f"{words} {format_size(parts[name])}" for name, words in _WORDS.items() if parts[name])
     yield f"At the peak{f', which is in the {when}' if when else ''}: {sizes}."
-    if role in ("forward", "backward"):
-        yield f"To run it in less, use {_BACKEND}."
 
 
 def _not_counted(graph: Graph) -> Iterator[str]:
     if not is_captured(graph):
         yield (
-            "Not counted: a backward pass, what autograd saves for it, and an optimizer. This is a run under "
-            "torch.no_grad(); for a training step, use memplan.torch.capture."
+            "Not counted: a backward pass and an optimizer, as this is a run under torch.no_grad(). "
+            "For a training step, use memplan.torch.capture."
         )
     ops = {task.op or "" for task in graph.tasks} - {"mkldnn_rnn_layer", "mkldnn_rnn_layer_backward"}
     if any(word in op for op in ops for word in ("rnn", "lstm", "gru")):

@@ -18,9 +18,9 @@ _USUAL_THREADS = 8  # for a .pt2 file, which does not say
 def as_run_eagerly(graph: Graph) -> Graph:
     """Every task gets effects, so that no pass moves or clones it. A graph that was adjusted before is the same."""
     if graph.execution != "sequential" or not (is_captured(graph) or _is_exported(graph)):
-        raise InputError("the target 'torch' runs a .pt2 file or a step from memplan.torch.capture, and in sequence")
+        raise InputError("the target 'torch' takes only a .pt2 file or a captured step, and only sequential execution")
     if any(task.clone_of or task.members for task in graph.tasks):
-        raise InputError("eager PyTorch runs no clones and no fusions; plan the step as it was captured")
+        raise InputError("eager PyTorch neither recomputes nor fuses operators; plan the step as it was captured")
     graph = _without_additions(graph)
     written_in_place = {name for task in graph.tasks if (task.op or "").endswith("_") for name in task.writes}
     registers = {r.id: _own_bytes(r, r.id in written_in_place) for r in graph.registers}

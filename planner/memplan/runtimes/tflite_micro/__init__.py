@@ -46,12 +46,15 @@ class MicroRuntime(Runtime):
         return find_candidates(plan, build_for(plan.graph, self.name, self.kernels), place_again)
 
 
+_PACKAGE = "the Python package tflite-micro 0.dev20261023182759"
 _TFLM = "TFLite Micro 90b983c2"
 _CMSIS, _ESP = f"{_TFLM}, CMSIS-NN 4ab83cc3", "esp-tflite-micro 99f49e14, ESP-NN d45b843c"
 
 HEAD_ONLY = MicroRuntime()
-HOST = MicroRuntime("host", kernels.HOST, "tflite-micro 0.dev20261023182759, reference kernels", "run in that package")
-REFERENCE = MicroRuntime("reference", kernels.REFERENCE, f"{_TFLM}, reference kernels, 32-bit", "run in QEMU")
+HOST = MicroRuntime("host", kernels.HOST, f"{_PACKAGE}, reference kernels, on this computer", "run in that package")
+REFERENCE = MicroRuntime(
+    "reference", kernels.REFERENCE, f"{_TFLM}, reference kernels, on any 32-bit chip", "run in QEMU"
+)
 CORTEX_M0 = MicroRuntime(
     "cortex-m0",
     kernels.CMSIS_C,
@@ -76,4 +79,6 @@ ESP32 = MicroRuntime(
     "compiled for Arm and run in QEMU",
     ("esp32-s2", "esp32-c2", "esp32-c3", "esp32-c5", "esp32-c6", "esp32-h2"),
 )
-ESP32_S3 = MicroRuntime("esp32-s3", kernels.ESP_S3, f"{_ESP}, S3 assembly", "against source only")
+ESP32_S3 = MicroRuntime(
+    "esp32-s3", kernels.ESP_S3, f"{_ESP}, S3 assembly", "against its source code only, and never run"
+)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from memplan.formats.tflite.model import PLAN_ENTRY, Model
+from memplan.formats.tflite.model import PLAN_ENTRY, Model, stored_offsets
 from memplan.model.graph import DEFAULT_MEMORY
 from memplan.model.plans import Assessment, Plan
 from memplan.runtimes.tflite_micro.builds import Build
@@ -14,7 +14,7 @@ from memplan.util.errors import listed
 from memplan.util.units import size_text
 
 _OVERLAP_WARNING = (
-    "Warning: without --target, --overlap holds only for the reference kernels. It corrupts results with CMSIS-NN, "
+    "Warning: without --target, --overlap is safe only with the reference kernels. With CMSIS-NN it corrupts results, "
     "and no error says so."
 )
 
@@ -27,6 +27,7 @@ def assess_head(plan: Plan, build: Build, head: int, file_head: int | None, plac
         target=build.target,
         total_bytes=needs.total,
         original_total_bytes=original.total if original else None,
+        original_plan=_original_plan(build.original.model) if original else None,
         extra_bytes={DEFAULT_MEMORY: extra} if extra else {},
         placed_by=placed_by,
         cannot_run=build.why_it_cannot_run,
@@ -45,6 +46,10 @@ def assess_head(plan: Plan, build: Build, head: int, file_head: int | None, plac
         settings=() if assessment.cannot_run else settings,
     )
     return replace(plan, runtime=assessment)
+
+
+def _original_plan(model: Model) -> str:
+    return "with the offsets that the file has now" if stored_offsets(model) else "with TFLite Micro's own planner"
 
 
 def with_overruns(plan: Plan, operators: Sequence[str]) -> Plan:
@@ -68,10 +73,12 @@ def with_reason(plan: Plan, build: Build, own_head: int | None, reason: str, is_
         "reason": reason,
         "scratch_operators": build.scratch_operators,
     }
-    notes = tuple(_describe(plan, build, own_head, reason, is_reordered))
+    background = tuple(_describe(plan, build, own_head, reason, is_reordered))
+    drops_entry = runtime.placed_by == "the runtime" and PLAN_ENTRY in build.model.metadata
+    notes = (f"A model that memplan writes loses the {PLAN_ENTRY} entry that this one has.",) if drops_entry else ()
     warnings = (_OVERLAP_WARNING,) if plan.options.overlap and build.kernels is None else runtime.warnings
-    runtime = replace(runtime, planned_total_bytes=runtime.total_bytes, notes=notes, warnings=warnings)
-    return replace(plan, runtime=replace(runtime, details={"tflite": details}))
+    runtime = replace(runtime, notes=notes, background=background, warnings=warnings)
+    return replace(plan, runtime=replace(runtime, planned_total_bytes=runtime.total_bytes, details={"tflite": details}))
 
 
 def _build_warnings(model: Model, kernels: Kernels) -> Iterator[str]:
@@ -84,15 +91,13 @@ def _build_warnings(model: Model, kernels: Kernels) -> Iterator[str]:
 
 def _describe(plan: Plan, build: Build, own_head: int | None, reason: str, is_reordered: bool) -> Iterator[str]:
     if own_head is not None:
-        subject = "TFLite Micro's head" if build.kernels is None else "The arena"
+        subject = "The tensors take" if build.kernels is None else "The arena takes"
         own, ours = size_text(build.original.needs(own_head).total), size_text(plan.runtime.total_bytes)
-        yield f"{subject}: {own} by the runtime's own planner, {ours} in a .tflite from memplan."
+        yield f"{subject} {own} with TFLite Micro's own planner, and {ours} with memplan."
     if plan.runtime.placed_by != "the runtime":
-        yield f"The .tflite gets {'a new order and offsets' if is_reordered else 'offsets'}: {reason}."
-        return
-    yield f"The .tflite gets no offsets, so TFLite Micro will plan it itself: {reason}."
-    if PLAN_ENTRY in build.model.metadata:
-        yield f"The {PLAN_ENTRY} entry that the model came with is left out."
+        yield f"A written model gets {'a new order and offsets' if is_reordered else 'offsets'}, because {reason}."
+    else:
+        yield f"A written model gets no offsets, because {reason}. TFLite Micro will plan it itself."
 
 
 def assess_unfollowable(plan: Plan, build: Build, obstacle: str, plain: tuple[Plan, Plan] | None) -> Plan:
@@ -106,10 +111,10 @@ def assess_unfollowable(plan: Plan, build: Build, obstacle: str, plain: tuple[Pl
         return replace(plan, runtime=replace(runtime, obstacle=obstacle, notes=notes, settings=()))
     ours, best = plain[0].summary.arena_bytes, plain[1].runtime
     if build.kernels is None and not ours <= arena < best.total_bytes:
-        own = f"Its figures hold only for a runtime of your own. TFLite Micro needs {size_text(best.total_bytes)}."
+        own = f"The figure holds only for a runtime of your own. TFLite Micro needs {size_text(best.total_bytes)}."
         runtime = Assessment(total_bytes=arena, obstacle=obstacle, cannot_run=best.cannot_run, notes=(*notes, own))
         return replace(plan, runtime=runtime)
-    needs = f"What it can run of this model needs {size_text(best.total_bytes)}, and that is the figure that counts."
+    needs = f"The figure of {size_text(best.total_bytes)} is for the best plan that TFLite Micro can follow."
     extra = {DEFAULT_MEMORY: best.total_bytes - arena}
     runtime = replace(best, placed_by="memplan", obstacle=obstacle, extra_bytes=extra, notes=(*notes, needs))
     return replace(plan, runtime=replace(runtime, details={}, settings=()))

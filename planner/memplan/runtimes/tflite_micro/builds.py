@@ -162,24 +162,18 @@ class Build:
 
     def not_counted(self) -> Iterator[str]:
         if self.kernels is None:
-            scratch = (
-                f"any scratch for {listed(self.scratch_operators)}"
-                if self.scratch_operators
-                else "optimised kernels' scratch"
-            )
-            yield (
-                f"The head is not the whole arena: the runtime's own records (the tail) and {scratch} come on top. "
-                "Name your chip with --target to count them; `memplan targets` lists the names."
-            )
+            asking = listed(self.scratch_operators, 3) if self.scratch_operators else "optimised kernels"
+            yield f"The whole arena is larger: it also holds the runtime's own records and the scratch of {asking}."
+            yield "To count those, name your chip, as in `--target cortex-m4`. `memplan targets` lists the names."
             return
         if support.missing_kernels(self.model):
-            yield "Kernels that the runtime lacks are not counted, so these figures are a lower bound."
+            yield "Not counted: what the kernels that TFLite Micro lacks would need. Leave room for that."
         if operators := dict.fromkeys(operation.op for operation in self.unknown_scratch):
-            yield f"The scratch of {listed(operators, 50)} is not known, and is not counted."
+            yield f"Not counted: the scratch of {listed(operators, 50)}, whose size is not known. Leave room for it."
         if second := resource_arena_bytes(self.model, self.kernels):
-            yield f"The records of its resource variables take a second arena of {second:,} B, which is not counted."
+            yield f"Not counted: a second arena of {second:,} B, which your firmware must give for resource variables."
         if unknown := self.needs(0).unknown:
-            yield f"The records that {listed(unknown, 50)} would keep in the tail are not known, and are not counted."
+            yield f"Not counted: the runtime's records for {listed(unknown, 50)}, whose size is not known."
 
 
 def build_for(graph: Graph, target: str | None, kernels: Kernels | None) -> Build:
@@ -188,7 +182,7 @@ def build_for(graph: Graph, target: str | None, kernels: Kernels | None) -> Buil
     return _rewritten_build(graph.origin.rewritten, original) if graph.origin.rewritten else original
 
 
-@lru_cache(maxsize=1)  # each step of a ladder asks again
+@lru_cache(maxsize=1)  # each pass asks again
 def _build(data: bytes, target: str | None, kernels: Kernels | None) -> Build:
     return Build(parse_model(data), target, kernels)
 

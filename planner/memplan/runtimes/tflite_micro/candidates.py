@@ -77,10 +77,10 @@ class _Candidates:
         """Raises OutputError if the file cannot hold the plan."""
         ordered = follow_plan(plan, self.model)
         if vela.is_compiled(self.model):
-            return [with_reason(assess_file(plan, self.build), self.build, None, "they are Vela's", False)]
+            return [with_reason(assess_file(plan, self.build), self.build, None, "Arm Vela has chosen them", False)]
         own, reason = _in_place_of(plan, _plan_of_layout(self.build, self.own, plan.graph.origin)), None
         if demand := _demand(plan):
-            reason = f"the runtime's planner would not {demand}, though its head may be smaller"
+            reason = f"the runtime's planner would not {demand}, though it may need less"
         elif check_plan(own).faults:
             reason = "the runtime's own plan could not be shown to be safe"
         if reason:
@@ -122,9 +122,9 @@ class _Candidates:
                 if ordered is not self.model or plan.options.overlap:
                     return self._without_a_pass(plan, rules, is_reordered=ordered is not self.model)
                 culprits = listed(operation.id for operation in crowded)
-                return None, f"scratch for {culprits} could make our head larger than the runtime's"
+                return None, f"the scratch of {culprits} is not known, and could make them need more than no offsets"
         if overruns := self.build.overruns(head, layout):
-            return None, f"with ours, {listed(overruns)} would write past its scratch"
+            return None, f"with them, {listed(overruns)} would write past its scratch"
         saved = f"they save {self.own.head - layout.head:,} B{' before scratch' if self.room.ceilings else ''}"
         return chosen, saved + (", and were laid out again to leave room for it" if crowded else "")
 

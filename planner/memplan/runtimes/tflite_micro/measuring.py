@@ -103,7 +103,7 @@ def _compare_tensors(planned: Model, original: Model, head: int) -> TensorCompar
             compared.add(key)
             if difference is None and found[key.id] != expected[names[key]]:
                 name = quoted(planned.tensors[key].name or key.id)
-                difference = f"the first tensor to differ is {name}, from {writers[key].id}, on invoke {invoke}"
+                difference = f"the first tensor to differ is {name}, from {writers[key].id}, in run {invoke}"
     left_out = tuple(key.id for key in names if key not in compared)
     return TensorComparison(len(compared), left_out, difference=difference)
 
@@ -144,7 +144,7 @@ def _try_alternate_memory(planned: Model, original: Model, expected: Measurement
 
 def _failure_cause(status: int, log: str) -> str:
     if status < 0:
-        return "an invoke did not finish in time" if status == -signal.SIGALRM else f"it crashed with signal {-status}"
+        return "a run did not finish in time" if status == -signal.SIGALRM else f"it crashed with signal {-status}"
     from_runtime, _, traceback = log.partition("Traceback (most recent call last):")
     lines = from_runtime.strip().splitlines()[-3:] or traceback.strip().splitlines()[-1:]
     return "; ".join(line.strip()[:200] for line in lines if line.strip()) or f"exit status {status}"
@@ -155,5 +155,5 @@ def _first_difference(found: Measurement, expected: Measurement) -> str | None:
         if len(ours) != len(theirs):
             return f"it has {len(ours)} outputs, and the original has {len(theirs)}"
         for index in (index for index, digest in enumerate(ours) if digest != theirs[index]):
-            return f"output {index} differs from the original's on invoke {invoke}"
+            return f"output {index} differs from the original's in run {invoke}"
     return None
