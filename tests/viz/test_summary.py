@@ -138,3 +138,22 @@ def test_it_speaks_the_inputs_language(cli, sample, noun, an_id):
         text = cli(*command, SAMPLES / sample, "--capacity", 16).stdout.replace(str(SAMPLES), "")
         assert f" {noun}s" in text
         assert not re.search(rf"{an_id}|register|\bdefault\b(?<!\.default)|ladder", text), text
+
+
+def test_recomputed_tensors_do_not_inflate_what_it_needed_before(cli):
+    path = SAMPLES / "torch" / "training_step.json"
+    plain = json.loads(cli("plan", path, "--json").stdout)["arena_bytes"]
+    assert f"less than the {plain:,} B" in cli("plan", path, "--recompute", "--capacity", "2MiB").stdout
+
+
+def test_a_plan_that_is_worse_than_the_files_own_is_not_recommended(cli, tmp_path):
+    cli("plan", SMALL_CNN, *CHIP, "--overlap", "-o", planned := tmp_path / "planned.tflite")
+    _, before, advice, *_ = summary_lines(cli, planned, *CHIP)
+    assert "more than" in before and advice.startswith("The input needs less as it is.")
+    early = cli("fit", SAMPLES / "oneflow" / "lenet_train.plan.pb.gz", "--capacity", "2MiB").stdout
+    assert "stopped at the first plan that fits" in early and "unsafe" not in early
+
+
+def test_a_fit_with_no_chip_says_that_only_tensors_are_counted(cli):
+    verdicts = [cli("plan", SMALL_CNN, "--capacity", "40KiB", *flags).stdout.splitlines()[0] for flags in ((), CHIP)]
+    assert [verdict.endswith("counting only its tensors.") for verdict in verdicts] == [True, False]

@@ -61,7 +61,9 @@ def fit(
     refuse_quiet_show(show)
     with progress_line() as options["progress"]:
         if largest is None:
-            result, source, verdict = plan_file(path, output, options, with_ladder=True)
+            result, source, verdict = plan_file(
+                path, output, options, needs_graph="registers" in show, with_ladder=True
+            )
         else:
             result, source, verdict = fit_largest(path, largest, output, options)
     if as_json:

@@ -1,10 +1,11 @@
 """The answer with which a summary starts: whether it fits, what it needs, and what it needed before."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from memplan.model.faults import Fault
 from memplan.model.plans import Assessment, Plan, Verdict
+from memplan.model.registry import COPIES, TASKS, all_passes
 from memplan.model.source import StoredPlan
 from memplan.model.table import TablePlan
 from memplan.model.wording import Names, nouns_of
@@ -70,8 +71,9 @@ def verdict_lines(verdict: Verdict, runtime: Assessment) -> Iterator[str]:
         spare = {name: size - verdict.needed_bytes.get(name, 0) for name, size in verdict.capacity.items()}
         name = min(spare, key=spare.__getitem__)
         where = size_text(verdict.capacity[name]) + f" of memory {short_name(name)}" * (len(verdict.needed_bytes) > 1)
+        scope = ", counting only its tensors" * is_head_only(runtime)
         others = " The other memories fit too." * (len(spare) > 1)
-        yield f"Fits in {where}, with {size_text(spare[name])} to spare.{others}"
+        yield f"Fits in {where}, with {size_text(spare[name])} to spare{scope}.{others}"
 
 
 def _is_share_of_total(verdict: Verdict) -> bool:
@@ -107,8 +109,14 @@ def before_of(result: Plan | TablePlan, stored: StoredPlan | None) -> Before | N
         return None
     if stored:
         return Before(stored.plan.summary.arena_bytes, f"with {stored.maker}'s own plan")
+    if isinstance(result, Plan) and any(_adds_registers(record) for record in result.passes):
+        return Before(result.passes[0]["bytes_before"], "before the passes")  # no reuse would count what they added
     noun = nouns_of(result.graph if isinstance(result, Plan) else result.table).register
     return Before(result.summary.unshared_bytes, f"if no two {noun}s share bytes")
+
+
+def _adds_registers(record: Mapping[str, Any]) -> bool:
+    return bool(record["changed"]) and all_passes()[record["pass"]].changes in (TASKS, COPIES)
 
 
 def comparison_line(total: int, before: Before) -> str:

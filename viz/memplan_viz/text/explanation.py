@@ -40,7 +40,7 @@ def proof_line(result: Plan | TablePlan) -> str:
     rules = "these options" if nouns == INTERVALS else "this order and these options"
     company = " beside the runtime's own records" if runtime.tail_bytes else ""
     company = " beside the weights" if runtime.resident_bytes else company
-    culprits = f"the {nouns.register}{'s' * (len(names) > 1)} {listed(names, 20)}"
+    culprits = f"the {nouns.register}{'s' * (len(names) > 1)} {listed(names, _SHORT_LIST)}"
     return f"No layout can fit with {rules}: there is no room for {culprits}{company}."
 
 

@@ -27,7 +27,7 @@ def useful_ladder_lines(ladder: Sequence[LadderStep]) -> Iterator[str]:
     idle = [row for row in ladder if not row.allowed and row.price.startswith(_NO_GAIN)]
     yield from ladder_lines([row for row in ladder if row not in idle])
     if idle:
-        yield f"Nothing would be gained by {joined([step_name(row.step) for row in idle], 'or')}."
+        yield f"memplan found no gain from {joined([step_name(row.step) for row in idle], 'or')}."
 
 
 def ladder_lines(ladder: Sequence[LadderStep]) -> Iterator[str]:

@@ -1,59 +1,65 @@
 """What a summary tells its reader to do next. It promises no figure that was not computed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from memplan.formats import Format
 from memplan.formats.registry import all_formats
 from memplan.model.graph import Origin
-from memplan.model.plans import LadderStep, Plan, Verdict
+from memplan.model.plans import LadderStep, Plan
 from memplan.model.registry import ALWAYS, COPIES, ORDER, all_passes, flag_of
 from memplan.model.table import TablePlan
-from memplan.model.wording import INTERVALS, nouns_of
-from memplan.util.units import size_text
+from memplan.model.wording import INTERVALS, MODEL, nouns_of
 from memplan_viz.text.answer import Before, runtime_of, total_bytes, uses_arena
 from memplan_viz.text.ladder import bounded_bytes, step_name
 from memplan_viz.text.terminal import joined, short_name
 
 # By format: the framework that places tensors by itself, and the target that counts what it then needs.
 _OWN_ALLOCATORS = {"onnx": ("onnxruntime", "onnxruntime"), "torch": ("Eager PyTorch", "torch")}
-_LAST_RESORT = "a larger capacity, or less data at its peak"
 
 
 def after_success(result: Plan | TablePlan, before: Before | None, output: str | None, fits: bool) -> Iterator[str]:
     """`fits` is true if there was a capacity, which the plan meets."""
-    runtime, saves = runtime_of(result), before is not None and total_bytes(result) < before.bytes
-    suffix = _model_suffix(result) if isinstance(result, Plan) else None
+    runtime, saving = runtime_of(result), before.bytes - total_bytes(result) if before else 0
     if output is not None:
         yield f"Wrote {output}."
-    if runtime.cannot_run and output is None:
+    if runtime.cannot_run:
         return
-    if isinstance(result, Plan) and suffix and output is not None and _holds_model(result, output):
+    yield from (*_writing_lines(result, saving, output), *runtime.advice)
+    if not isinstance(result, Plan):
+        return
+    if hint := _target_hint(result):
+        yield hint
+    elif fits and saving < 0 and not result.options.buffers:
+        yield "The search stopped at the first plan that fits. For the smallest, run `memplan plan` with no --capacity."
+    elif saving <= 0 and not (fits or runtime.advice) and (flags := _untried_flags(result)):
+        yield f"A pass may lower it: try {joined(flags, 'or')}, or run `memplan fit` with a --capacity."
+
+
+def _writing_lines(result: Plan | TablePlan, saving: int, output: str | None) -> Iterator[str]:
+    runtime = runtime_of(result)
+    if not (isinstance(result, Plan) and (suffix := _model_suffix(result))):
+        if saving and output is None and uses_arena(runtime) and not runtime.advice:
+            example = "offsets.csv" if _is_table(result) else "plan.json"
+            yield f"To write the offsets for a runtime of your own, add `-o {example}`."
+    elif output is not None and _holds_model(result, output):
         if runtime.placed_by == "the runtime":
             yield "No offsets were written. TFLite Micro will plan this model itself."
-    elif suffix and before and total_bytes(result) != before.bytes:
-        aim = "get this saving" if saves else "run this plan"
-        yield f"To {aim}, write the planned model with `-o planned{suffix}`, and use it in place of the original."
-    elif saves and output is None and uses_arena(runtime) and not runtime.advice:
-        example = "offsets.csv" if _is_table(result) else "plan.json"
-        yield f"To write the offsets for a runtime of your own, add `-o {example}`."
-    yield from runtime.advice
-    if isinstance(result, Plan):
-        if hint := _target_hint(result):
-            yield hint
-        elif not (saves or fits or runtime.advice) and (flags := _untried_flags(result)):
-            yield f"A pass may lower it: try {joined(flags, 'or')}, or run `memplan fit` with a --capacity."
+    elif saving > 0:
+        what = "the planned model" if nouns_of(result.graph) == MODEL else "the new Plan"
+        yield f"To get this saving, write {what} with `-o planned{suffix}`, and use it in place of the original."
+    elif saving < 0:
+        yield f"The input needs less as it is. If you want this plan all the same, write it with `-o planned{suffix}`."
 
 
-def after_miss(result: Plan | TablePlan, verdict: Verdict, output: str | None) -> Iterator[str]:
-    runtime = runtime_of(result)
-    if isinstance(result, Plan) and result.ladder:
-        yield _way_to_fit(result.ladder)
-    elif isinstance(result, Plan) and (flags := _untried_flags(result)):
-        yield f"A pass may make it fit. Run `memplan fit` with the same options to try {joined(flags, 'and')}."
-    elif not (runtime.advice or _could_search_more(result)):
-        yield f"To fit, it needs {_LAST_RESORT}."
-    yield from () if uses_arena(runtime) else runtime.advice
-    if _could_search_more(result):
+def after_miss(result: Plan | TablePlan, output: str | None) -> Iterator[str]:
+    runtime, could_search_more = runtime_of(result), _could_search_more(result)
+    if runtime.advice and runtime.placed_by != "memplan":  # then no pass of ours reaches the layout
+        yield from runtime.advice
+    elif isinstance(result, Plan) and (way := _way_to_fit(result)):
+        yield way
+    elif not could_search_more:
+        yield "To fit, it needs a larger capacity, or less data at its peak."
+    if could_search_more:
         yield (
             "The search ran out of time, and a layout that fits may exist. Try a longer --time-limit."
             if result.summary.cut_short
@@ -81,23 +87,24 @@ def _is_table(result: Plan | TablePlan) -> bool:
     return isinstance(result, TablePlan) or nouns_of(result.graph) == INTERVALS
 
 
-def _way_to_fit(ladder: Sequence[LadderStep]) -> str:
-    others = [row for row in ladder if not row.allowed]
+def _way_to_fit(plan: Plan) -> str | None:
+    """From what `fit` found of the passes that were not allowed. Without that, only which are worth a try."""
+    if not plan.ladder:
+        preview = "" if plan.largest else " `memplan fit` shows what each would give."
+        untried = _untried_flags(plan)
+        return f"A pass may make it fit: try {joined(untried, 'or')}.{preview}" if untried else None
+    others = [row for row in plan.ladder if not row.allowed]
     every_flag = " ".join(step_name(row.step) for row in others if row.step != "all")
     flags = {row.step: every_flag if row.step == "all" else step_name(row.step) for row in others}
     if ways := [f"{flags[row.step]} ({_bytes_text(row)})" for row in others if row.fits]:
         return f"It fits if you add {joined(ways, 'or')}."
-    best = min(ladder, key=bounded_bytes)
-    if best.allowed:
-        return f"No pass that memplan tried makes it fit, so it needs {_LAST_RESORT}."
-    return (
-        f"No pass that memplan tried makes it fit. The nearest is {_bytes_text(best)}, if you add {flags[best.step]}."
-    )
+    if (best := min(plan.ladder, key=bounded_bytes)).allowed:
+        return None
+    return f"No pass that memplan tried makes it fit. The nearest is {_bytes_text(best)}, with {flags[best.step]}."
 
 
 def _bytes_text(row: LadderStep) -> str:
-    size = bounded_bytes(row)
-    return f"{size:,} B" if row.memory is None else f"{size_text(size)} of memory {short_name(row.memory)}"
+    return f"{bounded_bytes(row):,} B" + ("" if row.memory is None else f" in {short_name(row.memory)}")
 
 
 def _could_search_more(result: Plan | TablePlan) -> bool:

@@ -41,7 +41,7 @@ def pipeline_output(name: str, results: Sequence[PipelinePlan], output: str | No
     if not best.fits:
         yield excess_text(best)
     elif best.plan.options.capacity:
-        yield f"Fits under {joined([result.schedule for result in results if result.fits], 'and')}."
+        yield f"Fits the capacity under {joined([result.schedule for result in results if result.fits], 'and')}."
     shape = f"{counted(len(first.stages), 'stage')} and {batches}"
     yield f"With {shape}, the largest stage of {name} needs {size_text(_largest_stage(best))} under {best.schedule}."
     for result in results:

@@ -64,7 +64,7 @@ def plan_output(
     if verdict.fits:
         yield from after_success(result, before, output, fits=bool(verdict.capacity))
     else:
-        yield from after_miss(result, verdict, output)
+        yield from after_miss(result, output)
     if remarks := [*_warnings(result, source, stored), *_what_is_counted(result), *_quality_lines(result, verdict)]:
         yield from ("", *remarks)
     if not verdict.fits and isinstance(result, Plan):
@@ -102,12 +102,14 @@ def _warnings(result: Plan | TablePlan, source: Source, stored: StoredPlan | Non
         yield f"The plan in the file was made with {joined(dropped, 'and')}. A new plan does not inherit options."
         if stored.plan.runtime.tail_bytes:
             yield "So the runtime's tail is not counted here. For the whole arena, plan the model itself again."
-    elif stored and result.options.mode == "offsets" and _is_below_floor(stored, result):
+    if stored and _is_below_floor(stored, result):
         yield "The file's own plan is smaller than these options allow. It used a pass such as --overlap, or is unsafe."
 
 
 def _is_below_floor(stored: StoredPlan, plan: Plan) -> bool:
-    return answer.uses_arena(plan.runtime) and stored.plan.summary.arena_bytes < plan.summary.lower_bound_bytes
+    """Blocks, and a plan with nothing in place, have a higher floor than the file's plan need respect."""
+    is_comparable = plan.options.mode == "offsets" and plan.options.inplace and answer.uses_arena(plan.runtime)
+    return is_comparable and stored.plan.summary.arena_bytes < plan.summary.lower_bound_bytes
 
 
 def _options_dropped(old: Plan, new: Plan) -> list[str]:

@@ -17,6 +17,7 @@ _OVERLAP_WARNING = (
     "Warning: without --target, --overlap is safe only with the reference kernels. With CMSIS-NN it corrupts results, "
     "and no error says so."
 )
+_VELA_ADVICE = "Only Arm Vela can change this layout. For a smaller one, compile the original model with it again."
 
 
 def assess_head(plan: Plan, build: Build, head: int, file_head: int | None, placed_by: str) -> Plan:
@@ -63,7 +64,7 @@ def with_overruns(plan: Plan, operators: Sequence[str]) -> Plan:
 
 
 def with_reason(plan: Plan, build: Build, own_head: int | None, reason: str, is_reordered: bool) -> Plan:
-    """For an assessed plan that will be written. `own_head` is what the runtime's planner would reach."""
+    """For an assessed plan that will be written. `own_head` is what the runtime's planner would reach, and None with Vela."""
     runtime = plan.runtime
     details = {
         "runtime_head_bytes": own_head,
@@ -76,8 +77,9 @@ def with_reason(plan: Plan, build: Build, own_head: int | None, reason: str, is_
     background = tuple(_describe(plan, build, own_head, reason, is_reordered))
     drops_entry = runtime.placed_by == "the runtime" and PLAN_ENTRY in build.model.metadata
     notes = (f"A model that memplan writes loses the {PLAN_ENTRY} entry that this one has.",) if drops_entry else ()
+    advice = (_VELA_ADVICE,) if own_head is None else ()
     warnings = (_OVERLAP_WARNING,) if plan.options.overlap and build.kernels is None else runtime.warnings
-    runtime = replace(runtime, notes=notes, background=background, warnings=warnings)
+    runtime = replace(runtime, notes=notes, background=background, advice=advice, warnings=warnings)
     return replace(plan, runtime=replace(runtime, planned_total_bytes=runtime.total_bytes, details={"tflite": details}))
 
 
