@@ -1,8 +1,12 @@
 """Users' names, and figures, as they appear in charts and pages."""
 
-from memplan.lifetimes.timeline import Timeline
+from typing import TYPE_CHECKING
+
 from memplan.model.graph import Register
 from memplan.util.errors import printable
+
+if TYPE_CHECKING:  # every summary needs this module, and few need a timeline
+    from memplan.lifetimes.timeline import Timeline
 
 # Okabe and Ito's colours, lightened so that dark text reads on each.
 PALETTE = ("#8ecbf0", "#f2c266", "#6fcfb2", "#e2aecb", "#f3ec8a", "#eb9c66", "#7fa6d6", "#c4c9d1")
@@ -22,7 +26,7 @@ def shape_text(register: Register) -> str:
     return f"{register.dtype or ''}{shape}"
 
 
-def step_number(timeline: Timeline, step: int) -> str:
+def step_number(timeline: "Timeline", step: int) -> str:
     """People know a step by its task's order_in_graph."""
     task = timeline.steps[step]
     return str(task.order_in_graph) if task else "start"

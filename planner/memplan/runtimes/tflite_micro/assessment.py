@@ -64,7 +64,7 @@ def with_overruns(plan: Plan, operators: Sequence[str]) -> Plan:
 
 
 def with_reason(plan: Plan, build: Build, own_head: int | None, reason: str, is_reordered: bool) -> Plan:
-    """For an assessed plan that will be written. `own_head` is what the runtime's planner would reach, and None with Vela."""
+    """For an assessed plan that will be written. `own_head` is that of the runtime's planner; None with Vela."""
     runtime = plan.runtime
     details = {
         "runtime_head_bytes": own_head,
