@@ -61,7 +61,7 @@ def test_whole_numbers_may_have_a_point():
 def test_growth_that_does_not_fit_its_register_is_refused():
     document = json.loads(STEP.read_text())
     next(r for r in document["registers"] if r["id"] == "batch[0]")["attrs"]["growth"] = [1]
-    with pytest.raises(memplan.InputError, match=r"'batch\[0\]': its growth"):
+    with pytest.raises(memplan.InputError, match=r"'batch\[0\]': its 'growth' attribute"):
         memplan.load(document, dims={"batch": 2})
 
 

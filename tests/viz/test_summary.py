@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from onnx_truth import LIGHT_MODELS, light_model
 from places import CORPUS, SAMPLES, needs_corpus
 
 SMALL_CNN = SAMPLES / "tflite" / "small_cnn.tflite"
@@ -50,6 +51,12 @@ def test_a_plain_plan_prints_at_most_twelve_lines(cli, path):
     targets = {".tflite": "cortex-m4", ".onnx": "onnxruntime", ".pt2": "torch", "_cpu.plan.pb.gz": "oneflow-cpu"}
     for target in (target for end, target in targets.items() if path.name.endswith(end) and "pipe2" not in path.name):
         assert_short(summary_lines(cli, path, "--target", target))
+
+
+@pytest.mark.parametrize("name", LIGHT_MODELS)
+def test_so_does_an_onnx_model_of_the_corpus(cli, name):
+    for flags in ((), ("--target", "onnxruntime")):
+        assert_short(summary_lines(cli, light_model(name), *flags))
 
 
 def test_a_target_has_one_figure_and_says_how_to_get_it(cli):

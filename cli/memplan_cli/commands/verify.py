@@ -38,6 +38,7 @@ def verify(path: str, against: str | None, capacity: dict[str, str], target: str
     from dataclasses import asdict
 
     from memplan.api.verifying import verify_file
+    from memplan.model.plans import Assessment
     from memplan_cli.output import say, say_if_quiet, say_json
     from memplan_viz.text.answer import safety_lines, verdict_lines
     from memplan_viz.text.interpreter import interpreter_entry, interpreter_output
@@ -52,7 +53,8 @@ def verify(path: str, against: str | None, capacity: dict[str, str], target: str
         entry |= runtime_entry(runtime) | ({"interpreter": interpreter_entry(measured)} if measured else {})
         say_json(entry | {"faults": [asdict(fault) for fault in faults]})
     else:
-        say(*findings, *verdict_lines(verdict, runtime), *assumed, *runtime_lines(runtime))
+        judged = Assessment() if measured else runtime  # a measured arena is whole, even with no target
+        say(*findings, *verdict_lines(verdict, judged), *assumed, *runtime_lines(runtime))
         say(*(interpreter_output(measured) if measured else ()))
     say_if_quiet(
         (*(findings if faults else ()), *excess_lines(verdict)), (*assumed, *runtime_warnings(runtime, verdict))
