@@ -47,8 +47,8 @@ def test_a_register_with_no_lifetime_is_an_error(name, message):
 
 def test_a_plan_prints_as_a_short_summary():
     assert str(memplan.plan(small(), capacity=39)).splitlines() == [
-        "A plan for 2 tasks and 5 registers in 40 B, which is optimal.",
-        "Memory 'default' needs 40 B of 39 B.",
+        "A plan for 2 tasks and 5 registers in 40 B, which is optimal for this order.",
+        "It needs 40 B, and the capacity is 39 B.",
         "Its status is 'infeasible'.",
     ]
 
@@ -126,7 +126,7 @@ def test_pipeline_gives_the_commands_figures(cli):
         (lambda: memplan.diff(small(), small(), dims={"batch": 1}), "has its sizes already"),
         (lambda: memplan.report(small(), view="map"), "view must be one of"),
         (lambda: memplan.check(small(), against="main"), "needs a file"),
-        (lambda: memplan.pipeline(small(), microbatches=2, fuse=True), "does not take 'fuse'"),
+        (lambda: memplan.pipeline(small(), microbatches=2, fuse=True), "does not take the option 'fuse'"),
         (lambda: memplan.pipeline(small(), microbatches=2, chunks=2), "interleaved"),
         (lambda: memplan.plan(small(), target="z80"), "there is no target 'z80'"),
     ],

@@ -70,13 +70,19 @@ def test_a_stage_is_said_in_words_so_that_only_a_micro_batch_follows_an_at_sign(
     names = Names(graph := memplan.load(tmp_path / "graph.json"))
     assert names.task("forward@1") == "stage 1 forward"
     assert names.register("forward@1/workspace") == "stage 1 forward/workspace"
-    assert names.register("v38@1") == "output of flatten#16 in stage 1"
+    assert names.register("v38@1") == names.register("v38 0>1") == "output of flatten#16"
     assert not any("@" in name for name in (*map(names.task, graph.tasks), *map(names.register, graph.registers)))
 
     assert cli("pipeline", model, "--stages", 2, "--microbatches", 2, "-o", tmp_path / "plan.json").exit_code == 0
     names = Names(memplan.load(tmp_path / "plan.json"))
     assert names.task("stage1/forward@1") == "stage1/forward@1"
-    assert names.register("stage1/forward/recv/kept@0") == "stage1/forward/recv/kept@0: output of flatten#16 in stage 1"
+    assert names.register("stage1/forward/recv/kept@0") == "stage1/forward/recv/kept@0: output of flatten#16"
+
+
+def test_a_tile_is_shown_without_the_id_of_its_tensor():
+    names = Names(graph := memplan.load(SAMPLES / "tflite/small_cnn.tflite"))
+    tile = replace(graph.registers[0], name="conv0 (t2, rows -1:16, padded)")
+    assert names.register(tile) == "conv0 (rows -1:16, padded)"
 
 
 def test_a_later_call_of_a_subgraph_is_said_in_words():

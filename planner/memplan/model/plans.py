@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from memplan.model.columns import Columnar, Columns, Held, columns_of
-from memplan.model.graph import Graph, register_columns, task_columns
+from memplan.model.graph import DEFAULT_MEMORY, Graph, register_columns, task_columns
 from memplan.model.options import Options
 from memplan.model.registry import imported_late
 from memplan.util.bulk import Bools, Ints, exact_ints, paused_gc
@@ -228,12 +228,19 @@ class Plan(Columnar):
     def __str__(self) -> str:
         summary = self.summary
         tasks, registers = len(task_columns(self.graph)), len(register_columns(self.graph))
-        contents = f"{counted(tasks, 'task')} and {counted(registers, 'register')}"
-        floor = "which is optimal" if summary.optimal else f"with a floor of {size_text(summary.lower_bound_bytes)}"
+        nouns = imported_late("memplan.model.wording:nouns_of")(self.graph)  # that module is built on this one
+        contents = f"{counted(tasks, nouns.task)} and {counted(registers, nouns.register)}"
+        floor = (
+            "which is optimal for this order"
+            if summary.optimal
+            else f"with a floor of {size_text(summary.lower_bound_bytes)}"
+        )
         lines = [f"A plan for {contents} in {size_text(summary.arena_bytes)}, {floor}."]
         for name, size in self.needed_bytes.items():
-            limit = f" of {size_text(self.options.capacity[name])}" if name in self.options.capacity else ""
-            lines.append(f"Memory {quoted(name)} needs {size_text(size)}{limit}.")
+            capacity = self.options.capacity.get(name)
+            limit = "" if capacity is None else f", and the capacity is {size_text(capacity)}"
+            subject = "It" if list(self.memories) == [DEFAULT_MEMORY] else f"Memory {quoted(name)}"
+            lines.append(f"{subject} needs {size_text(size)}{limit}.")
         return "\n".join([*lines, f"Its status is {quoted(self.status)}."] if self.options.capacity else lines)
 
     def save(self, path: str | os.PathLike[str]) -> None:

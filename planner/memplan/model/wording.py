@@ -35,7 +35,7 @@ _TIME = r"step \d+"
 # People read "@3" as micro-batch 3, so an id in which it means something else is shown in words.
 _LATER_CALL = r"(.+#\d+[a-z:]*)@(\d+)"  # an operator of a TFLite subgraph that is called more than once
 _TASK_GROUP = r"([a-z ]+)@(\d+)((?: #\d+)?(?:/workspace|/private)?)"  # of one stage, or its workspace
-_STAGE_COPY = r"(.+)(?:@(\d+)| (\d+)>(\d+))"  # a register's copy in another stage, or on its way there
+_ID_IN_TILE = r"(?<=. \()t\d+, (?=\w+ -?\d+:\d+(, \w+)?\)$)"  # as in "conv0 (t2, rows 0:16)"
 _IN_SUBGRAPH = r"@\d+/"  # torch.export's loader numbers each subgraph
 
 
@@ -115,7 +115,11 @@ class Names:
             if register not in self._register_rows:
                 return register
             register = register_columns(self.graph).at(self._register_rows[register])
-        return self._description(register) or register.name or self._id_in_words(register)
+        if description := self._description(register):
+            return description
+        if register.name and register.name.endswith(")") and self.nouns == MODEL:
+            return re.sub(_ID_IN_TILE, "", register.name)
+        return register.name or self._id_in_words(register)
 
     def name_to_keep(self, register: Register) -> str | None:
         """Its `name` in a graph that will lack the tasks and registers from which the words for it are made."""
@@ -124,10 +128,9 @@ class Names:
 
     def _id_in_words(self, register: Register) -> str:
         attrs = register.attrs or {}
-        copy = re.fullmatch(_STAGE_COPY, register.id) if attrs else None
-        if copy and copy[1] in (attrs.get("copy_of"), attrs.get("replica_of")):
-            where = f"in stage {copy[2]}" if copy[2] else f"sent from stage {copy[3]} to {copy[4]}"
-            return f"{self.register(copy[1])} {where}"
+        source = attrs.get("copy_of", attrs.get("replica_of"))
+        if isinstance(source, str) and register.id.startswith((f"{source}@", f"{source} ")):
+            return self.register(source)  # its copy in another stage, or on the way there
         if "@" not in register.id:
             return register.id
         if attrs.get("workspace"):

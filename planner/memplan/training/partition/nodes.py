@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from memplan.lifetimes.storages import Storage
-from memplan.model.graph import Graph, Register
+from memplan.model.graph import Graph
 from memplan.model.wording import Names
 from memplan.training.partition.contraction import is_workspace
 from memplan.training.partition.costing import step_costs
@@ -103,7 +103,7 @@ def _variable(flow: DataFlow, storage: Storage, names: Names) -> VariableNode:
     kinds = {"input": storage.is_input, "state": lasts, "output": storage.outlives_graph, "value": True}
     return VariableNode(
         id=register.id,
-        name=register.name or _name_of_source(flow, register) or names.name_to_keep(register),
+        name=names.name_to_keep(register),
         kind=next(kind for kind, holds in kinds.items() if holds),
         bytes=register.bytes * register.register_num,
         memory=register.memory,
@@ -111,13 +111,6 @@ def _variable(flow: DataFlow, storage: Storage, names: Names) -> VariableNode:
         upstream=tuple(tasks[writer].id for writer in dict.fromkeys(first + storage.updaters)),
         downstream=tuple(tasks[user].id for user in storage.users if user not in first),
     )
-
-
-def _name_of_source(flow: DataFlow, register: Register) -> str | None:
-    """A value that is sent to another stage, and a replica, keep the name of what they copy."""
-    attrs = register.attrs or {}
-    source = flow.storage_map.registers.get(str(attrs.get("copy_of", attrs.get("replica_of"))))
-    return source.name if source and attrs.keys() & {"copy_of", "replica_of"} else None
 
 
 def _stages(tasks: list[TaskNode], variables: list[VariableNode]) -> Iterator[StageTotals]:
