@@ -11,6 +11,7 @@ import memplan
 from browsers import BROWSERS, script, tab_in
 from drawn_plans import LENET, NAMES, PADDLE_LENET, SMALL_CNN, drawn_plan, tight_capacity, unsafe_plan
 from memplan.api.explaining import explanation_lines
+from memplan.model.wording import Names
 from memplan.util.units import format_size
 from memplan_viz.text.labels import label
 from mixed_seeds import mixed_plan
@@ -20,7 +21,7 @@ from report_cases import AWKWARD_NAMES, awkward_graph, line_of_tasks, saved
 from report_page import LAPTOP
 
 TRAINING = (SAMPLES / "training_step.json", "--dim", "batch=256")
-STEP = re.compile(r"(.*?)( \(step \d+\))?")
+STEP = re.compile(r"(.*?)( \(position \d+\))?")
 PHONE = {"width": 400, "height": 760}
 
 
@@ -138,9 +139,9 @@ def test_hover_and_click_find_the_register_that_is_drawn_there(opened, tmp_path)
         expect(page.locator("#tip > :first-child")).to_have_text(name)
         expect(page.locator("#register h3")).to_have_text(name)
     expect(page.locator("#tip")).to_contain_text("4,096 B (4.00 KiB)")
-    assert facts(page)["bytes before"].split() == ["low", "high"]
+    assert facts(page)["takes bytes from"].split() == ["low", "high"]
     page.mouse.click(*point(page, 0.8, 0.15))
-    expect(page.locator("#step h3")).to_have_text("step 1")
+    expect(page.locator("#step h3")).to_have_text("time 1")
 
 
 def test_search_leads_to_a_registers_story(opened):
@@ -150,12 +151,12 @@ def test_search_leads_to_a_registers_story(opened):
     expect(page.locator("#registers tbody tr")).to_have_count(2)
     page.keyboard.press("Enter")
     story = facts(page)
-    assert (story["shape"], story["writer"], story["overwritten by"]) == (
+    assert (story["shape"], story["written by"], story["overwritten by"]) == (
         "float32[256, 10]",
-        "fc2 (step 2)",
+        "fc2 (position 2)",
         "d_logits",
     )
-    assert story["readers"].splitlines() == ["loss (step 3)", "loss_grad (step 4)"]
+    assert story["used by"].splitlines() == ["loss (position 3)", "loss_grad (position 4)"]
     page.keyboard.press("Escape")
     expect(page.locator("#registers tbody tr")).to_have_count(13)
     expect(page.locator("#register")).to_be_empty()
@@ -175,13 +176,13 @@ def test_the_keyboard_alone_is_enough(opened):
     page = opened(*TRAINING)
     page.focus("#chart")
     page.keyboard.press("ArrowLeft")
-    expect(page.locator("#step h3")).to_have_text("relu_grad (step 7)")
+    expect(page.locator("#step h3")).to_have_text("relu_grad (position 7)")
     page.keyboard.press("ArrowUp")
     expect(page.locator("#register h3")).not_to_be_empty()
     page.keyboard.press("+")
     assert view(page)[1] - view(page)[0] == 5.5
     page.keyboard.press("p")
-    expect(page.locator("#step h3")).to_have_text("Peak: fc1_grad (step 8)")
+    expect(page.locator("#step h3")).to_have_text("Peak: fc1_grad (position 8)")
 
 
 def test_the_table_sorts_and_the_graph_chooses_a_step(opened, tmp_path):
@@ -193,7 +194,7 @@ def test_the_table_sorts_and_the_graph_chooses_a_step(opened, tmp_path):
     page.click("#registers th:has-text('Register') button")
     expect(names).to_have_text(["r0", "r1", "r2"])
     page.click("#step-0")
-    expect(page.locator("#step h3")).to_have_text("t0 (step 0)")
+    expect(page.locator("#step h3")).to_have_text("t0 (position 0)")
 
 
 def test_every_memory_chain_colouring_and_theme_draws(opened):
@@ -259,7 +260,7 @@ def test_a_pipeline_plan_shows_its_schedule_over_each_stages_memory(opened, stag
 def test_a_tiled_model_draws_its_scratch_its_parts_and_its_curve(opened):
     page = opened(SMALL_CNN, "--target", "cortex-m4", "--tile", "--overlap", "--effort", 0.01)
     expect(page.locator("#legend")).to_contain_text("scratch")
-    expect(page.locator("#legend")).to_contain_text("a register with its parts")
+    expect(page.locator("#legend")).to_contain_text("a register and its parts")
     assert page.locator("#tiling rect.point").count() == page.locator("#tiling tbody tr").count() > 1
     expect(page.locator("#tiling code").last).to_contain_text("--tile")
 
@@ -267,9 +268,11 @@ def test_a_tiled_model_draws_its_scratch_its_parts_and_its_curve(opened):
 READ_MEMORY = script("read_memory.js")
 
 
-def as_explain_lists(key, items):
+def as_explain_lists(key, items, long_task_names):
     """It shortens long names and long lists."""
-    if key in ("writer", "readers", "bytes before", "bytes after"):
+    for name in long_task_names if key == "live" else ():
+        items = [item.replace(name, label(name)) for item in items]
+    if key in ("written by", "used by", "takes bytes from", "leaves bytes to"):
         items = [label(name) + step for name, step in (STEP.fullmatch(item).groups("") for item in items)]
     return ", ".join(items[:8]) + (f" and {len(items) - 8:,} more" if len(items) > 8 else "")
 
@@ -283,6 +286,8 @@ def test_every_figure_is_the_librarys(opened, name):
     verdict = [found.verdict.capacity[over], found.verdict.needed_bytes[over], found.verdict.excess_bytes[over]]
     assert page.eval_on_selector_all("#capacity span[title]", figures) == verdict
     summary = plan.summary
+    names = Names(plan.graph)
+    long_names = sorted((n for n in map(names.task, plan.graph.tasks) if label(n) != n), key=len, reverse=True)
     tiles = set(page.eval_on_selector_all(".tile:not(#capacity) span[title]", figures))
     expected = {summary.arena_bytes, summary.lower_bound_bytes, summary.unshared_bytes}
     expected |= {summary.arena_bytes - summary.lower_bound_bytes} - {0}
@@ -294,7 +299,7 @@ def test_every_figure_is_the_librarys(opened, name):
         assert shown["option"] == f"{memory}: {format_size(peak.arena_bytes)}"
         shares = [peak.data_bytes, peak.padding_bytes, *[peak.other_chains_bytes] * bool(peak.other_chains_bytes)]
         assert shown["answer"] == [f"{size:,} B" for size in (peak.live_bytes, *shares, peak.fragmentation_bytes)]
-        assert shown["live"] == [[live.name, f"{live.bytes:,} B", live.why] for live in peak.live]
+        assert shown["live"] == [[names.register(live.id), f"{live.bytes:,} B", live.why] for live in peak.live]
         layers = {layer: f"{size:,} B" for layer, size in peak.layers.items()}
         assert dict(shown["layers"]) == ({} if list(layers) == ["(no layer)"] else layers)
         assert all(text == format_size(int(re.sub(r"\D", "", exact))) for exact, text in shown["rounded"])
@@ -306,7 +311,9 @@ def test_every_figure_is_the_librarys(opened, name):
             register = registers[card.get("id", cells)[0]]
             told = dict(re.split("  +", line.strip(), maxsplit=1) for line in explanation_lines(found, register, 1)[1:])
             assert {
-                key: as_explain_lists(key, items) for key, items in card.items() if key not in ("layer", "ctrl")
+                key: as_explain_lists(key, items, long_names)
+                for key, items in card.items()
+                if key not in ("layer", "waits")
             } == told
             assert cells[1] == format_size(register.bytes * register.register_num)
             assert cells[4] == f"{found.lifetime(register.id).offset:,}"
@@ -373,13 +380,13 @@ def test_a_card_opens_its_lists_in_full_and_links_to_its_ctrl_registers(opened):
     plan = memplan.plan(memplan.load(graph))
     page = opened(plan)
     page.click("#registers tbody td >> text='r0'")
-    readers = page.locator("#register dt:text-is('readers') + dd")
+    readers = page.locator("#register dt:text-is('used by') + dd")
     readers.locator("summary").click()
     expect(readers.locator("button")).to_have_count(19)
     ctrl = plan.ctrl_registers[-1]
     page.click(f"#registers tbody td >> text='r{ctrl.target[1:]}'")
-    page.locator("#register dt:text-is('ctrl') + dd button", has_text=f"waits for {ctrl.source} ").first.click()
-    expect(page.locator("#step h3")).to_contain_text(f"{ctrl.source} (step")
+    page.locator("#register dt:text-is('waits') + dd button", has_text=f"waits for {ctrl.source} ").first.click()
+    expect(page.locator("#step h3")).to_contain_text(f"{ctrl.source} (position")
 
 
 def test_a_fault_leads_to_its_registers(opened):

@@ -39,7 +39,7 @@ def test_the_saved_plan_works_in_every_command(cli, model, tmp_path):
     assert "ran clean" in cli("run", plan, "--scale").stdout
     assert "stage0/forward/kept@" in cli("explain", plan).stdout
     assert cli("report", plan, "-o", page).exit_code == 0
-    assert "bubble 33.3%" in page.read_text()
+    assert "idle 33.3% of the time" in page.read_text()
     answer(cli, model(), "--microbatches", 6, "--schedule", "gpipe", "-o", other)
     assert "kept@" in cli("diff", plan, other).stdout
     assert cli("check", other, "--baseline", plan).exit_code == 1

@@ -9,6 +9,7 @@ import pytest
 
 import memplan
 from drawn_plans import LENET, NAMES, PADDLE_LENET, QUICK, SMALL_CNN, drawn_plan, tight_capacity, two_memory_stages
+from memplan.model.wording import Names
 from memplan.util.units import format_size, round_up
 from pipeline_programs import mlp_training
 from places import SAMPLES
@@ -85,23 +86,30 @@ def drawn(plan, view, **options):
     return found, chart
 
 
-def check_headings(chart, peaks):
+def check_headings(chart, peaks, memories):
     assert chart.sizes("memory") == [format_size(size) for p in peaks for size in (p.arena_bytes, p.live_bytes)]
     text = " ".join(node.text for node in chart.all("memory"))
-    assert all(f"{peak.memory}: the " in text for peak in peaks)
+    if list(memories) == ["default"]:
+        assert text.startswith(("The arena is", "The head is")) and "default" not in chart.all("title")[0].text
+    else:
+        assert all(f"Memory {peak.memory}: the " in text for peak in peaks)
+
+
+def shown_name(found, register):
+    return Names(found.plan.graph).register(register.id)
 
 
 def own_bytes(found):
     """Name and bytes, of the registers that are no views. Names may repeat."""
     registers = {register.id: register for register in found.plan.graph.registers}
     own = (life for life in found.lifetimes if not registers[life.id].view_of)
-    return [(life.name, life.bytes * registers[life.id].register_num) for life in own]
+    return [(shown_name(found, life), life.bytes * registers[life.id].register_num) for life in own]
 
 
 def lifetimes_in_tips(found, bars):
     """Each tip must name a register with just that size, padding and offset."""
     unit, drawn_lives = found.plan.graph.alignment, []
-    lives = {(life.name, f"{life.bytes:,}", f"{life.offset:,}"): life for life in found.lifetimes}
+    lives = {(shown_name(found, life), f"{life.bytes:,}", f"{life.offset:,}"): life for life in found.lifetimes}
     for bar in bars:
         name, size, padding, offset = TIP.match(tip(bar)).groups()
         drawn_lives.append(life := lives[name, size, offset])
@@ -118,18 +126,20 @@ def left_for_arena(found, name):
 def test_lifetimes(name):
     found, chart = drawn(drawn_plan(name), "lifetimes", show_all=True)
     peaks, sizes, placements = list(found.peaks.values()), own_bytes(found), found.plan.placements
-    check_headings(chart, peaks)
+    check_headings(chart, peaks, found.peaks)
     lifetimes_in_tips(found, chart.all("bar"))
     blocks = defaultdict(int)
     for life in found.lifetimes:
-        key = f"#{placements[life.id].mem_shared_id}"
+        key = f"block {placements[life.id].mem_shared_id}"
         blocks[key] = max(blocks[key], round_up(life.bytes, found.plan.graph.alignment))
     rows = chart.all("register", "block")
     stated = list(zip(map(tip, rows), chart.sizes("size"), strict=True))
     assert set(stated) <= {(key, format_size(size)) for key, size in (*blocks.items(), *sizes)}
     if name != "blocks":
         assert sorted(stated) == sorted((key, format_size(size)) for key, size in sizes if size)
-        assert {tip(row) for row in rows if row.get("font-weight")} == {live.name for p in peaks for live in p.live}
+        assert {tip(row) for row in rows if row.get("font-weight")} == {
+            shown_name(found, live) for p in peaks for live in p.live
+        }
     limits = [left_for_arena(found, peak.memory) for peak in peaks]
     assert chart.sizes("limit") == list(map(format_size, limits))
     drawn_together = zip(chart.axes(), chart.all("curve"), chart.all("capacity"), peaks, limits, strict=True)
@@ -147,7 +157,7 @@ def test_what_is_not_drawn_by_itself_is_in_a_group():
     rows, groups = list(map(tip, chart.all("register"))), list(map(tip, chart.all("group")[::2]))
     assert len(rows) + sum(int(group.rsplit(": ")[-1].split()[0]) for group in groups) == len(sizes) > 46
     assert max(sizes, key=lambda entry: entry[1])[0] in rows
-    assert {live.name for live in peak.live[:3]} <= set(rows)
+    assert {shown_name(found, live) for live in peak.live[:3]} <= set(rows)
 
 
 def test_a_group_gives_the_most_that_is_live_at_once():
@@ -168,7 +178,7 @@ def test_a_group_gives_the_most_that_is_live_at_once():
 def test_arena(name):
     found, chart = drawn(drawn_plan(name), "arena")
     peaks, runtime = list(found.peaks.values()), found.plan.runtime
-    check_headings(chart, peaks)
+    check_headings(chart, peaks, found.peaks)
     axes, bars = chart.axes(), chart.all("bar")
     maps = dict(zip(found.peaks, axes[1::2], strict=True))
     assert all(a.shows(top_of(c), p.live_bytes) for a, c, p in zip(axes[::2], chart.all("curve"), peaks, strict=True))
@@ -191,7 +201,7 @@ def test_arena(name):
 def test_conflicts(name):
     found, chart = drawn(drawn_plan(name), "conflicts", show_all=True)
     shared = {life.memory for life in found.lifetimes if found.plan.placements[life.id].mem_shared_id >= 0}
-    check_headings(chart, [peak for peak in found.peaks.values() if peak.memory in shared])
+    check_headings(chart, [peak for peak in found.peaks.values() if peak.memory in shared], found.peaks)
     assert chart.sizes("size") == [format_size(life.bytes) for life in lifetimes_in_tips(found, chart.all("node"))]
     assert chart.sizes("omitted") == [format_size(p.arena_bytes) for m, p in found.peaks.items() if m not in shared]
     chart.finish()
@@ -209,7 +219,7 @@ def live_bytes_by_task(found, memory):
 
 def test_each_task_of_a_pipeline_has_its_own_memorys_live_bytes():
     found, chart = drawn(drawn_plan("pipeline"), "graph", show_all=True)
-    check_headings(chart, list(found.peaks.values())[:1])
+    check_headings(chart, list(found.peaks.values())[:1], found.peaks)
     curves = {memory: live_bytes_by_task(found, memory) for memory in found.peaks}
     tasks, registers = found.plan.graph.tasks, {register.id: register for register in found.plan.graph.registers}
     groups = chart.root.findall(".//{*}g")
@@ -217,7 +227,7 @@ def test_each_task_of_a_pipeline_has_its_own_memorys_live_bytes():
     assert len(boxes) == len(tasks)
     for step, task in enumerate(tasks, min(boxes)):
         facts, memory = boxes[step].findall(".//{*}text")[-1], f"stage:{task.chain_id}"
-        assert facts.text == f"step {task.order_in_graph} · {format_size(curves[memory][task.id])} live in {memory}"
+        assert facts.text == f"position {task.order_in_graph} · {format_size(curves[memory][task.id])} live in {memory}"
         chart.unchecked.remove(facts)
     passed, writers = defaultdict(int), {name: task.id for task in tasks for name in task.writes}
     for task in tasks:
@@ -261,7 +271,7 @@ def test_schedule(program, options):
     recomputed = sum(float(re.search(r"takes (\S+)", tip(box))[1]) for box in chart.all("recomputation"))
     assert recomputed == pytest.approx(result.plan.summary.extra_cost, rel=0.001)
     assert bool(recomputed) == ("recompute" in options)
-    assert f"bubble {result.bubble:.1%}" in chart.all("facts")[0].text
+    assert f"idle {result.bubble:.1%} of the time" in chart.all("facts")[0].text
     chart.take("verdict")  # the same sentences as in every other chart
     chart.finish()
 

@@ -102,8 +102,8 @@ def test_a_failed_check_gives_a_page_that_says_so_and_what_to_do(cli, tmp_path):
 
 def test_what_nothing_can_make_fit_names_the_largest_registers(report, tmp_path):
     text = Page(report(saved(tmp_path, line_of_tasks([8, 90, 70])), "--capacity", 10, status=1)).text
-    assert "No step of memplan fit makes it fit" in text
-    assert "at t2 (position 2), where these are the largest: r1 (90 B), r2 (70 B)" in text
+    assert "No pass that memplan fit tried makes it fit" in text
+    assert "at t2 (position 2), where these registers are the largest: r1 (90 B), r2 (70 B)" in text
 
 
 def test_what_changed_names_layers_and_other_options(cli, report, tmp_path):
@@ -203,7 +203,10 @@ def test_names_stay_text_in_valid_svg(report, tmp_path, monkeypatch, view, dot_o
 def test_the_lifetime_chart_has_a_row_for_each_block_and_an_arrow_for_each_ctrl_register(report, tmp_path):
     graph = line_of_tasks([8] * 6, execution="pipelined", mode="blocks")
     path = report(saved(tmp_path, graph), name="chart.svg")
-    assert [text for text in svg_texts(path) if text.startswith("#")] == ["#0, 3 registers", "#1, 3 registers"]
+    assert [text for text in svg_texts(path) if text.startswith("block ")] == [
+        "block 0, 3 registers",
+        "block 1, 3 registers",
+    ]
     assert path.read_text().count('class="ctrl"') == len(memplan.plan(memplan.load(graph)).ctrl_registers) > 0
 
 

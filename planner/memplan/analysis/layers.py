@@ -17,15 +17,6 @@ def register_name(register: Register) -> str:
     return register.name or register.id
 
 
-def task_name(task: Task | None) -> str:
-    """A bare number tells nothing, so its layer or operator is shown instead."""
-    if task is None:
-        return "the start"
-    if task.id.isdigit():
-        return task.layer or f"{task.op or 'task'} #{task.id}"
-    return task.id
-
-
 def step_layers(steps: Sequence[Task | None]) -> list[str]:
     """Each step's layer path, cut to the least depth at which no layer holds a third of the tasks.
 

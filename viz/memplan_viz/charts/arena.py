@@ -1,9 +1,8 @@
-"""The arena map: each register as a box at its steps and its addresses, under the live-bytes curve."""
+"""The arena map: each register as a box at its positions and its addresses, under the live-bytes curve."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from memplan.analysis.layers import register_name
 from memplan.analysis.peaks import PeakProfile
 from memplan.lifetimes.timeline import LiveRange, Rectangle
 from memplan.model.graph import is_scratch
@@ -50,7 +49,9 @@ class _Map(NamedTuple):
 
 def arena_chart(subject: Subject) -> Drawing:
     peaks = subject.peaks if subject.show_all else subject.peaks[:_MOST_MEMORIES]
-    drawing = panels.start_chart(subject, "where each register lies", [peak.memory for peak in peaks])
+    drawing = panels.start_chart(
+        subject, f"where each {subject.noun} lies in the arena", [peak.memory for peak in peaks]
+    )
     add_sentence(drawing, subject.plan.runtime.headline or "", "runtime", INK, 12)
     room = _TALLEST_MAP if subject.show_all else (drawing.room - 30) // max(len(peaks), 1) - _AROUND_MAP
     for peak in peaks:
@@ -69,9 +70,15 @@ def arena_parts(subject: Subject) -> list[ArenaPart]:
     scratch = min(sum(entry.bytes for entry in at_peak if is_scratch(entry.span.register)), runtime.head_bytes)
     return [
         ArenaPart("head without scratch", runtime.head_bytes - scratch, "the tensors, and the holes between them"),
-        ArenaPart("scratch at the peak", scratch, "the rest of the head: the kernel's own buffers"),
-        ArenaPart("start-up", runtime.total_bytes - runtime.head_bytes - runtime.tail_bytes, "needed only to start"),
-        ArenaPart("tail", runtime.tail_bytes, "the runtime's records, and the kernels' lasting data"),
+        ArenaPart(
+            "scratch at the peak", scratch, "the rest of the head: working memory of the kernel that runs at the peak"
+        ),
+        ArenaPart(
+            "start-up",
+            runtime.total_bytes - runtime.head_bytes - runtime.tail_bytes,
+            "needed only while the interpreter starts",
+        ),
+        ArenaPart("tail", runtime.tail_bytes, "the runtime's records, and data that the kernels keep between runs"),
     ]
 
 
@@ -116,7 +123,7 @@ def _add_memory(drawing: Drawing, subject: Subject, peak: PeakProfile, height: f
     panels.add_limit(drawing, plot, (), area.top, limit)
     drawing.y = plot.y + plot.height
     panels.add_peak_mark(drawing, panels.x_of(plot, timeline, peak.step + 0.5), curve.y, drawing.y)
-    panels.add_step_axis(drawing, plot, timeline)
+    panels.add_position_axis(drawing, plot, subject)
     add_legend(drawing, [*keys, panels.PEAK_KEY, *panels.limit_keys(subject, peak.memory, limit)])
     add_sentence(drawing, f"The {hidden:,} smallest boxes are left out. --all draws them." * bool(hidden), "omitted")
 
@@ -129,21 +136,21 @@ def _add_boxes(drawing: Drawing, subject: Subject, spans: Sequence[LiveRange], a
     shown = boxes if subject.show_all else boxes[:_MOST_BOXES]
     for rect, span in shown:
         outline = PAPER if min(rect.width, rect.height) > 2 else None
-        drawing.add(Box(rect, KINDS[kinds[span]], outline, "bar", panels.span_tip(span), thickness=0.6))
-    _add_labels(drawing, shown[:_MOST_LABELS])
+        drawing.add(Box(rect, KINDS[kinds[span]], outline, "bar", panels.span_tip(subject, span), thickness=0.6))
+    _add_labels(drawing, subject, shown[:_MOST_LABELS])
     used = {kinds[span] for _, span in shown}
     return [Key(kind, colour) for kind, colour in KINDS.items() if kind in used], len(boxes) - len(shown)
 
 
-def _add_labels(drawing: Drawing, boxes: Sequence[tuple[Rect, LiveRange]]) -> None:
+def _add_labels(drawing: Drawing, subject: Subject, boxes: Sequence[tuple[Rect, LiveRange]]) -> None:
     """Along the longer side of a register's largest box. In an unsafe plan one box may lie on another."""
     roomy: dict[str, Rect] = {}
     for rect, span in boxes:
         is_roomy = min(rect.width, rect.height) >= 14 and max(rect.width, rect.height) >= 30
         if is_roomy and not any(map(rect.meets, roomy.values())):
-            roomy.setdefault(register_name(span.register), rect)
+            roomy.setdefault(subject.name_of(span), rect)
     widths = {name: max(rect.width, rect.height) - 6 for name, rect in roomy.items()}
-    for name, text in short_names(widths, (register_name(span.register) for _, span in boxes)).items():
+    for name, text in short_names(widths, (subject.name_of(span) for _, span in boxes)).items():
         rect, text = roomy[name], text if text == name or len(text) >= _SHORTEST_LABEL else ""
         if text and text_width(text) + 6 <= rect.width:
             drawing.add(Text(rect.x + 3, rect.middle, text, "label", LABEL_INK))
@@ -159,8 +166,10 @@ def _add_wholes(drawing: Drawing, subject: Subject, spans: Sequence[LiveRange], 
             old = extents.get(whole, Rectangle(whole.lower, whole.upper, whole.offset, whole.offset + whole.size))
             extents[whole] = old._replace(lower=min(old.lower, part.lower), upper=max(old.upper, part.upper))
     for whole, extent in extents.items():
-        drawing.add(Box(area.rect(extent), None, INK, "whole", panels.span_tip(whole), dashed=True))
-    return [Key("a register with its parts", INK, dashes="4 2")] * bool(extents)
+        drawing.add(Box(area.rect(extent), None, INK, "whole", panels.span_tip(subject, whole), dashed=True))
+    return [Key(f"a {subject.noun}, around the {subject.noun}s that are parts of it", INK, dashes="4 2")] * bool(
+        extents
+    )
 
 
 def _add_head_and_tail(drawing: Drawing, subject: Subject, area: _Map) -> Iterator[Key]:
@@ -174,7 +183,7 @@ def _add_head_and_tail(drawing: Drawing, subject: Subject, area: _Map) -> Iterat
         x = rect.right + 5
         drawing.add(Line([(x, rect.y + 1), (x, rect.y + max(rect.height - 1, 2))], FAINT, thickness=2))
         drawing.add(Text(x + 5, rect.middle - 7 * (name == "tail" and rect.height < 14), name, "axis"))
-    yield Key(f"tail, {format_size(tail.bytes)}", _TAIL)
+    yield Key(f"tail (the runtime's records), {format_size(tail.bytes)}", _TAIL)
     yield Key(f"head, {format_size(head)}, with {format_size(scratch.bytes)} of scratch at the peak", WELL, FAINT)
 
 
@@ -182,14 +191,16 @@ def _add_collisions(drawing: Drawing, subject: Subject, memory: str, area: _Map)
     faulty = [span for span in subject.faulty if span.register.memory == memory]
     for span in faulty:
         extent = Rectangle(span.lower, max(span.upper, span.last_use + 1), span.offset, span.offset + span.size)
-        drawing.add(Box(_visible(area.rect(extent)), None, BAD, "faulty", panels.span_tip(span), thickness=1.5))
+        drawing.add(
+            Box(_visible(area.rect(extent)), None, BAD, "faulty", panels.span_tip(subject, span), thickness=1.5)
+        )
     keys = [panels.FAULT_KEY._replace(colour=None)] * bool(faulty)
     for fault in (fault for fault in subject.faults if fault.memory == memory):
         spans = subject.spans_of(fault)
         if fault.bytes and len(spans) > 1 and (steps := panels.collision_steps(*spans[:2])):
             rect = _visible(area.rect(Rectangle(steps.start, steps.stop, *fault.bytes)))
             drawing.add(Box(rect, BAD, None, "collision", label(fault.message, 400)))
-            keys[1:] = [Key("two registers on the same bytes", BAD)]
+            keys[1:] = [Key(f"two {subject.noun}s on the same bytes", BAD)]
     return keys
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from memplan.analysis.layers import register_name
 from memplan.analysis.peaks import PeakProfile
 from memplan.lifetimes.timeline import LiveRange
-from memplan.util.errors import OutputError
+from memplan.util.errors import OutputError, counted
 from memplan_viz.charts import panels
 from memplan_viz.charts.subject import Subject
 from memplan_viz.drawing.furniture import Key, add_legend, add_sentence
@@ -25,7 +24,7 @@ def conflict_chart(subject: Subject) -> Drawing:
     if not subject.show_all:
         is_small = sum(len(members[peak.memory]) for peak in peaks[:_MOST_MEMORIES]) <= _MOST_REGISTERS
         peaks = peaks[: _MOST_MEMORIES if is_small else 1]
-    what = "a line joins two registers that are live together"
+    what = f"a line joins two {subject.noun}s that are live together"
     drawing = panels.start_chart(subject, what, [peak.memory for peak in peaks])
     shown: list[LiveRange] = []
     for peak in peaks:
@@ -46,7 +45,7 @@ def _members(subject: Subject, peak: PeakProfile) -> list[LiveRange]:
 def _chosen(subject: Subject, peak: PeakProfile, members: Sequence[LiveRange]) -> Sequence[LiveRange]:
     if subject.show_all and len(members) > _MOST_WITH_ALL:
         raise OutputError(
-            f"{len(members):,} registers are too many for a conflict graph (the most is {_MOST_WITH_ALL:,}); "
+            f"{len(members):,} {subject.noun}s are too many for a conflict graph (the most is {_MOST_WITH_ALL:,}); "
             "leave out --all"
         )
     if subject.show_all or len(members) <= _MOST_REGISTERS:
@@ -63,21 +62,24 @@ def _add_graph(
 ) -> list[LiveRange]:
     """Returns the registers that it draws, whose boxes it numbers from `first`."""
     shown = sorted(_chosen(subject, peak, members), key=lambda span: (span.lower, span.upper))
-    which = "The" if len(shown) == len(members) else f"{len(shown)} around the peak, of the"
-    add_sentence(drawing, f"{which} {len(members):,} that may share, in the order in which they become live.")
-    names = short_names({register_name(span.register): _NAME_WIDTH for span in shown})
+    sharing = f"{counted(len(members), subject.noun)} may share bytes."
+    which = "They are" if len(shown) == len(members) else f"These are the {len(shown)} nearest the peak,"
+    add_sentence(drawing, sharing + f" {which} in the order in which they become live." * (len(shown) > 1))
+    names = short_names({subject.name_of(span): _NAME_WIDTH for span in shown})
     largest = max([1, *(span.size for span in shown)])
     boxes = []
     for index, span in enumerate(shown):
         rect = Rect(MARGIN, drawing.y + 4 + _ROW * index, _BOX_WIDTH, _ROW - 4)
         is_faulty, fill = span in subject.faulty, panels.span_colour(subject, peak, span)
         stroke, name = BAD if is_faulty else FAINT, f"r{first + index}"
-        boxes.append(Box(rect, fill, stroke, "node", panels.span_tip(span), name, 4, thickness=2 if is_faulty else 0.6))
+        boxes.append(
+            Box(rect, fill, stroke, "node", panels.span_tip(subject, span), name, 4, thickness=2 if is_faulty else 0.6)
+        )
         bar = Rect(rect.right - _BAR_WIDTH - 6, rect.middle - 4, max(_BAR_WIDTH * span.size / largest, 1), 8)
         drawing.add(
             boxes[-1],
-            Text(rect.x + 6, rect.middle, names[register_name(span.register)], "label", LABEL_INK),
-            Text(rect.x + _NAME_WIDTH + 12, rect.middle, f"#{span.block}"[:9], "block", LABEL_INK),
+            Text(rect.x + 6, rect.middle, names[subject.name_of(span)], "label", LABEL_INK),
+            Text(rect.x + _NAME_WIDTH + 12, rect.middle, f"block {span.block}"[:12], "block", LABEL_INK),
             Text(bar.x - 6, rect.middle, panels.own_size(span), "size", LABEL_INK, "end"),
             Box(bar, FAINT),
         )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from memplan.analysis.layers import NO_LAYER, layer_of, register_name
+from memplan.analysis.layers import NO_LAYER, layer_of
 from memplan.analysis.peaks import PeakProfile, live_curve
 from memplan.lifetimes.timeline import LiveRange
 from memplan.model.plans import NOT_SHARED
@@ -58,7 +58,7 @@ class _Row(NamedTuple):
 
 def lifetime_chart(subject: Subject) -> Drawing:
     peaks = subject.peaks if subject.show_all else subject.peaks[:_MOST_MEMORIES]
-    drawing = panels.start_chart(subject, "when each register is live", [peak.memory for peak in peaks])
+    drawing = panels.start_chart(subject, f"when each {subject.noun} is live", [peak.memory for peak in peaks])
     rows = [_ranked_rows(subject, peak) for peak in peaks]
     counts = list(map(len, rows))
     if not subject.show_all:
@@ -67,8 +67,8 @@ def lifetime_chart(subject: Subject) -> Drawing:
     add_legend(drawing, dict.fromkeys(keys))
     add_sentence(
         drawing,
-        "The thicker a bar, the larger. Sizes of registers leave out padding, which live bytes include. "
-        "Bold rows are live at the peak.",
+        f"A thicker bar is a larger {subject.noun}, and bold rows are live at the peak. "
+        f"Live bytes include the padding for alignment, but a {subject.noun}'s size does not.",
     )
     panels.add_omitted_memories(drawing, subject.peaks[len(peaks) :])
     return drawing
@@ -94,8 +94,8 @@ def _ranked_rows(subject: Subject, peak: PeakProfile) -> list[_Row]:
         if subject.plan.options.mode == "blocks" and span.block != NOT_SHARED:
             blocks[span.block].append(span)
         else:
-            rows.append(_Row(register_name(span.register), [span]))
-    rows += [_Row(f"#{block}", spans, True) for block, spans in blocks.items()]
+            rows.append(_Row(subject.name_of(span), [span]))
+    rows += [_Row(f"block {block}", spans, True) for block, spans in blocks.items()]
     rows.sort(key=lambda row: -row.size)
     live = {entry.span for turn, entry in enumerate(peak.live) if turn < 3 or 200 * entry.bytes >= peak.bytes}
     turns = {
@@ -125,20 +125,25 @@ def _add_memory(drawing: Drawing, subject: Subject, peak: PeakProfile, ranked: S
     curves = [live_curve(group.spans, len(timeline.steps)) for group in groups]
     largest = max([1, *(span.size for row in rows for span in row.spans), *map(max, curves)])
     places = _add_rows(drawing, subject, peak, plot, rows, largest)
-    _add_groups(drawing, plot._replace(y=plot.y + _ROW * len(rows)), groups, curves, largest)
+    _add_groups(drawing, subject, plot._replace(y=plot.y + _ROW * len(rows)), groups, curves, largest)
     _add_collisions(drawing, subject, plot, places)
     arrows, waits = _add_arrows(drawing, subject, peak, plot, places)
     if waits:
-        drawing.add(Text(MARGIN + 2, curve.y + 40, f"ctrl registers drawn: {arrows:,} of {waits:,}", "note", FAINT))
+        drawing.add(
+            Text(MARGIN + 2, curve.y + 40, f"{subject.names.ctrl_noun}s drawn: {arrows:,} of {waits:,}", "note", FAINT)
+        )
     drawing.y = plot.y + plot.height
     panels.add_peak_mark(drawing, panels.x_of(plot, timeline, peak.step + 0.5), curve.y, drawing.y)
-    panels.add_step_axis(drawing, plot, timeline)
+    panels.add_position_axis(drawing, plot, subject)
     keys = [*panels.colour_keys(subject, list(places)), panels.PEAK_KEY]
-    keys += [Key("idle, or counted as another's bytes", None, FAINT)] * any(map(_is_counted_elsewhere, places))
+    keys += [Key(f"its bytes are idle, or count as another {subject.noun}'s", None, FAINT)] * any(
+        map(_is_counted_elsewhere, places)
+    )
     keys += [panels.FAULT_KEY._replace(colour=None)] * (not subject.faulty.keys().isdisjoint(places))
     keys += [Key("capacity", BAD, dashes=panels.CAPACITY_DASHES)] * (limit is not None)
-    keys += [Key("the other registers by layer (how many), and the most that is live at once", _GROUP)] * bool(groups)
-    return keys + [Key("ctrl register", INK, dashes=_CTRL_DASHES)] * bool(arrows)
+    others = f"the other {subject.noun}s of a layer, with their number and their peak"
+    keys += [Key(others, _GROUP)] * bool(groups)
+    return keys + [Key(f"{subject.names.ctrl_noun} (a wait)", INK, dashes=_CTRL_DASHES)] * bool(arrows)
 
 
 def _split(subject: Subject, ranked: Sequence[_Row], most: int) -> tuple[list[_Row], list[_Row]]:
@@ -171,7 +176,7 @@ def _add_rows(
         y, is_live = plot.y + _ROW * (index + 0.5), not live.isdisjoint(row.spans)
         colour = INK if subject.faulty.keys().isdisjoint(row.spans) else BAD
         kind = "block" if row.is_block else "register"
-        name = f"{row.name}, {counted(len(row.spans), 'register')}" if row.is_block else names[row.name]
+        name = f"{row.name}, {counted(len(row.spans), subject.noun)}" if row.is_block else names[row.name]
         drawing.add(Text(MARGIN + 2, y, name, kind, colour, bold=is_live, tip=label(row.name, 200)))
         drawing.add(Text(plot.x - 6, y, format_size(row.size), "size", colour, "end", bold=is_live))
         for span in row.spans:
@@ -183,7 +188,7 @@ def _add_rows(
 
 
 def _add_layers(drawing: Drawing, subject: Subject, plot: Rect, rows: Sequence[_Row]) -> None:
-    """A register with no name has a mere id, such as v24, which says little and leaves room for the layer."""
+    """A register with no name may be shown by a short id, such as h1, which leaves room for the layer."""
     unnamed = {i: row for i, row in enumerate(rows) if not (row.is_block or row.spans[0].register.name)}
     short = {i: row for i, row in unnamed.items() if text_width(row.name, bold=True) <= _SHORT_NAME}
     layers = {i: layer_of(row.spans[0], subject.layers) for i, row in short.items()}
@@ -206,7 +211,7 @@ def _bars(
         thickness = _thickness(size, largest)
         return Rect(left, y - thickness / 2, max(right - left, 1.5), thickness)
 
-    tip, colour = panels.span_tip(span), panels.span_colour(subject, peak, span)
+    tip, colour = panels.span_tip(subject, span), panels.span_colour(subject, peak, span)
     for lower, upper, begin, end in span.parts():
         bar = rect(lower, upper, end - begin)
         yield Box(bar, colour, FAINT if bar.width > 3 and bar.height > 3 else None, "bar", tip, thickness=0.5)
@@ -227,16 +232,21 @@ def _add_bar_labels(
     roomy = [span for span in places if _thickness(span.size, largest) >= 10 and span not in subject.faulty]
     widths: dict[str, float] = {}
     for span in roomy:
-        name = register_name(span.register)
+        name = subject.name_of(span)
         widths[name] = min((span.upper - span.lower) * per_step - 6, widths.get(name, plot.width))
     names = short_names(widths)
     for span in roomy:
-        if text := names[register_name(span.register)]:
+        if text := names[subject.name_of(span)]:
             drawing.add(Text(plot.x + span.lower * per_step + 3, places[span], text, "label", LABEL_INK))
 
 
 def _add_groups(
-    drawing: Drawing, plot: Rect, groups: Sequence[_Row], curves: Sequence[Sequence[int]], largest: int
+    drawing: Drawing,
+    subject: Subject,
+    plot: Rect,
+    groups: Sequence[_Row],
+    curves: Sequence[Sequence[int]],
+    largest: int,
 ) -> None:
     counts = [f" ({len(group.spans):,})" for group in groups]
     names = short_names({g.name: _NAME_WIDTH - text_width(count) for g, count in zip(groups, counts, strict=True)})
@@ -244,7 +254,7 @@ def _add_groups(
         row = plot._replace(y=plot.y + _ROW * index + 1, height=_THICKEST)
         pixels = [size and round(_thickness(size, largest)) for size in highest_by_pixel(curve, int(plot.width))]
         band = [rect._replace(y=row.middle - rect.height / 2) for rect in columns(row, pixels, _THICKEST)]
-        tip = f"{label(group.name, 200)}: {counted(len(group.spans), 'more register')}"
+        tip = f"{label(group.name, 200)}: {counted(len(group.spans), f'more {subject.noun}')}"
         drawing.add(
             Text(MARGIN + 2, row.middle, names[group.name] + count, "group", FAINT, tip=tip),
             Text(plot.x - 6, row.middle, format_size(max(curve)), "size", FAINT, "end"),

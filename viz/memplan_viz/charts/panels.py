@@ -1,9 +1,8 @@
-"""The parts that several charts share: the heading with its verdict, the live-bytes curve, and the axis of steps."""
+"""The parts that several charts share: the heading with its verdict, the live-bytes curve, and the axis of time."""
 
 from collections.abc import Iterator, Sequence
 from itertools import starmap
 
-from memplan.analysis.layers import register_name
 from memplan.analysis.peaks import PeakProfile
 from memplan.lifetimes.timeline import LiveRange, Timeline
 from memplan.model.plans import NOT_SHARED
@@ -25,12 +24,12 @@ from memplan_viz.text.terminal import excess_lines, fault_lines
 
 LIVE = "#7db8e0"
 CAPACITY_DASHES = "6 3"
-FAULT_KEY = Key("named in a fault", BAD_FILL, BAD)
+FAULT_KEY = Key("involved in a fault", BAD_FILL, BAD)
 PEAK_KEY = Key("the peak", ACCENT, dashes="2 2")
 _MOST_MISSES = 3
 _EXCESS = "#e8112dab"  # what lies under it shows through
 _BY_ADDRESS = {
-    "lies in the arena's lowest fifth": "#7fa6e0",
+    "in the lowest fifth of the arena": "#7fa6e0",
     "second": "#6fd0c8",
     "third": "#b5dd7a",
     "fourth": "#f6d55c",
@@ -51,8 +50,10 @@ def start_chart(subject: Subject, what: str, memories: Sequence[str]) -> Drawing
 
 
 def chart_title(subject: Subject, what: str, memories: Sequence[str]) -> str:
-    where = f"memory {label(memories[0], 40)}" if len(memories) == 1 else f"{len(memories):,} memories"
-    return f"{label(subject.title)}: {what}, in {where}"
+    title = f"{label(subject.title)}: {what}"
+    if len(memories) > 1:
+        return f"{title}, in {len(memories):,} memories"
+    return f"{title}, in memory {label(memories[0], 40)}" if memories and subject.is_named(memories[0]) else title
 
 
 def verdict_lines(subject: Subject) -> list[tuple[str, bool]]:
@@ -67,7 +68,8 @@ def verdict_lines(subject: Subject) -> list[tuple[str, bool]]:
         return [("Verified safe.", False)]
     name = min(verdict.capacity, key=lambda name: verdict.capacity[name] - verdict.needed_bytes.get(name, 0))
     needed, capacity = format_size(verdict.needed_bytes.get(name, 0)), format_size(verdict.capacity[name])
-    return [(f"Verified safe, and it fits: {label(name, 40)} takes {needed}, and has {capacity}.", False)]
+    where = f" in memory {label(name, 40)}" * (len(verdict.needed_bytes) > 1)
+    return [(f"Verified safe, and it fits: it needs {needed} of the {capacity}{where}.", False)]
 
 
 def add_memory_heading(drawing: Drawing, subject: Subject, peak: PeakProfile) -> None:
@@ -80,9 +82,13 @@ def add_memory_heading(drawing: Drawing, subject: Subject, peak: PeakProfile) ->
 def peak_sentence(subject: Subject, peak: PeakProfile) -> str:
     arena = "arena" if subject.plan.runtime.tail_bytes is None else "head"
     return (
-        f"{label(peak.memory, 40)}: the {arena} is {format_size(peak.arena)}. "
+        f"{sentence_on(subject, peak.memory, f'the {arena} is')} {format_size(peak.arena)}. "
         f"Live bytes peak at {format_size(peak.bytes)}, at {step_text(subject.timeline, peak.step)}."
     )
+
+
+def sentence_on(subject: Subject, memory: str, text: str) -> str:
+    return f"Memory {label(memory, 40)}: {text}" if subject.is_named(memory) else text[0].upper() + text[1:]
 
 
 def shown_limit(limit: int | None, highest: int) -> int | None:
@@ -125,12 +131,14 @@ def x_of(plot: Rect, timeline: Timeline, step: float) -> float:
     return plot.x + plot.width * step / len(timeline.steps)
 
 
-def add_step_axis(drawing: Drawing, plot: Rect, timeline: Timeline) -> None:
+def add_position_axis(drawing: Drawing, plot: Rect, subject: Subject) -> None:
+    timeline = subject.timeline
     steps = len(timeline.steps)
     stride = round_step(steps, int(plot.width / 44))
     marked = range(int(timeline.steps[0] is None and stride > 1), steps, stride)
     ticks = ((x_of(plot, timeline, step + 0.5), step_number(timeline, step)) for step in marked)
-    add_axis_below(drawing, plot, ticks, "step (the task's order_in_graph)")
+    in_order = f"position, in the order in which the {subject.task_noun}s run"
+    add_axis_below(drawing, plot, ticks, "time" if subject.position_noun == "time" else in_order)
 
 
 def add_omitted_memories(drawing: Drawing, peaks: Sequence[PeakProfile]) -> None:
@@ -154,13 +162,13 @@ def colour_keys(subject: Subject, spans: Sequence[LiveRange]) -> Iterator[Key]:
     if any(span.block != NOT_SHARED for span in spans):
         in_blocks = subject.plan.options.mode == "blocks"
         yield from starmap(
-            Key, [("a colour for each mem_shared_id (#)", PALETTE[0])] if in_blocks else _BY_ADDRESS.items()
+            Key, [("a colour for each block (mem_shared_id)", PALETTE[0])] if in_blocks else _BY_ADDRESS.items()
         )
     yield from [Key("not shared", GREY)] * any(span.block == NOT_SHARED for span in spans)
 
 
-def span_tip(span: LiveRange) -> str:
-    name = label(register_name(span.register), 200)
+def span_tip(subject: Subject, span: LiveRange) -> str:
+    name = label(subject.name_of(span), 200)
     sharing = "not shared" if span.block == NOT_SHARED else f"mem_shared_id {span.block}"
     return f"{name}: {register_size_text(span)}; at byte {span.offset:,}, {sharing}"
 

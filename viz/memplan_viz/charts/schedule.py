@@ -21,7 +21,7 @@ from memplan_viz.drawing.shapes import BAD, INK, LABEL_INK, MARGIN, PAPER, WELL,
 from memplan_viz.text.labels import label, round_step
 
 _PASSES = {FORWARD: "forward", BACKWARD: "backward", WEIGHTS: "weight gradients"}
-_RECOMPUTED, _ONCE = "recomputation", "once a step, as the optimizer"
+_RECOMPUTED, _ONCE = "recomputation", "once a step, such as the optimizer"
 _COLOURS = {
     "forward": ("#a5d6f5", "#58a3d6"),  # the second is for every other chunk
     "backward": ("#f6d28a", "#e69f2e"),
@@ -73,7 +73,9 @@ def _facts(figures: PipelinePlan) -> str:
     chunks = f" of {figures.chunks} chunks" if figures.chunks > 1 else ""
     batches = f"{figures.microbatches:,} micro-batch{'es' * (figures.microbatches != 1)}"
     stages = counted(len(figures.stages), "stage")
-    return f"{label(figures.schedule)} · {stages}{chunks} · {batches} · bubble {figures.bubble:.1%}"
+    return (
+        f"{label(figures.schedule)} · {stages}{chunks} · {batches} · idle {figures.bubble:.1%} of the time (the bubble)"
+    )
 
 
 def _stages_that_fit(subject: Subject, figures: PipelinePlan, room: float) -> Sequence[Stage]:
@@ -100,7 +102,7 @@ def _works(figures: PipelinePlan) -> dict[int, list[_Work]]:
             tip = f"Stage {task.chain_id}: {label(task.op or task.id)}, {_period(start, end)}"
             works[task.chain_id].append(_Work(_ONCE, start, end, tip=tip))
         elif isinstance(extra := attrs.get("extra_cost"), float | int) and 0 < extra <= end - start:
-            tip = f"Stage {task.chain_id}: recomputation takes {extra:.4g} of this pass's {end - start:.4g}"
+            tip = f"Stage {task.chain_id}: recomputation takes {extra:.4g} of these {end - start:.4g} units of time"
             works[task.chain_id].append(_Work(_RECOMPUTED, start, start + extra, tip=tip))
     return works
 
@@ -131,7 +133,7 @@ def _work_keys(figures: PipelinePlan, works: Sequence[_Work]) -> Iterator[Key]:
     kinds = {work.kind for work in works}
     yield from (Key(kind, colours[0]) for kind, colours in _COLOURS.items() if kind in kinds)
     yield from [Key("darker: every other chunk", _COLOURS["forward"][1])] * (figures.chunks > 1)
-    yield Key("idle; numbers are micro-batches", WELL, _COLOURS["forward"][0])
+    yield Key("idle", WELL, _COLOURS["forward"][0])
 
 
 def _add_time_axis(drawing: Drawing, plot: Rect, duration: float) -> None:
@@ -180,7 +182,10 @@ def _add_memories(
     add_legend(drawing, keys)
     scale = "all to one scale" if is_one_scale else "each to a scale of its own"
     add_sentence(
-        drawing, f"The curves are live bytes, {scale}. Above each is its memory's arena, and how that is split."
+        drawing,
+        f"The number in a box is its micro-batch. The curves are live bytes, {scale}. Above each are its memory, "
+        "the most micro-batches that are in flight "
+        "there at once, and what its arena holds.",
     )
 
 

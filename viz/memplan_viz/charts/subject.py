@@ -10,6 +10,7 @@ from memplan.analysis.peaks import PeakProfile, rank_peaks
 from memplan.lifetimes.timeline import LiveRange, Timeline
 from memplan.model.faults import Fault
 from memplan.model.plans import Plan, TilingPoint, Verdict
+from memplan.model.wording import INTERVALS, Names, is_only_default
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,29 @@ class Subject:
     @property
     def plan(self) -> Plan:
         return self.timeline.plan
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.plan.graph)
+
+    @property
+    def noun(self) -> str:
+        """What the input calls a register."""
+        return self.names.nouns.register
+
+    @property
+    def task_noun(self) -> str:
+        return "task" if self.names.nouns == INTERVALS else self.names.nouns.task
+
+    @property
+    def position_noun(self) -> str:
+        return "time" if self.names.nouns == INTERVALS else "position"
+
+    def name_of(self, span: LiveRange) -> str:
+        return self.names.register(span.register)
+
+    def is_named(self, memory: str) -> bool:
+        return not is_only_default(memory, self.plan.memories)
 
     @cached_property
     def peaks(self) -> list[PeakProfile]:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from memplan.analysis.layers import task_name
 from memplan.analysis.peaks import memory_of_step
 from memplan.lifetimes.timeline import Timeline
 from memplan.util.units import format_size
@@ -37,10 +36,13 @@ def task_graph(subject: Subject, most_tasks: int, heading: Sequence[str] | None 
         (step_of[name], step_of[task.id]) for task in subject.plan.graph.tasks for name in task.after
     } - data.keys()
     faulty = list(dict.fromkeys(step_of[name] for fault in subject.faults for name in fault.tasks if name in step_of))
-    shown, caption = set(step_of.values()), "All tasks"
+    shown, caption = set(step_of.values()), f"All {subject.task_noun}s are shown"
     if len(shown) > most_tasks:
         shown = _neighbourhood(timeline, data, faulty[:2] or [subject.peaks[0].step], most_tasks)
-        caption = f"The {len(shown)} tasks nearest the {'first fault' if faulty else 'peak'}, of {len(step_of):,}"
+        caption = (
+            f"The {len(shown)} {subject.task_noun}s nearest the {'first fault' if faulty else 'peak'}, "
+            f"of {len(step_of):,}"
+        )
     links = [pair for pair in (*data, *sorted(after)) if shown.issuperset(pair)]
     ctrl = [c for c in subject.plan.ctrl_registers if {step_of.get(c.source), step_of.get(c.target)} <= shown]
     most = len(links) + len(ctrl) if subject.show_all else _EDGES_PER_TASK * MOST_TASKS
@@ -57,7 +59,7 @@ def task_graph(subject: Subject, most_tasks: int, heading: Sequence[str] | None 
         chart.edge(f"t{pair[0]}", f"t{pair[1]}", **style)
     for one in ctrl[:most]:
         lag = {"label": f" lag {one.lag}", "constraint": "false"} if one.lag else {}
-        tip = dot_label(f"ctrl register ({one.reason}), lag {one.lag}")
+        tip = dot_label(f"{subject.names.ctrl_noun} ({one.reason}), lag {one.lag}")
         ends = f"t{step_of[one.source]}", f"t{step_of[one.target]}"
         chart.edge(*ends, _attributes={"class": "ctrl"}, style="dashed", color=ACCENT, tooltip=tip, **lag)
     return TaskGraph(chart.source, caption)
@@ -66,7 +68,8 @@ def task_graph(subject: Subject, most_tasks: int, heading: Sequence[str] | None 
 def _add_tasks(chart: Any, subject: Subject, steps: Sequence[int], faulty: set[int]) -> None:
     timeline, peaks = subject.timeline, {peak.memory: peak for peak in subject.peaks}
     tasks = {step: task for step in steps if (task := timeline.steps[step])}
-    names = short_names({task_name(task): _NAME_WIDTH for task in tasks.values()})
+    full_names = {step: subject.names.task(task) for step, task in tasks.items()}
+    names = short_names(dict.fromkeys(full_names.values(), _NAME_WIDTH))
     chains: dict[int, list[int]] = defaultdict(list)
     for step, task in tasks.items():
         chains[task.chain_id].append(step)
@@ -77,14 +80,14 @@ def _add_tasks(chart: Any, subject: Subject, steps: Sequence[int], faulty: set[i
                 task, peak = tasks[step], peaks[memory_of_step(timeline, step) or subject.peaks[0].memory]
                 peak = subject.peaks[0] if step == subject.peaks[0].step else peak
                 kind = "collision" if step in faulty else "peak" if step == peak.step else "task"
-                name, number = names[task_name(task)], f"step {task.order_in_graph}"
+                name, number = names[full_names[step]], f"{subject.position_noun} {task.order_in_graph}"
                 where = f" in {label(peak.memory, 20)}" * (len(peaks) > 1)
                 facts = [number] * (name != number) + [f"{format_size(peak.curve[step])} live{where}"]
                 cluster.node(
                     f"t{step}",
                     dot_label(name, " · ".join(facts)),
                     _attributes={"id": f"step-{step}", "class": kind, "style": "filled,rounded"},
-                    tooltip=dot_label(task_name(task), task.op or ""),
+                    tooltip=dot_label(full_names[step], task.op or ""),
                     height="0.35",
                     margin="0.1,0.05",
                     **_STYLES[kind],

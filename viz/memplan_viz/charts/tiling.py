@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from memplan.util.errors import counted
 from memplan.util.units import format_size
 from memplan_viz.charts import panels
 from memplan_viz.charts.subject import Subject
@@ -32,15 +33,21 @@ def tiling_chart(subject: Subject) -> Drawing:
     drawing.y = plot.y + plot.height
     counts = range(0, most + 1, round_step(max(most, 1), 10))
     add_axis_below(drawing, plot, ((zero + count * per_operator, f"{count:,}") for count in counts), "operators added")
-    keys = [Key("a real plan", BLUE)]
+    keys = [Key("a plan that memplan can write", BLUE)]
     if limit is not None:
         keys.append(Key(f"capacity, {format_size(limit)}", BAD, dashes=panels.CAPACITY_DASHES))
     add_legend(drawing, keys)
     for number, point in enumerate(() if subject.is_on_page else curve, 1):  # the page has a table of them
         copied = f", and {format_size(point.copied_bytes)} more copied in each run" if point.copied_bytes > 0 else ""
-        text = f"{number}. {format_size(point.total_bytes)}, with {point.added_operators:+,} operators{copied}."
+        text = f"{number}. {format_size(point.total_bytes)}, with {_added_text(point.added_operators)}{copied}."
         add_sentence(drawing, text, "point", INK)
     return drawing
+
+
+def _added_text(operators: int) -> str:
+    if not operators:
+        return "no operator added"
+    return f"{counted(abs(operators), 'operator')} {'added' if operators > 0 else 'removed'}"
 
 
 def _add_point(drawing: Drawing, place: Point, earlier: list[Point], number: int, tip: str) -> None:

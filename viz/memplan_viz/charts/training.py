@@ -1,4 +1,4 @@
-"""A training step: weights, optimizer state, gradients and activations, stacked over its steps."""
+"""A training step: weights, optimizer state, gradients and activations, stacked over time."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,6 @@ from memplan_viz.charts.subject import Subject
 from memplan_viz.drawing.furniture import Key, add_byte_axis, add_legend, add_sentence, columns, highest_by_pixel
 from memplan_viz.drawing.shapes import BAD, FAINT, INK, WELL, Box, Boxes, Drawing, Rect, Text
 from memplan_viz.text.explanation import step_text
-from memplan_viz.text.labels import label
 
 CATEGORY_COLOURS = {
     "weights": "#6b7889",
@@ -30,7 +29,7 @@ def training_chart(subject: Subject, usage: StepUsage) -> Drawing:
     drawing = panels.start_chart(subject, "what a training step holds", [usage.memory])
     where = f"the peak is {format_size(highest)}, at {step_text(timeline, step)}."
     outside = f" Of that, {format_size(usage.external_bytes)} lie outside the arena." * bool(usage.external_bytes)
-    add_sentence(drawing, f"{label(usage.memory, 40)}: {where}{outside}", "memory", INK, 12, bold=True)
+    add_sentence(drawing, panels.sentence_on(subject, usage.memory, where + outside), "memory", INK, 12, bold=True)
     capacity = subject.verdict.capacity.get(usage.memory)
     limit = panels.shown_limit(None if capacity is None else capacity + usage.external_bytes, highest)
     plot, top = Rect(_PLOT_X, drawing.y + 22, drawing.right - _PLOT_X, _PLOT_HEIGHT), max(highest, limit or 0, 1)
@@ -45,15 +44,15 @@ def training_chart(subject: Subject, usage: StepUsage) -> Drawing:
     panels.add_peak_mark(drawing, panels.x_of(plot, timeline, step + 0.5), plot.y, plot.y + plot.height)
     drawing.y = plot.y + plot.height + 8
     _add_phases(drawing, plot, usage.roles)
-    panels.add_step_axis(drawing, plot, timeline)
+    panels.add_position_axis(drawing, plot, subject)
     keys = [Key(f"{area.tip}, {format_size(usage.curves[area.tip][step])}", area.fill) for area in areas]
     keys.append(panels.PEAK_KEY)
     if limit is not None:
-        what = "capacity, over what is outside the arena" if usage.external_bytes else "capacity"
+        what = "capacity, plus the bytes outside the arena" if usage.external_bytes else "capacity"
         keys.append(Key(what, BAD, dashes=panels.CAPACITY_DASHES))
     add_legend(drawing, keys)
-    inferred = " What each register holds is inferred from the roles of the tasks that use it." * usage.is_inferred
-    add_sentence(drawing, f"The sizes in the legend are those at the peak.{inferred}")
+    inferred = f" memplan inferred what each {subject.noun} holds from the {subject.task_noun}s that use it."
+    add_sentence(drawing, "The sizes in the legend are those at the peak." + inferred * usage.is_inferred)
     return drawing
 
 

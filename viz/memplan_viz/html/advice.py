@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from memplan.analysis.layers import register_name
 from memplan.model.plans import LadderStep
 from memplan.training.pipeline.figures import PipelinePlan
 from memplan.util.units import format_size
@@ -32,30 +31,34 @@ def advice_lines(subject: Subject, pipeline: PipelinePlan | None) -> list[str]:
 def _way_to_fit(ladder: Sequence[LadderStep], way: LadderStep) -> str:
     price = f" The price: {way.price}." if way.price and way.price != "free" else ""
     if way.allowed:
-        how = f"`memplan fit` with this capacity makes it fit, at the step {step_name(way.step)}"
+        how = f"`memplan fit` with this capacity makes it fit, with {step_name(way.step)}"
     elif way.step == "all":
         flags = " ".join(step_name(row.step) for row in ladder if not row.allowed and row is not way)
         how = f"It fits if `memplan fit` is given `{flags}`"
     else:
         how = f"It fits if `memplan fit` is given `{step_name(way.step)}`"
-    return f"{how}: it then takes {_size(way)}.{price}"
+    return f"{how}: it then needs {_size(way)}.{price}"
 
 
 def _nearest_miss(ladder: Sequence[LadderStep]) -> Iterator[str]:
     if ladder:
         best = min(ladder, key=bounded_bytes)
-        yield f"No step of `memplan fit` makes it fit. The nearest is {_size(best)}, with {step_name(best.step)}."
+        yield (
+            f"No pass that `memplan fit` tried makes it fit. The nearest is {_size(best)}, with {step_name(best.step)}."
+        )
     else:
-        yield "For a model with tasks, `memplan fit` tries stronger steps, and says what each would give."
+        yield "`memplan fit` tries passes that lower the peak of a model or a graph, and says what each would save."
 
 
 def _what_to_shrink(subject: Subject) -> Iterator[str]:
     peak = next((peak for peak in subject.peaks if peak.memory in subject.verdict.excess_bytes and peak.live), None)
     if peak:
         live = peak.live[:_LARGEST_NAMED]
-        names = ", ".join(f"{label(register_name(e.span.register), 48)} ({format_size(e.bytes)})" for e in live)
+        names = ", ".join(f"{label(subject.name_of(e.span), 48)} ({format_size(e.bytes)})" for e in live)
         where = step_text(subject.timeline, peak.step)
-        yield f"Otherwise make the model smaller at {where}, where these are the largest: {names}.".replace("`", "'")
+        yield (
+            f"Otherwise make the model smaller at {where}, where these {subject.noun}s are the largest: {names}."
+        ).replace("`", "'")
 
 
 def _size(row: LadderStep) -> str:

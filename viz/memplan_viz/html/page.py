@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from memplan.analysis.compare import compare_plans, wording
 from memplan.analysis.peaks import PeakProfile, rank_peaks
 from memplan.analysis.strategies import COLOURING_EFFORT, MOST_FOR_GREEDY_OFFSETS, Strategies, compare_strategies
-from memplan.lifetimes.timeline import Timeline, timeline_of
-from memplan.model.plans import Plan, Verdict
+from memplan.lifetimes.timeline import timeline_of
+from memplan.model.plans import Plan
 from memplan.model.source import StoredPlan
+from memplan.model.wording import MODEL
 from memplan.training.pipeline.figures import PipelinePlan, figures_of
 from memplan.util.errors import OutputError, counted
 from memplan_viz.charts.arena import arena_parts
@@ -29,7 +30,7 @@ from memplan_viz.html.templates import asset, render
 from memplan_viz.text.explanation import arena_shares, capacity_text, next_peak_text, step_text
 from memplan_viz.text.labels import label, percent
 from memplan_viz.text.ladder import bounded_bytes, step_name
-from memplan_viz.text.terminal import excess_lines
+from memplan_viz.text.terminal import assumption_lines, excess_lines
 
 _SCRIPTS = ("text", "model", "search", "raster", "surface", "chart", "gestures", "panel", "table", "main")
 _GRAPH_SECONDS = 20.0
@@ -63,7 +64,13 @@ def report_html(
         "report.html",
         title=label(subject.title, 200),
         plan=plan,
-        contents=_contents(plan),
+        contents=_contents(subject),
+        names=subject.names,
+        noun=subject.noun,
+        task_noun=subject.task_noun,
+        position_noun=subject.position_noun,
+        has_weights=subject.names.nouns == MODEL,
+        checks=list(assumption_lines(plan.assumptions)),
         maker=maker,
         original=original,
         floor=floor,
@@ -74,7 +81,7 @@ def report_html(
         arena_parts=arena_parts(subject),
         spare={p.memory: limits[p.memory] - verdict.needed_bytes.get(p.memory, 0) for p in peaks if p.memory in limits},
         verdict=verdict,
-        peak_views=[_peak_view(timeline, peak, verdict) for peak in peaks],
+        peak_views=[_peak_view(subject, peak) for peak in peaks],
         bars=_strategy_bars(plan, strategies, maker, original, floor),
         strategies=strategies,
         colouring_effort=COLOURING_EFFORT,
@@ -102,19 +109,20 @@ def _floor(plan: Plan, strategies: Strategies | None) -> int | None:
     return strategies.live_floor if strategies and strategies.live_floor <= summary.arena_bytes else None
 
 
-def _contents(plan: Plan) -> list[str]:
-    graph = plan.graph
-    ctrl = [counted(len(plan.ctrl_registers), "ctrl register")] if plan.ctrl_registers else []
-    sizes = [counted(len(graph.tasks), "task"), counted(len(graph.registers), "register"), *ctrl]
+def _contents(subject: Subject) -> list[str]:
+    plan, graph = subject.plan, subject.plan.graph
+    ctrl = [counted(len(plan.ctrl_registers), subject.names.ctrl_noun)] if plan.ctrl_registers else []
+    sizes = [counted(len(graph.tasks), subject.names.nouns.task), counted(len(graph.registers), subject.noun), *ctrl]
     dims = [f"{label(name)}={value}" for name, value in graph.dims.items()]
-    return [*sizes, graph.execution, f"{plan.options.mode} mode", *dims]
+    return [*sizes, f"{graph.execution} execution", f"{plan.options.mode} mode", *dims]
 
 
-def _peak_view(timeline: Timeline, peak: PeakProfile, verdict: Verdict) -> dict[str, Any]:
+def _peak_view(subject: Subject, peak: PeakProfile) -> dict[str, Any]:
+    timeline, verdict = subject.timeline, subject.verdict
     return {
         "peak": peak,
         "where": step_text(timeline, peak.step),
-        "registers": counted(len(peak.live), "register"),
+        "registers": counted(len(peak.live), subject.noun),
         "next": next_peak_text(timeline, peak),
         "capacity": capacity_text(timeline, peak, verdict) if peak.memory in verdict.excess_bytes else "",
         "shares": arena_shares(timeline, peak),
@@ -160,4 +168,4 @@ def _graph_view(subject: Subject) -> dict[str, str]:
     try:
         return {"svg": bare_svg(svg_of_dot(source, _GRAPH_SECONDS)), "caption": caption}
     except OutputError as error:
-        return {"svg": "", "caption": f"It is not drawn, as {error}"}
+        return {"svg": "", "caption": f"It is not drawn, because {error}"}

@@ -131,7 +131,7 @@ class Chart extends Surface {
   drawCtrl() {
     if (!plan.ctrl.length) return;
     const y = this.curveBottom + CTRL_HEIGHT + 4;
-    this.text("ctrl", this.left - 8, y - 10, this.theme.faint, "right");
+    this.text("waits", this.left - 8, y - 10, this.theme.faint, "right");
     this.clip(this.curveBottom + 1, CTRL_HEIGHT + 8);
     const seen = new Set();
     for (const [source, target] of plan.ctrl) {
@@ -235,11 +235,11 @@ class Chart extends Surface {
     const least = ((x1 - x0) * 56) / this.width;
     const power = 10 ** Math.max(Math.floor(Math.log10(least)), 0);
     const tick = [1, 2, 5, 10].find((factor) => factor * power >= least) * power;
-    const shift = plan.steps.rank[0] === "start" && tick > 1 ? 1 : 0;
-    this.text("step", this.left - 8, this.bottom + 13, this.theme.faint, "right");
+    const shift = plan.steps.position[0] === "start" && tick > 1 ? 1 : 0;
+    this.text(plan.positionNoun, this.left - 8, this.bottom + 13, this.theme.faint, "right");
     for (let step = Math.floor(x0 / tick) * tick + shift; step < Math.min(x1, plan.stepCount); step += tick) {
       const x = this.x(step + 0.5);
-      if (x > this.left - 2 && x < this.left + this.width) this.text(plan.steps.rank[step], x, this.bottom + 13, this.theme.faint, "center");
+      if (x > this.left - 2 && x < this.left + this.width) this.text(plan.steps.position[step], x, this.bottom + 13, this.theme.faint, "center");
     }
   }
 

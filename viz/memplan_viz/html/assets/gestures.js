@@ -91,16 +91,16 @@ function ctrlText([source, target, lag]) {
 
 function tipLines({ step, memory, row, onCtrl }) {
   if (row >= 0) {
-    const { rank } = memory.plan.steps;
+    const { position } = memory.plan.steps;
     const block = memory.block[row] < 0 ? "not shared" : `mem_shared_id ${memory.block[row]}`;
-    const steps = `steps ${rank[memory.lower[row]]} to ${rank[memory.lastStep(row)]}`;
+    const steps = `live from ${plan.positionNoun} ${position[memory.lower[row]]} to ${position[memory.lastStep(row)]}`;
     const source = memory.overwrites[row] < 0 ? "" : `in place on ${shortened(memory.name[memory.overwrites[row]], 60)}`;
     const wholes = memory.partOf[row].slice(0, 1).map(([whole]) => `part of ${shortened(memory.name[whole], 60)}`);
     return [memory.name[row], memory.shape[row], registerSize(memory, row), `at ${exact(memory.offset[row])}, ${block}`, steps, source, ...wholes];
   }
   const reach = ((state.view.x1 - state.view.x0) / chart.width) * 4;
   const near = onCtrl ? plan.ctrl.filter((ctrl) => ctrl.slice(0, 2).some((end) => Math.abs(end - step) <= reach)) : [];
-  if (near.length) return [counted(near.length, "ctrl register"), ...near.slice(0, 5).map(ctrlText)];
+  if (near.length) return [counted(near.length, plan.ctrlNoun), ...near.slice(0, 5).map(ctrlText)];
   const heights = chart.maps.filter((map) => step < map.curve.length);
   return [memory.plan.stepText(step), ...heights.map((map) => `${sizeText(map.curve[step])} live${map.memory === state.old ? " in the baseline" : ""}`)];
 }

@@ -40,12 +40,12 @@ function applyColouring() {
   const entries = found.legend.map(([name, hue]) => element("span", {}, swatch(hue), shortened(name, 32)));
   const marks = [
     state.memory.overwrites.some((source) => source >= 0) && "▸ overwrites its input",
-    state.memory.faulty.length > 0 && "red outline: named in a fault",
-    state.memory.partOf.some((wholes) => wholes.length) && "dashed outline: a register with its parts",
-    "# mem_shared_id",
+    state.memory.faulty.length > 0 && "red outline: involved in a fault",
+    state.memory.partOf.some((wholes) => wholes.length) && `dashed outline: a ${plan.noun} and its parts`,
+    "#: a block's mem_shared_id",
     state.memory.capacity !== null && `╌ capacity${plan.hasTail ? " left for the head" : ""}`,
     state.old && "┈ baseline",
-    "stronger: live at the step",
+    `stronger colour: live at the chosen ${plan.positionNoun}`,
   ];
   byId("legend").replaceChildren(...entries, ...marks.filter(Boolean).map((mark) => element("span", {}, mark)));
   hueOf = found.hueOf;
@@ -85,7 +85,7 @@ function nextMatch(direction) {
 function find(query) {
   byId("search").value = query;
   applySearch();
-  if (state.found[0]?.rank === 2) goToRow(state.found[0].row);
+  if (state.found[0]?.score === 2) goToRow(state.found[0].row);
 }
 
 function goToTable() {

@@ -98,14 +98,15 @@ class Memory {
 
   // As why_live in text/explanation.py.
   reason(row, step) {
-    if (this.plan.kinds[this.kind[row]] === "scratch") return "the kernel's scratch";
+    if (this.plan.kinds[this.kind[row]] === "scratch") return "scratch, which the kernel needs while it runs";
     if (this.hold[row]) return this.plan.holds[this.hold[row]];
     const [isWritten, isUsed, isNeeded] = [this.writer[row] === step, this.users[row].includes(step), this.users[row].at(-1) > step];
     let now = isWritten ? "written here" : isUsed ? "used here" : "";
-    if (!isWritten && isNeeded && this.gaps[row].some(([lower, upper]) => lower <= step && step < upper)) now = now ? `${now}, in part` : "in part";
+    if (!isWritten && isNeeded && this.gaps[row].some(([lower, upper]) => lower <= step && step < upper)) now = now ? `${now}, partly in use` : "partly in use";
     const covered = this.overlaps[row].reduce((sum, [, bytes]) => sum + BigInt(bytes), 0n);
     if (isWritten && this.overlaps[row].length) now += ` over ${sizeText(covered)} of its input`;
-    if (!isNeeded) return isUsed ? `${now}, for the last time` : `${now || "given"}, and never read`;
+    if (!isNeeded && isUsed) return `${now}, for the last time`;
+    if (!isNeeded) return isWritten ? `${now}, and needed only here` : "an input that nothing reads";
     return `${now && `${now}, `}needed until ${this.plan.stepText(this.lastUse(row))}`;
   }
 
@@ -175,12 +176,13 @@ class Plan {
   }
 
   stepName(step) {
-    return this.steps.name[step] || `step ${this.steps.rank[step]}`;
+    return this.steps.name[step] || `time ${this.steps.position[step]}`;
   }
 
+  // As step_text in text/explanation.py.
   stepText(step) {
-    const rank = this.steps.rank[step];
-    return this.steps.name[step] && rank !== "start" ? `${this.steps.name[step]} (step ${rank})` : this.stepName(step);
+    const [name, position] = [this.steps.name[step], this.steps.position[step]];
+    return name && position !== "start" && !name.includes("#") ? `${name} (position ${position})` : this.stepName(step);
   }
 }
 

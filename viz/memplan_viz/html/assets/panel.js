@@ -37,16 +37,16 @@ function showStep() {
   const { memory, step } = state;
   const live = memory.liveAt(step, state.chain);
   const { op, chain } = plan.steps;
-  const facts = [counted(live.length, "register"), !plan.stepName(step).includes(op[step]) && op[step], memory.chains.length > 1 && chain[step] !== null && `chain ${chain[step]}`];
+  const facts = [counted(live.length, plan.noun), !plan.stepName(step).includes(op[step]) && op[step], memory.chains.length > 1 && chain[step] !== null && `chain ${chain[step]}`];
   const ctrl = plan.ctrl.filter(([source, target]) => source === step || target === step);
   const entry = ({ row, bytes }) => entryButton(memory.name[row], bytes, live[0].bytes, { row }, memory.reason(row, step));
   byId("step").replaceChildren(
     element("h3", {}, `${step === memory.peakStep(state.chain) ? "Peak: " : ""}${shortened(plan.stepText(step), 100)}`),
     element("p", { className: "faint" }, sizeElement(total(live)), ` live in ${shortened(facts.filter(Boolean).join(" · "), 100)}`),
-    ...limited(ctrl, (one) => element("p", { className: "faint" }, `ctrl: ${ctrlText(one)}`), []),
+    ...limited(ctrl, (one) => element("p", { className: "faint" }, `${plan.ctrlNoun}: ${ctrlText(one)}`), []),
     ...(live.length ? [...layerEntries(live), element("h4", {}, "Live here, largest first")] : []),
     ...live.slice(0, MOST_LIVE).map(entry),
-    ...remainder(live.slice(MOST_LIVE), entry, "smaller register"),
+    ...remainder(live.slice(MOST_LIVE), entry, `smaller ${plan.noun}`),
   );
 }
 
@@ -64,7 +64,7 @@ function shareOfPeak(memory, row) {
   const bytes = memory.bytesAt(row, memory.peak);
   if (bytes) return `${percent(bytes, total(memory.liveAt(memory.peak, ALL_CHAINS)))} of it; ${memory.reason(row, memory.peak)}`;
   const isTied = memory.partOf[row].length || memory.partsIn(row).length;
-  if (isTied && memory.lower[row] <= memory.peak && memory.peak < memory.upper[row]) return "its bytes are counted as those of another register that lies on them";
+  if (isTied && memory.lower[row] <= memory.peak && memory.peak < memory.upper[row]) return `its bytes are counted as those of another ${plan.noun} that lies on them`;
   return "not live, so shrinking it does not lower the peak";
 }
 
@@ -75,17 +75,17 @@ function registerFacts(memory, row) {
   const stepLink = (step) => link(plan.stepText(step), { step });
   const ctrlLink = (ctrl) => withAction(element("button", { className: "link" }, ctrlText(ctrl)), { step: ctrl[1] === memory.writer[row] ? ctrl[0] : ctrl[1] });
   const [before, after] = memory.neighbours(row);
-  const [begin, { rank }] = [BigInt(memory.offset[row]), plan.steps];
+  const begin = BigInt(memory.offset[row]);
   const sharing = memory.block[row] < 0 ? "not shared" : `mem_shared_id ${memory.block[row]}`;
   return {
     id: memory.id[row],
     shape: memory.shape[row],
     size: registerSize(memory, row),
     layer: memory.layer(row) !== "(no layer)" && [link(memory.layer(row), { layer: memory.layer(row) })],
-    place: `bytes ${grouped(begin)} to ${grouped(begin + BigInt(memory.size[row]))} of ${memory.title}, ${sharing}`,
-    live: `step ${rank[memory.lower[row]]} to step ${rank[memory.lastStep(row)]}${memory.hold[row] ? `: ${plan.holds[memory.hold[row]]}` : ""}`,
-    writer: memory.writer[row] < 0 ? "none" : [stepLink(memory.writer[row])],
-    readers: limited(memory.users[row], stepLink, "none"),
+    place: `bytes ${grouped(begin)} to ${grouped(begin + BigInt(memory.size[row]))} of ${memory.inWords}, ${sharing}`,
+    live: `from ${plan.stepText(memory.lower[row])} to ${plan.stepText(memory.lastStep(row))}${memory.hold[row] ? `: ${plan.holds[memory.hold[row]]}` : ""}`,
+    "written by": memory.writer[row] < 0 ? "none" : [stepLink(memory.writer[row])],
+    "used by": limited(memory.users[row], stepLink, "none"),
     views: limited(memory.views[row], (name) => element("span", {}, name)),
     "in place on": memory.overwrites[row] >= 0 && [rowLink(memory.overwrites[row])],
     "overwritten by": limited(memory.rows.filter((other) => memory.overwrites[other] === row), rowLink),
@@ -93,10 +93,10 @@ function registerFacts(memory, row) {
     "overlapped by": limited(after.filter((other) => memory.overlaps[other].some(([source]) => source === row)), rowLink),
     "part of": limited(memory.partOf[row], ([whole, start]) => placeLink(whole, start)),
     parts: limited(memory.partsIn(row), ([part, start]) => placeLink(part, start)),
-    "bytes before": limited(before, rowLink, "unused"),
-    "bytes after": limited(after, rowLink, "unused"),
+    "takes bytes from": limited(before, rowLink, "nothing"),
+    "leaves bytes to": limited(after, rowLink, "nothing"),
     "at the peak": shareOfPeak(memory, row),
-    ctrl: limited(memory.ctrlOf(row), ctrlLink),
+    waits: limited(memory.ctrlOf(row), ctrlLink),
   };
 }
 

@@ -27,7 +27,7 @@ function rowsFor(memory, query) {
 
 // Exact matches come first, then those in the memory that is shown, then the largest.
 function search(query) {
-  const found = plan.memories.flatMap((memory) => rowsFor(memory, query).map((row) => ({ memory, row, rank: exactness(memory, row, query) })));
+  const found = plan.memories.flatMap((memory) => rowsFor(memory, query).map((row) => ({ memory, row, score: exactness(memory, row, query) })));
   const order = (match) => (match.memory === state.memory ? -1 : plan.memories.indexOf(match.memory));
-  return found.sort((a, b) => b.rank - a.rank || order(a) - order(b) || b.memory.size[b.row] - a.memory.size[a.row]);
+  return found.sort((a, b) => b.score - a.score || order(a) - order(b) || b.memory.size[b.row] - a.memory.size[a.row]);
 }

@@ -6,17 +6,17 @@ const writerName = (memory, row) => (memory.writer[row] < 0 ? "" : plan.stepName
 
 // A column with a `cell` is a figure, sorted by its `key` as a number.
 const COLUMNS = [
-  { title: "Register", key: (m, row) => m.name[row] },
+  { title: plan.noun[0].toUpperCase() + plan.noun.slice(1), key: (m, row) => m.name[row] },
   { title: "Size", key: (m, row) => m.size[row] - m.padding[row], cell: (m, row) => sizeElement(m.unpadded(row)), falling: true },
   { title: "Padding", key: (m, row) => m.padding[row], cell: (m, row) => (m.padding[row] ? exact(m.padding[row]) : ""), falling: true },
   { title: "Shape", key: (m, row) => m.shape[row] },
   { title: "Offset", key: (m, row) => m.offset[row], cell: (m, row) => grouped(BigInt(m.offset[row])) },
   { title: "mem_shared_id", key: (m, row) => m.block[row], cell: (m, row) => String(m.block[row]) },
-  { title: "From", key: (m, row) => m.lower[row], cell: (m, row) => String(plan.steps.rank[m.lower[row]]) },
-  { title: "To", key: (m, row) => m.lastStep(row), cell: (m, row) => String(plan.steps.rank[m.lastStep(row)]) },
+  { title: "Live from", key: (m, row) => m.lower[row], cell: (m, row) => String(plan.steps.position[m.lower[row]]) },
+  { title: "To", key: (m, row) => m.lastStep(row), cell: (m, row) => String(plan.steps.position[m.lastStep(row)]) },
   { title: "Kind", key: (m, row) => plan.kinds[m.kind[row]] },
   { title: "Layer", key: (m, row) => m.layer(row) },
-  { title: "Writer", key: writerName },
+  { title: "Written by", key: writerName },
 ];
 
 const table = { column: COLUMNS[1], falling: true, rows: [], shown: 0 };
@@ -47,7 +47,7 @@ function showTable() {
   const sign = table.falling ? -1 : 1;
   table.rows = (state.matches ?? memory.rows).filter((row) => memory.inChain(row, state.chain));
   table.rows.sort((a, b) => sign * compare(keys[a], keys[b]) || a - b);
-  const exactness = new Map(state.found.filter((match) => match.memory === memory).map((match) => [match.row, match.rank]));
+  const exactness = new Map(state.found.filter((match) => match.memory === memory).map((match) => [match.row, match.score]));
   if (exactness.size) table.rows.sort((a, b) => exactness.get(b) - exactness.get(a));
   table.shown = 0;
   const filtered = table.rows.length < memory.count ? `${grouped(table.rows.length)} of ` : "";
