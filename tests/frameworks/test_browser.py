@@ -260,7 +260,7 @@ def test_a_pipeline_plan_shows_its_schedule_over_each_stages_memory(opened, stag
 def test_a_tiled_model_draws_its_scratch_its_parts_and_its_curve(opened):
     page = opened(SMALL_CNN, "--target", "cortex-m4", "--tile", "--overlap", "--effort", 0.01)
     expect(page.locator("#legend")).to_contain_text("scratch")
-    expect(page.locator("#legend")).to_contain_text("a register and its parts")
+    expect(page.locator("#legend")).to_contain_text("a tensor and its parts")
     assert page.locator("#tiling rect.point").count() == page.locator("#tiling tbody tr").count() > 1
     expect(page.locator("#tiling code").last).to_contain_text("--tile")
 
@@ -309,7 +309,8 @@ def test_every_figure_is_the_librarys(opened, name):
         for card in shown["cards"]:
             cells = card.pop("cells")
             register = registers[card.get("id", cells)[0]]
-            told = dict(re.split("  +", line.strip(), maxsplit=1) for line in explanation_lines(found, register, 1)[1:])
+            _name, *lines, _verdict = explanation_lines(found, register, 1)
+            told = dict(re.split("  +", line.strip(), maxsplit=1) for line in lines)
             assert {
                 key: as_explain_lists(key, items, long_names)
                 for key, items in card.items()

@@ -290,3 +290,14 @@ def test_the_same_plan_gives_the_same_bytes(report, tmp_path, name):
     command = [*MEMPLAN, "report", TOWERS, "-o", again]
     subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": "7"}, check=True, capture_output=True)
     assert report(TOWERS, name=name).read_bytes() == again.read_bytes()
+
+
+def test_the_page_of_a_model_names_the_tensors_that_changed_and_says_what_to_check():
+    model = SAMPLES / "paddle" / "tiny_mlp_infer.json"
+    old, new = (memplan.plan(memplan.load(model, dims={"batch": batch}), effort=0) for batch in (1, 64))
+    page = memplan.report(new, baseline=old).text
+    changed = re.findall(r'data-find="([^"]*)"', page.partition('id="changes"')[2].partition("</section>")[0])
+    assert "<th>Tensor<" in page and any(name.startswith("output of matmul#") for name in changed)
+    assert not any(re.fullmatch(r"v\d+", name) for name in changed)
+    page = memplan.report(SAMPLES / "oneflow" / "mlp_train_gradacc.plan.pb.gz", as_is=True).text
+    assert "Check that chains 0 and 1 never run at once" in page.partition("Before you use this plan")[2]

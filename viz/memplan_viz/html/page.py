@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from memplan.analysis.compare import compare_plans, wording
+from memplan.analysis.compare import Change, Comparison, compare_plans, wording
 from memplan.analysis.peaks import PeakProfile, rank_peaks
 from memplan.analysis.strategies import COLOURING_EFFORT, MOST_FOR_GREEDY_OFFSETS, Strategies, compare_strategies
 from memplan.lifetimes.timeline import timeline_of
@@ -153,9 +153,15 @@ def _comparison_view(baseline: Plan, plan: Plan) -> dict[str, Any]:
         "delta": comparison.delta,
         "settings": wording.describe_settings(wording.settings_of(baseline), wording.settings_of(plan)),
         "summary": wording.describe_changes(comparison),
-        "changes": [(c, wording.kind_text(c), re.sub(r" \(\d+\)$", "", c.register)) for c in changes[:_MOST_CHANGES]],
+        "changes": [_change_row(comparison, change) for change in changes[:_MOST_CHANGES]],
         "more": len(changes[_MOST_CHANGES:]),
     }
+
+
+def _change_row(comparison: Comparison, change: Change) -> tuple[Change, str, str, str]:
+    """The search knows a name without the number that makes it unique."""
+    layer, name = wording.shown_names(comparison, change)
+    return change, wording.kind_text(change), re.sub(r" \(\d+\)$", "", name), layer
 
 
 def _schedule_svg(subject: Subject, pipeline: PipelinePlan) -> str:
