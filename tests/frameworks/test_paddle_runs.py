@@ -54,7 +54,7 @@ def compared_shapes(model, runs):
     """For each run, our shape and the real one of each tensor that the run fills."""
     for run in json.loads(runs.read_text()):
         graph = memplan.load(model, shapes={"x": run["x"]})
-        assert not any("assumed" in note for note in graph.notes)
+        assert not any("cannot check the shapes" in note for note in graph.notes)
         assert memplan.verify(memplan.plan(graph, effort=0)) == []
         ours = {register.id: list(register.shape) for register in graph.registers}
         optional = {name for task in graph.tasks if task.op in WITH_UNUSED_RESULTS for name in task.writes[1:]}
@@ -76,7 +76,7 @@ def test_shapes_are_those_of_a_real_run(folders, name, suffix):
 def test_bounds_hold_in_a_real_run(folders, name, suffix):
     path, reached = folders[suffix] / name, set()
     for graph, _, shapes in compared_shapes(path.with_suffix(suffix), path.with_suffix(".runs")):
-        assert any("upper bound" in note for note in graph.notes)
+        assert any("largest size" in note for note in graph.notes)
         for tensor, (ours, real) in shapes.items():
             assert all(most >= extent for most, extent in zip(ours, real, strict=True)), tensor
         reached |= {task.op for task in graph.tasks if any(ours == real for ours, real in first_result(task, shapes))}

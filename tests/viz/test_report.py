@@ -66,7 +66,7 @@ def test_the_page_holds_the_figures_and_refers_to_nothing_else(report):
 def test_as_is_shows_the_frameworks_own_placement(report):
     page = Page(report(LENET, "--as-is"))
     assert "as OneFlow placed it" in page.text
-    assert "proved optimal" not in page.text
+    assert "optimal" not in page.text
 
 
 def test_an_unsafe_plan_is_drawn_and_called_unsafe(cli, report, tmp_path):
@@ -293,11 +293,13 @@ def test_the_same_plan_gives_the_same_bytes(report, tmp_path, name):
 
 
 def test_the_page_of_a_model_names_the_tensors_that_changed_and_says_what_to_check():
-    model = SAMPLES / "paddle" / "tiny_mlp_infer.json"
-    old, new = (memplan.plan(memplan.load(model, dims={"batch": batch}), effort=0) for batch in (1, 64))
+    model = SAMPLES / "executorch" / "unet.pte"
+    graph = memplan.load(model)
+    grown = tuple(replace(r, bytes=2 * r.bytes, shape=None, copy_of=()) for r in graph.registers)
+    old, new = (memplan.plan(one, effort=0) for one in (graph, replace(graph, registers=grown, origin=None)))
     page = memplan.report(new, baseline=old).text
     changed = re.findall(r'data-find="([^"]*)"', page.partition('id="changes"')[2].partition("</section>")[0])
-    assert "<th>Tensor<" in page and any(name.startswith("output of matmul#") for name in changed)
-    assert not any(re.fullmatch(r"v\d+", name) for name in changed)
+    assert "<th>Tensor<" in page and any(name.startswith("output of convolution.out#") for name in changed)
+    assert not any(re.search(r"\bv\d+", name) for name in changed)
     page = memplan.report(SAMPLES / "oneflow" / "mlp_train_gradacc.plan.pb.gz", as_is=True).text
     assert "Check that chains 0 and 1 never run at once" in page.partition("Before you use this plan")[2]

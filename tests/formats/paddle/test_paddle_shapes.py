@@ -48,7 +48,7 @@ def test_results_have_their_true_sizes(name, bindings, op, sizes):
     graph = memplan.load(FAULTS / name, **bindings)
     (task,) = (task for task in graph.tasks if task.op == op)
     assert [register(graph, result).bytes for result in task.writes] == sizes
-    assert not any("assumed" in note for note in graph.notes)
+    assert not any("cannot check the shapes" in note for note in graph.notes)
 
 
 def test_a_bound_is_named_and_may_be_lowered_but_not_raised():
@@ -173,7 +173,7 @@ def test_a_saved_shape_that_no_rule_checks_is_an_assumption_that_the_user_can_co
     (note,) = memplan.load(path).notes
     assert f"TENSOR is among 'v{unchecked}'." in note and "for the results of '3.custom'." in note
     graph = memplan.load(path, shapes={f"v{unchecked}": (9,)})
-    assert register(graph, after).bytes == 36 and not any("assumed" in note for note in graph.notes)
+    assert register(graph, after).bytes == 36 and not any("cannot check the shapes" in note for note in graph.notes)
 
 
 def test_a_saved_shape_that_came_from_a_wrong_one_is_not_assumed(tmp_path):
