@@ -436,3 +436,14 @@ def test_no_framework_is_imported(tmp_path):
     done = subprocess.run([sys.executable, "-c", code, PROGRAMS / "unet.pte", tmp_path / "o.pte"], capture_output=True)
     assert b"memplan.formats.executorch" in (modules := done.stdout.split())
     assert not {b"torch", b"executorch"}.intersection(modules)
+
+
+def test_a_buffer_without_xnnpacks_padding_is_named_for_the_user_to_check(cli, tmp_path):
+    path = PROGRAMS / "xnnpack_decoder.pte"
+    parsed = parse_program(data := path.read_bytes())
+    editor, method = Editor(data, parsed), parsed.methods[0]
+    editor.resize_buffer(method, 1, method.buffer_sizes[1] - 48)
+    (tmp_path / "short.pte").write_bytes(b"".join(editor.finish().chunks()))
+    whole, short = (json.loads(cli("verify", one, "--json").stdout) for one in (path, tmp_path / "short.pte"))
+    [added] = [assumption for assumption in short["assumptions"] if assumption not in whole["assumptions"]]
+    assert short["safe"] and added.startswith("your program leaves 64 readable bytes after the planned buffer '")

@@ -9,7 +9,7 @@ from memplan.model.faults import Fault
 from memplan.model.graph import Graph
 from memplan.model.plans import Assessment, Memory, Placement, Plan, Summary
 from memplan.model.source import StoredPlan
-from memplan.util.errors import quoted
+from memplan.util.errors import listed, quoted
 from memplan.util.units import round_up
 
 THE_FILE = "the file"
@@ -40,13 +40,19 @@ def read_stored(program: Program) -> StoredPlan:
     )
     memories = {name: Memory(size, graph.alignment) for name, size in arenas.items()}
     plan = Plan(graph=graph, placements=placements, memories=memories, summary=summary, runtime=runtime)
-    assumptions = [
-        f"your program leaves {buffer.padding} readable bytes after the planned buffer {quoted(name)}, "
-        "because XNNPACK may read that far and the file reserves less"
+    return StoredPlan(THE_FILE, plan, tuple(_unused_outside(program, lowered)), _padding_assumptions(buffers, arenas))
+
+
+def _padding_assumptions(buffers: Mapping[str, Buffer], arenas: Mapping[str, int]) -> tuple[str, ...]:
+    short = {
+        name: buffer.padding
         for name, buffer in buffers.items()
         if buffer.bytes - arenas[name] < buffer.padding and not buffer.holds_only_state
-    ]
-    return StoredPlan(THE_FILE, plan, tuple(_unused_outside(program, lowered)), tuple(assumptions))
+    }
+    if not short:
+        return ()
+    after = f"{max(short.values())} readable bytes after the planned buffer{'s' * (len(short) > 1)} {listed(short)}"
+    return (f"your program leaves {after}, because XNNPACK may read that far and the file reserves less",)
 
 
 def _arena_bytes(buffer: Buffer, alignment: int) -> int:
