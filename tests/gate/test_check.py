@@ -212,6 +212,7 @@ def test_one_bad_model_does_not_hide_the_others(cli):
     [
         ("", "lists no models"),
         ("models = [", "not valid TOML"),
+        ("format =\u00a01", "no-break space"),
         ("format = 2", "later memplan"),
         ('[[models]]\npath = "model.json"\ncapacty = 1', "did you mean 'capacity'"),
         ('[[models]]\npath = "model.json"\ntolerance = 0.02', "not a tolerance"),
@@ -222,7 +223,7 @@ def test_one_bad_model_does_not_hide_the_others(cli):
 )
 def test_a_bad_configuration_is_refused(cli, text, complaint):
     save(MODEL, chain([8, 8]))
-    Path("memplan.toml").write_text(text)
+    Path("memplan.toml").write_text(text, encoding="utf-8")
     result = cli("check", "--update")
     assert (result.exit_code, complaint in result.output) == (2, True)
 

@@ -102,7 +102,8 @@ def _parse(text: str) -> Any:
         raise InputError("the TOML is nested too deeply") from None
     except ValueError as error:
         refuse_look_alike(b"", text)
-        raise InputError(f"not valid TOML: {error}") from None
+        hint = "; the file has a no-break space, which TOML does not take for a space" if "\u00a0" in text else ""
+        raise InputError(f"not valid TOML: {error}{hint}") from None
 
 
 def _check_table(value: Any, keys: Mapping[str, check.Check], required: tuple[str, ...] = ()) -> dict[str, Any]:
