@@ -28,6 +28,14 @@ from torch_models import CASES, Case, checkpoint_blocks, make_case, peak_bytes
 
 EAGER, CHECKPOINTING, MEMPLAN = "eager", "checkpointing", "memplan"
 _ROUNDS = 9
+_MOST_OVER_CAPACITY = 1.02
+# At the CPU's sizes, a GPU would spend its time waiting for Python.
+_GPU_SIZES = {
+    "decoder": {"width": 768, "batch": 64},
+    "encoder": {"width": 768, "batch": 64},
+    "vision_transformer": {"width": 768, "batch": 128},
+    "resnet": {"width": 256, "batch": 256},
+}
 
 
 class Contender(NamedTuple):
@@ -35,6 +43,7 @@ class Contender(NamedTuple):
     setting: str
     step: Callable[[], None]
     peak: int
+    capacity: int | None = None
 
 
 def run_step(case: Case, model: Any) -> None:
@@ -54,7 +63,8 @@ def prepare(method: str, setting: str, case: Case, budget: float = 1, **compilin
 
 
 def with_memplan(setting: str, case: Case, capacity: int, effort: float) -> Contender:
-    return prepare(MEMPLAN, setting, case, backend="memplan", options={"capacity": capacity, "effort": effort})
+    options = {"capacity": capacity, "effort": effort}
+    return prepare(MEMPLAN, setting, case, backend="memplan", options=options)._replace(capacity=capacity)
 
 
 def contenders(new_case: Callable[[], Case], is_small: bool, with_inductor: bool) -> Iterator[Contender]:
@@ -110,15 +120,26 @@ def measure(name: str, device: str, is_small: bool, with_inductor: bool) -> list
     """The contenders take turns, so that a slow minute of the machine's falls on them all."""
     torch._dynamo.reset()
     torch._dynamo.config.recompile_limit = 64
-    new_case = partial(make_case, name, device, **({"layers": 2} if is_small else {}))
+    sizes = {"layers": 2} if is_small else _GPU_SIZES[name] if device == "cuda" else {}
+    new_case = partial(make_case, name, device, **sizes)
     found = list(contenders(new_case, is_small, with_inductor))
     rounds = [[seconds_of(one.step) for one in found] for _ in range(1 if is_small else _ROUNDS)]
     rows = [
-        {"method": one.method, "setting": one.setting, "peak": one.peak, "seconds": min(times)}
+        {
+            "method": one.method,
+            "setting": one.setting,
+            "peak": one.peak,
+            "capacity": one.capacity,
+            "seconds": min(times),
+        }
         for one, times in zip(found, zip(*rounds, strict=True), strict=True)
     ]
     rows[0]["predicted"] = predicted_share(new_case())
     return rows
+
+
+def share_of_capacity(rows: list[dict[str, Any]]) -> float:
+    return float(max(row["peak"] / row["capacity"] for row in rows if row["capacity"]))
 
 
 def table(results: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
@@ -133,6 +154,8 @@ def table(results: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
         yield f"| {', '.join(filter(None, key))} | {' | '.join(cells.get((*key, name), '') for name in results)} |"
     shares = (f"{rows[0]['predicted']:.3f}" for rows in results.values())
     yield f"| `total_bytes` over the measured peak | {' | '.join(shares)} |"
+    shares = (f"{share_of_capacity(rows):.3f}" for rows in results.values())
+    yield f"| memplan's peak over its capacity, at worst | {' | '.join(shares)} |"
 
 
 def draw(results: dict[str, list[dict[str, Any]]], path: Path) -> None:
@@ -193,6 +216,8 @@ def main() -> None:
         results[name] = measure(name, given.device, given.small, not (given.small or given.without_inductor))
         given.results.write_text(json.dumps(results))
     print(*table(results), sep="\n")
+    if any(share_of_capacity(results[name]) > _MOST_OVER_CAPACITY for name in given.models):
+        raise SystemExit("The backend took more than its capacity.")
 
 
 if __name__ == "__main__":

@@ -57,7 +57,8 @@ def results_of(model, run, loss_fn, *batch):
     torch.manual_seed(1)
     (loss := loss_fn(run, *batch)).backward()
     gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
-    found = [loss.detach(), *gradients, *map(copy.deepcopy, model.buffers()), torch.get_rng_state()]
+    generator = torch.cuda.get_rng_state() if loss.is_cuda else torch.get_rng_state()
+    found = [loss.detach(), *gradients, *map(copy.deepcopy, model.buffers()), generator]
     model.zero_grad()
     return found
 

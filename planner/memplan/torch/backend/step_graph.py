@@ -21,6 +21,7 @@ from memplan.runtimes.pytorch.temporaries import temporary_bytes
 from memplan.torch.backend import kernels
 from memplan.torch.backend.program import Operation, Program
 from memplan.torch.backend.steps import Ending, Signature, Step, loss_tangents, sizes_of
+from memplan.torch.backend.workspaces import Workspaces
 from memplan.torch.operators import CPU_GENERATOR_BYTES, tensors_in
 
 FORWARD_START, FORWARD_END, BACKWARD_START, BACKWARD_END = "<forward", "forward>", "<backward", "backward>"
@@ -104,6 +105,7 @@ class _CallLowering:
         self._builder, self._index, self._call, self._device = builder, index, call, device
         self.program: Program = call.program
         self._sizes = sizes_of(call.program, call.symbols)
+        self._workspaces = Workspaces(call.program, self._sizes)
         self._boundary = ""  # the last one
         self._last_draw: tuple[str, ...] = ()
         self._held: list[str] = []
@@ -174,7 +176,9 @@ class _CallLowering:
         unused = self._sizes.storage_bytes(operation.value, self._device) - sum(map(self._bytes, operation.results))
         scratch = max(unused, 0)
         if results and results[0].memory == str(self._device):
-            scratch += temporary_bytes(operation.op, operands, results, torch.get_num_threads())
+            by_rule = temporary_bytes(operation.op, operands, results, torch.get_num_threads())
+            measured = self._workspaces.bytes_of(operation, self._device) if self._device.type == "cuda" else 0
+            scratch += max(by_rule, measured)
         if operation.generator:
             reads.append(self._add_generator_state(operation))
             scratch += self._builder.registers[reads[-1]].bytes  # a clone sets the present state aside
