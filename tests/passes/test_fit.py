@@ -109,3 +109,10 @@ def test_passes_that_were_not_asked_for_get_less_effort_on_a_large_graph(cli, mo
     _, summary = fitted(cli, model, "--capacity", 1)
     assert efforts == [0.2]
     assert [rung["step"] for rung in summary["ladder"] if "quick search" in rung["price"]] == ["fuse"]
+
+
+def test_passes_that_fit_only_together_are_named_and_no_others(cli):
+    """Tiling alone has the smallest layout here, but not the smallest arena."""
+    command = ("fit", SAMPLES / "tflite/small_cnn.tflite", "--target", "cortex-m4", "--capacity", "20K")
+    assert "It fits if you add --overlap --tile (" in cli(*command).stdout
+    assert cli(*command, "--overlap", "--tile").exit_code == 0

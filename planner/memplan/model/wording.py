@@ -27,6 +27,7 @@ _BY_FORMAT = {
     **dict.fromkeys(("oneflow-binary", "oneflow-text"), ONEFLOW),
     "csv": INTERVALS,
 }
+SHOWN_AS = "shown_as"  # in a register's attrs: words to show, where a new `name` would rename its C macros
 _IDS_ARE_NAMES = ("onnx", "torch")
 # The patterns are compiled on first use, to keep the start quick.
 _INDEX = r"(s\d+\.t|t|(.*/)?v|arg)\d+(~\d+)*"  # what the loaders call a tensor that has no name
@@ -122,7 +123,7 @@ class Names:
         return register.name or self._id_in_words(register)
 
     def name_to_keep(self, register: Register) -> str | None:
-        """Its `name` in a graph that will lack the tasks and registers from which the words for it are made."""
+        """Its name in a graph that will lack the tasks and registers from which the words for it are made."""
         shown = self.register(register)
         return register.name if shown == register.id else shown
 
@@ -138,6 +139,8 @@ class Names:
         return re.sub(_IN_SUBGRAPH, "/", register.id) if self.nouns == MODEL else register.id
 
     def _description(self, register: Register) -> str | None:
+        if isinstance(kept := (register.attrs or {}).get(SHOWN_AS), str):
+            return kept
         if is_scratch(register) and (writer := self._writers.get(register.id)) is not None:
             return f"scratch of {self._task_at(writer)}"
         if not self._is_nameless(register):

@@ -5,6 +5,7 @@ import gzip
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -447,3 +448,11 @@ def test_a_buffer_without_xnnpacks_padding_is_named_for_the_user_to_check(cli, t
     whole, short = (json.loads(cli("verify", one, "--json").stdout) for one in (path, tmp_path / "short.pte"))
     [added] = [assumption for assumption in short["assumptions"] if assumption not in whole["assumptions"]]
     assert short["safe"] and added.startswith("your program leaves 64 readable bytes after the planned buffer '")
+
+
+def test_a_graph_with_other_sizes_never_gets_the_plan_of_its_file():
+    graph = memplan.load(PROGRAMS / "unet.pte")
+    doubled = (replace(r, bytes=2 * r.bytes, shape=None, strides=None, copy_of=()) for r in graph.registers)
+    with pytest.raises(memplan.InputError, match="have been changed since the program was read"):
+        memplan.plan(larger := replace(graph, registers=tuple(doubled)))
+    assert memplan.plan(replace(larger, origin=None)).summary.arena_bytes >= 2 * memplan.plan(graph).summary.arena_bytes

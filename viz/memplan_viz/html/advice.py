@@ -8,7 +8,7 @@ from memplan.util.units import format_size
 from memplan_viz.charts.subject import Subject
 from memplan_viz.text.explanation import step_text
 from memplan_viz.text.labels import label
-from memplan_viz.text.ladder import bounded_bytes, step_name
+from memplan_viz.text.ladder import bounded_bytes, flags_for, step_name
 from memplan_viz.text.pipeline import excess_text
 
 _LARGEST_NAMED = 3
@@ -32,11 +32,8 @@ def _way_to_fit(ladder: Sequence[LadderStep], way: LadderStep) -> str:
     price = f" The price: {way.price}." if way.price and way.price != "free" else ""
     if way.allowed:
         how = f"`memplan fit` with this capacity makes it fit, with {step_name(way.step)}"
-    elif way.step == "all":
-        flags = " ".join(step_name(row.step) for row in ladder if not row.allowed and row is not way)
-        how = f"It fits if `memplan fit` is given `{flags}`"
     else:
-        how = f"It fits if `memplan fit` is given `{step_name(way.step)}`"
+        how = f"It fits if `memplan fit` is given `{flags_for(way, ladder)}`"
     return f"{how}: it then needs {_size(way)}.{price}"
 
 

@@ -22,6 +22,14 @@ def bounded_bytes(row: LadderStep) -> int:
     return row.arena_bytes if row.memory_bytes is None else row.memory_bytes
 
 
+def flags_for(row: LadderStep, ladder: Sequence[LadderStep]) -> str:
+    """What to add to the command to get that row."""
+    if row.step != "all":
+        return step_name(row.step)
+    others = (one for one in ladder if not (one.allowed or one is row or one.price.startswith(_NO_GAIN)))
+    return " ".join(step_name(one.step) for one in others)
+
+
 def useful_ladder_lines(ladder: Sequence[LadderStep]) -> Iterator[str]:
     """A pass that was not allowed, and would gain nothing, is only named."""
     idle = [row for row in ladder if not row.allowed and row.price.startswith(_NO_GAIN)]

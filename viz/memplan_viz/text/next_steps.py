@@ -10,7 +10,7 @@ from memplan.model.registry import ALWAYS, COPIES, ORDER, all_passes, flag_of
 from memplan.model.table import TablePlan
 from memplan.model.wording import INTERVALS, MODEL, nouns_of
 from memplan_viz.text.answer import Before, runtime_of, total_bytes, uses_arena
-from memplan_viz.text.ladder import bounded_bytes, step_name
+from memplan_viz.text.ladder import bounded_bytes, flags_for
 from memplan_viz.text.terminal import joined, short_name
 
 # By format: the framework that places tensors by itself, and the target that counts what it then needs.
@@ -94,8 +94,7 @@ def _way_to_fit(plan: Plan) -> str | None:
         untried = _untried_flags(plan)
         return f"A pass may make it fit: try {joined(untried, 'or')}.{preview}" if untried else None
     others = [row for row in plan.ladder if not row.allowed]
-    every_flag = " ".join(step_name(row.step) for row in others if row.step != "all")
-    flags = {row.step: every_flag if row.step == "all" else step_name(row.step) for row in others}
+    flags = {row.step: flags_for(row, plan.ladder) for row in others}
     if ways := [f"{flags[row.step]} ({_bytes_text(row)})" for row in others if row.fits]:
         return f"It fits if you add {joined(ways, 'or')}."
     if (best := min(plan.ladder, key=bounded_bytes)).allowed:

@@ -14,13 +14,14 @@ from memplan.model.registry import COPIES, ORDER, TASKS, all_passes
 from memplan.runtimes import PlaceAgain
 from memplan.runtimes.executorch.assessment import assess
 from memplan.runtimes.executorch.state import kernels_in_place_on_state, with_state_updated_in_place
-from memplan.util.errors import listed
+from memplan.util.errors import InputError, listed
 from memplan.util.units import size_text
 from memplan.verifier import check_plan
 
 
 def find_candidates(plan: Plan, place_again: PlaceAgain) -> list[Plan]:
     file = program_file(original_of(plan))
+    _require_same_sizes(plan.graph, file)
     if not _can_be_written(plan, file):
         plan = _without(plan, file.lowered.graph, place_again, TASKS, COPIES)
     ours, own = _as_ours(plan), _plan_of_file(plan, file)
@@ -32,6 +33,16 @@ def find_candidates(plan: Plan, place_again: PlaceAgain) -> list[Plan]:
             ours = _as_ours(_without(plan, roomy, place_again, TASKS, COPIES))
         return [_with_outcome(ours, file)]
     return [_with_outcome(one, file) for one in ([own] if _is_worse_somewhere(ours, own, file) else [own, ours])]
+
+
+def _require_same_sizes(graph: Graph, file: ProgramFile) -> None:
+    """The file's own plan is a candidate, and it would be returned for sizes that it was not made for."""
+    sizes = {register.id: register.bytes for register in file.lowered.graph.registers}
+    if changed := [r.id for r in graph.registers if sizes.get(r.id, r.bytes) != r.bytes]:
+        raise InputError(
+            f"the sizes of the tensors {listed(changed)} have been changed since the program was read; "
+            "export it again, or set the graph's origin to None to plan it for a runtime of your own"
+        )
 
 
 def _as_ours(plan: Plan) -> Plan:

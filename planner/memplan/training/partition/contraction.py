@@ -11,7 +11,7 @@ from memplan.model.columns import evolve
 from memplan.model.dtypes import element_size
 from memplan.model.graph import DEFAULT_MEMORY, Graph, Register, Task
 from memplan.model.plans import Plan
-from memplan.model.wording import Names
+from memplan.model.wording import SHOWN_AS, Names
 from memplan.passes.cloning import with_tasks
 from memplan.passes.names import NameSource
 from memplan.training.partition.costing import step_costs
@@ -79,7 +79,7 @@ def _variables(flow: DataFlow, inner: Mapping[Storage, _Workspace]) -> list[Regi
             if register.may_overwrite or register.may_overlap or register.copy_of:
                 register = amend(register, may_overwrite=(), may_overlap=(), copy_of=())
             if (name := names.name_to_keep(register)) != register.name:
-                register = amend(register, name=name)
+                register = amend(register, attrs={**(register.attrs or {}), SHOWN_AS: name})
             kept.append(register)
     return kept
 
