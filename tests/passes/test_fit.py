@@ -79,7 +79,7 @@ def test_explain_and_the_report_show_the_same_ladder(cli, model, tmp_path):
         assert ladder in cli("explain", *arguments).stdout
         cli("report", *arguments, "-o", tmp_path / "report.html")
         section = (tmp_path / "report.html").read_text(encoding="utf-8").split('id="ladder"')[1].split("</section>")[0]
-        assert all(text in section for text in ("--fuse", "2,200 B", "400 B", "Not allowed yet"))
+        assert all(text in section for text in ("--fuse", "2,200 B", "400 B", "if you added one more"))
 
 
 def test_passes_are_off_unless_asked_for(model):
