@@ -10,14 +10,14 @@ import memplan
 from glossary_terms import WRITTEN_PAGES, complaints, undefined_terms
 from manual import NEEDS, NOT_RUN, PAGES, check_page, examples_of, page_name, parse
 from memplan.gate.config import read_config
-from places import ROOT
+from places import ROOT, SAMPLES
 from refresh_examples import refresh
 
 EXAMPLES = [example for page in PAGES for example in examples_of(page)]
 # Blocks in these languages are not run here, and why.
 OTHER_LANGUAGES = {
     "yaml": "tests/frameworks/test_action.py checks them.",
-    "cpp": "They are lines of firmware, which need TFLite Micro's sources.",
+    "cpp": "They need TFLite Micro's sources to compile, so they are only compared with what memplan prints.",
     "text": "They are diagrams. What a command prints belongs in a console block.",
 }
 
@@ -46,6 +46,16 @@ def test_configurations_are_accepted(page, tmp_path):
         path = tmp_path / ("pyproject.toml" if "tool" in tomllib.loads(text) else "memplan.toml")
         path.write_text(text, encoding="utf-8")
         assert read_config(path)
+
+
+@pages_with("cpp")
+def test_firmware_has_the_lines_that_memplan_prints(page, cli):
+    """They are for the sample on a Cortex-M4, with or without overlap."""
+    plan = ("plan", SAMPLES / "tflite/small_cnn.tflite", "--target", "cortex-m4")
+    printed = [set(cli(*plan, *options).stdout.splitlines()) for options in ((), ("--overlap",))]
+    for text in (example.text for example in examples_of(page) if example.language == "cpp"):
+        lines = set(re.findall(r"^(?:constexpr|resolver|tflite::MicroMutable).*", text, re.MULTILINE))
+        assert lines and any(lines <= each for each in printed)
 
 
 def test_no_block_escapes_by_its_language():
