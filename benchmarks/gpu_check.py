@@ -144,7 +144,7 @@ def main() -> int:
     parser.add_argument("--python-version", default=sysconfig.get_python_version(), help="the GPU machine's, to gather")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is a rehearsal")
     parser.add_argument("--output", type=Path, default=Path("gpu-results"))
-    parser.add_argument("--timeout", type=float, default=180, help="seconds for each check")
+    parser.add_argument("--timeout", type=float, default=300, help="seconds for each check")
     given = parser.parse_args()
     if given.action == "gather":
         return gather(given.wheels, given.python_version)

@@ -332,3 +332,9 @@ def test_bad_options_are_refused(options, message):
 def test_the_backend_is_found_with_no_import():
     program = "import torch; torch.compile(torch.nn.Linear(2, 1), backend='memplan')(torch.ones(2)).backward()"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_planned_peak_is_logged(caplog):
+    with caplog.at_level("INFO", logger="memplan"):
+        token_loss(compiled(network(layers=2), 12e6), tokens()).backward()
+    assert "planned this step to allocate at most" in caplog.text

@@ -192,6 +192,8 @@ def test_a_branch_on_data_is_named():
     ("loss_fn", "message"),
     [
         (lambda m, x: m(x), r"one number .* shape \[4, 1\]"),
+        (nn.MSELoss(), r"memplan calls loss_fn\(model, \*batch\)"),
+        (lambda m, x, y: m(x).sum(), "cannot take the model and 1 argument: missing .* 'y'"),
         (lambda m, x: m(x[x[:, 0] > 0]).sum(), "cannot be known without data"),
         (lambda m, x: m(x[: int(x.long().sum())]).sum(), "takes a number from a tensor's data"),
         (lambda m, x, other=nn.Linear(1, 1): other(m(x)).sum(), "not the model's"),  # noqa: B008

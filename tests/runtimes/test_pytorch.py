@@ -68,3 +68,17 @@ def test_growth_that_does_not_fit_its_register_is_refused():
 def test_another_frameworks_model_is_refused():
     with pytest.raises(memplan.InputError, match=r"takes only a \.pt2 file or a captured step"):
         memplan.plan(memplan.load(SAMPLES / "tflite" / "small_cnn.tflite"), target="torch")
+
+
+def test_a_miss_gives_the_backend_what_is_left_beside_the_weights(cli):
+    resident = memplan.plan(memplan.load(STEP), target="torch").runtime.resident_bytes
+    shown = cli("fit", STEP, "--target", "torch", "--capacity", "3M").stdout
+    assert f'options={{"capacity": {3 * 2**20 - resident}}}' in shown and "--recompute" not in shown
+
+
+def test_a_captured_step_without_the_target_names_it(cli):
+    assert "add `--target torch`" in cli("plan", STEP).stdout
+
+
+def test_a_dimension_that_a_step_lacks_names_the_one_that_it_has(cli):
+    assert "there is no dimension 'seq', only 'batch'" in cli("plan", STEP, "--dim", "seq=3").stderr

@@ -13,6 +13,7 @@ from memplan.util.large_files import LargeFile, whole
 
 REGISTER_TYPES = ("dense", "selected_rows", "other")
 DEFAULT_MEMORY = "default"
+THREADS = "threads"  # in the attrs of a captured PyTorch step, and of no other graph
 TRAFFIC_PRICE = "flops_per_byte"  # in a graph's attrs: what moving a byte costs, where costs are estimated
 FLOPS_PER_BYTE = 8  # for PyTorch; a processor does about so many in the time that it takes to move a byte
 SCRATCH = "scratch"  # in the attrs of a register that a target has added for a kernel's own use

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from memplan.formats import Format
 from memplan.formats.registry import all_formats
-from memplan.model.graph import Origin
+from memplan.model.graph import THREADS, Origin
 from memplan.model.plans import LadderStep, Plan
 from memplan.model.registry import ALWAYS, COPIES, ORDER, all_passes, flag_of
 from memplan.model.table import TablePlan
@@ -141,7 +141,8 @@ def _target_hint(plan: Plan) -> str | None:
     origin = plan.graph.origin
     if plan.options.target or origin is None or plan.runtime.notes:
         return None
-    if origin.format_id in _OWN_ALLOCATORS:
-        framework, target = _OWN_ALLOCATORS[origin.format_id]
+    source = "torch" if THREADS in (plan.graph.attrs or {}) else origin.format_id  # a captured step is a graph file
+    if source in _OWN_ALLOCATORS:
+        framework, target = _OWN_ALLOCATORS[source]
         return f"{framework} does not use these offsets. To see what it needs, add `--target {target}`."
     return None

@@ -67,7 +67,9 @@ def plan_output(
         yield from after_miss(result, output)
     if remarks := [*_warnings(result, source, stored), *_what_is_counted(result), *_quality_lines(result, verdict)]:
         yield from ("", *remarks)
-    if not verdict.fits and isinstance(result, Plan):
+    if not verdict.fits and runtime.target == "torch":  # it follows no pass and no layout of ours
+        yield "`memplan explain` lists the tensors at the peak."
+    elif not verdict.fits and isinstance(result, Plan):
         from memplan_viz.text.explanation import short_explanation
 
         yield from ("", *useful_ladder_lines(result.ladder)) if result.ladder else ()

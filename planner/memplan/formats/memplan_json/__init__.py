@@ -31,6 +31,8 @@ def read_document(document: Any, bindings: Bindings, origin: Origin | None = Non
     name, dims = origin.name if origin else None, dims_from_shapes(document, bindings.dims, bindings.shapes)
     own = open_dimension(mapping(document).get("attrs"))
     wanted = {key: dims.pop(key, value) for key, value in own.items()}
+    if own and (unknown := [name for name in bindings.dims if name not in own]):
+        raise InputError(f"--dim: there is no dimension {listed(unknown)}, only {listed(own)}")
     if not is_plan(document):
         graph = evolve(with_notes_on_unused_keys(read_graph(document, dims)), origin=origin)
         return Source(name, _at_size(graph, wanted))

@@ -7,8 +7,8 @@ from memplan.model.plans import Plan
 from memplan.runtimes import Runtime
 
 GENERATOR_STATE = "get_rng_state"  # the operator of a task that saves it, so that the next draw can be repeated
-# Keys in the attrs of a captured step's registers, and of the step itself.
-CATEGORY, LAYER, FREED_AFTER, THREADS = "category", "layer", "freed_after", "threads"
+# Keys in the attrs of a captured step's registers.
+CATEGORY, LAYER, FREED_AFTER = "category", "layer", "freed_after"
 # The categories.
 WEIGHT, OPTIMIZER_STATE, BATCH = "weight", "optimizer_state", "batch"
 ACTIVATION, GRADIENT, TEMPORARY = "activation", "gradient", "temporary"
@@ -22,7 +22,7 @@ def allocation_unit(device: str) -> int:
 class EagerRuntime(Runtime):
     name = "torch"
     versions = "PyTorch 2.11 to 2.13, eager; for a .pt2 file or a captured step"
-    checked = "peaks from its profiler, on a CPU only"
+    checked = "against its real peaks on a CPU, and on one GPU"
 
     def adjust(self, graph: Graph) -> Graph:
         from memplan.runtimes.pytorch.eager import as_run_eagerly

@@ -25,8 +25,7 @@ _WORDS = {
     TEMPORARY: "temporaries",
 }
 _RESIDENT = (WEIGHT, OPTIMIZER_STATE, BATCH)
-_BACKEND = 'torch.compile(model, backend="memplan", options={"capacity": ...})'
-_ADVICE = f"To run it in less memory, use {_BACKEND}."
+_BACKEND = 'torch.compile(model, backend="memplan")'
 
 
 class _Life(NamedTuple):
@@ -51,7 +50,9 @@ def assess(plan: Plan) -> Plan:
     parts = sum((part for _, part in peaks.values()), Counter[str]())
     total = sum(parts.values())
     extra = {name: sum(peaks[name][1].values()) - memory.bytes for name, memory in plan.memories.items()}
-    step = max(peaks.values(), key=lambda peak: sum(peak[1].values()), default=(0, parts))[0]
+    fullest = max(peaks, key=lambda memory: sum(peaks[memory][1].values()), default="")
+    step, own = peaks.get(fullest, (0, parts))
+    backend_helps = graph.tasks and graph.tasks[step].role in ("forward", "backward")
     assessment = Assessment(
         target="torch",
         total_bytes=total,
@@ -61,7 +62,7 @@ def assess(plan: Plan) -> Plan:
         placed_by="the runtime",
         not_counted=tuple(_not_counted(graph)),
         notes=tuple(_describe_peak(graph, step, parts)),
-        advice=(_ADVICE,) if graph.tasks and graph.tasks[step].role in ("forward", "backward") else (),
+        advice=(_advice(own, plan.options.capacity.get(fullest)),) if backend_helps else (),
         warnings=tuple(_passes_left_out(plan)),
         details={"peak_by_category": {name: parts[name] for name in _WORDS}},
     )
@@ -112,6 +113,17 @@ def stated_categories(graph: Graph) -> dict[str, str]:
     return {name: _WORDS[category] for name, category in stated if isinstance(category, str) and category in _WORDS}
 
 
+def _advice(parts: Mapping[str, int], capacity: int | None) -> str:
+    """The backend's capacity leaves out what is there before the step starts."""
+    room = (capacity or 0) - sum(parts[name] for name in _RESIDENT)
+    if capacity is None or room <= 0 or sum(parts.values()) <= capacity:
+        return f"To run it in less memory, use {_BACKEND}."
+    return (
+        f'Recomputing may make it fit. Try {_BACKEND[:-1]}, options={{"capacity": {room}}}), '
+        "which leaves room for the weights, the optimizer's state and the batch."
+    )
+
+
 def _describe_peak(graph: Graph, step: int, parts: Mapping[str, int]) -> Iterator[str]:
     if not graph.tasks:
         return
@@ -131,14 +143,11 @@ def _not_counted(graph: Graph) -> Iterator[str]:
     if any(word in op for op in ops for word in ("rnn", "lstm", "gru")):
         yield "Not counted: the workspace of fused recurrent layers, which can be many times the size of their output."
     if any(register.memory.startswith("cuda") for register in graph.registers):
-        yield "Not counted: the CUDA context, the workspaces of cuDNN and cuBLAS, and gaps in torch's allocator."
+        yield "Not counted: the CUDA context, the workspaces of GPU kernels, and gaps in torch's allocator."
     yield "Not counted: the Python process, torch's own libraries, and memory that the system's allocator holds back."
 
 
 def _passes_left_out(plan: Plan) -> Iterator[str]:
     asked = [flag_of(name) for name in plan.options.passes if all_passes()[name].default not in (ALWAYS, IN_FIT)]
     if asked:
-        yield (
-            f"Eager PyTorch runs the operators as the program gives them, so {' and '.join(asked)} can save nothing. "
-            f"{_BACKEND} runs another order, with recomputation."
-        )
+        yield f"Eager PyTorch cannot follow {' or '.join(asked)}. {_BACKEND} can reorder and recompute."

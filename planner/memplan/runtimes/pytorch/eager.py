@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from memplan.model.graph import SCRATCH, Graph, Register, Task, is_scratch
+from memplan.model.graph import SCRATCH, THREADS, Graph, Register, Task, is_scratch
 from memplan.model.validation import validate_graph
-from memplan.runtimes.pytorch import CATEGORY, FREED_AFTER, GENERATOR_STATE, TEMPORARY, THREADS, allocation_unit
+from memplan.runtimes.pytorch import CATEGORY, FREED_AFTER, GENERATOR_STATE, TEMPORARY, allocation_unit
 from memplan.runtimes.pytorch.temporaries import ATTENTION_WITH_DROPOUT, temporary_bytes
 from memplan.util.errors import InputError
 

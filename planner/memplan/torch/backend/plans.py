@@ -1,5 +1,6 @@
 """The code for each call of a step, made once for each set of shapes."""
 
+import logging
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,9 +16,12 @@ from memplan.torch.backend.settings import Settings
 from memplan.torch.backend.step_graph import StepGraph, graph_of_step, main_device
 from memplan.torch.backend.steps import Ending, Signature, Step, sizes_of
 from memplan.util.bulk import paused_gc
+from memplan.util.units import size_text
 
 _MOST_STEPS = 256  # whose code stays in memory
 _MOST_STARTS = 8  # schedules for other shapes, from which a search may start
+
+_log = logging.getLogger("memplan")
 
 lean_code = lru_cache(maxsize=_MOST_STEPS)(lean_forward)
 
@@ -37,6 +41,7 @@ class Planner:
                 if capacity is not None and schedule.peak > capacity:
                     raise CapacityError(capacity, schedule.peak)
                 self._code[step] = _code(step, built, schedule)
+            _log.info("memplan planned this step to allocate at most %s.", size_text(schedule.peak))
             if len(self._code) > _MOST_STEPS:
                 self._code.popitem(last=False)
         self._code.move_to_end(step)

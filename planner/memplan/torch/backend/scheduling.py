@@ -42,7 +42,8 @@ class CapacityError(MemplanError):
     def __str__(self) -> str:
         return (
             f"the least capacity that memplan can meet for this step is {size_text(self.least_bytes)}, and it was "
-            f"given {size_text(self.capacity)}. Raise the capacity, or make the batch smaller"
+            f"given {size_text(self.capacity)}. Raise the capacity, or make the batch smaller. It can also help to "
+            "compute the loss inside what you compile, and to hold no output of the model during backward()"
         )
 
 

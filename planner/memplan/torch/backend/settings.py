@@ -24,5 +24,7 @@ def check_settings(options: Mapping[str, Any] | None) -> Settings:
         raise InputError(f"the memplan backend has no option {listed(unknown)}{advice}")
     folder = given.get("cache_dir") or os.environ.get("MEMPLAN_CACHE_DIR") or user_cache_path("memplan")
     check_path("cache_dir", folder)
-    capacity = size_option("capacity", given["capacity"]) if "capacity" in given else None
+    if isinstance(size := given.get("capacity"), float) and size.is_integer():  # as in 12e6
+        size = int(size)
+    capacity = None if size is None else size_option("capacity", size)
     return Settings(capacity, amount("effort", given.get("effort", 1)), Path(folder))

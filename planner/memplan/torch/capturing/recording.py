@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from memplan.formats.builder import GraphBuilder
-from memplan.model.graph import DEFAULT_MEMORY, FLOPS_PER_BYTE, TRAFFIC_PRICE, Graph, Register
+from memplan.model.graph import DEFAULT_MEMORY, FLOPS_PER_BYTE, THREADS, TRAFFIC_PRICE, Graph, Register
 from memplan.model.source import Bindings
 from memplan.runtimes.pytorch import (
     ACTIVATION,
@@ -23,7 +23,6 @@ from memplan.runtimes.pytorch import (
     GENERATOR_STATE,
     LAYER,
     TEMPORARY,
-    THREADS,
     WEIGHT,
 )
 from memplan.torch import operators

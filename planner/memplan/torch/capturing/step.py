@@ -1,5 +1,6 @@
 """Runs one eager step on fakes, and then on other batches to see how it grows."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -17,7 +18,7 @@ from memplan.torch.capturing.layers import LayerTracker
 from memplan.torch.capturing.recording import Recorder
 from memplan.torch.operators import tensors_in
 from memplan.util.bulk import paused_gc
-from memplan.util.errors import InputError, quoted
+from memplan.util.errors import InputError, counted, quoted
 
 _BATCH = "batch"
 
@@ -34,12 +35,23 @@ def capture(model: torch.nn.Module, optimizer: Any, loss_fn: Callable[..., Any],
         raise InputError(f"the optimizer must be a torch.optim.Optimizer or None, not {quoted(optimizer)}")
     if isinstance(optimizer, torch.optim.LBFGS):
         raise InputError("LBFGS cannot be captured: how often its step runs the model depends on data")
-    if not callable(loss_fn):
-        raise InputError(f"loss_fn must be a function of the model and the batch, not {quoted(loss_fn)}")
+    _check_loss_fn(loss_fn, batch)
     step = _Step(getattr(model, "_orig_mod", model), optimizer, loss_fn, batch)  # without the wrapper of torch.compile
     with paused_gc(), torch.compiler.set_stance("force_eager"):
         graph = step.record(None)
         return _with_open_batch(step, graph) if step.rows else graph
+
+
+def _check_loss_fn(loss_fn: Any, batch: Sequence[Any]) -> None:
+    how = "memplan calls loss_fn(model, *batch), as in capture(model, optimizer, lambda m, x, y: loss(m(x), y), x, y)"
+    if not callable(loss_fn) or isinstance(loss_fn, torch.nn.modules.loss._Loss):
+        raise InputError(f"loss_fn must be a function of the model and the batch, not {quoted(loss_fn)}; {how}")
+    try:
+        with suppress(ValueError):  # it has no signature
+            inspect.signature(loss_fn).bind(None, *batch)
+    except TypeError as error:
+        arguments = counted(len(batch), "argument")
+        raise InputError(f"loss_fn cannot take the model and {arguments}: {error}; {how}") from None
 
 
 def _tensors_of(batch: Sequence[Any]) -> list[torch.Tensor]:
