@@ -133,3 +133,16 @@ def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_best_plan(tmp_path, mode
     assert process.returncode == 0
     assert (tmp_path / "out.csv").exists()
     os.close(screen)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["train.py"], "give both the Python that has OneFlow and the script"),
+        ([SAMPLES, "train.py"], "this is a folder; name the Python in it"),
+        (["--save", PIPELINE, "python", "train.py"], "the Plans need a folder"),
+    ],
+)
+def test_oneflow_refuses_a_wrong_call_before_it_starts_the_script(cli, arguments, cause):
+    result = cli("oneflow", *arguments)
+    assert result.exit_code == 2 and cause in " ".join(result.stderr.split())

@@ -29,7 +29,7 @@ from memplan_cli.options import PATH, declared_option, option, quiet_option
 )
 @quiet_option
 @click.argument("python", type=PATH)
-@click.argument("arguments", type=PATH, nargs=-1, required=True, metavar="SCRIPT [ARGUMENTS]...")
+@click.argument("arguments", type=PATH, nargs=-1, metavar="SCRIPT [ARGUMENTS]...")
 def oneflow(python: str, arguments: tuple[str, ...], save: str | None, **options: Any) -> None:
     """Run SCRIPT unchanged, and give each nn.Graph that it compiles a Plan in which regsts share memory.
 
@@ -46,6 +46,10 @@ def oneflow(python: str, arguments: tuple[str, ...], save: str | None, **options
     from memplan_cli.oneflow_hook.launching import run_with_hook
     from memplan_cli.oneflow_hook.version import require_supported_oneflow
 
+    if not arguments:
+        raise click.UsageError("give both the Python that has OneFlow and the script, as in `env/bin/python train.py`")
+    if save is not None and Path(save).is_file():
+        raise UnusableInput(f"--save: {save} is a file, and the Plans need a folder")
     edit = partial(_replan, check_options(options), None if save is None else Path(save), is_quiet())
     require_supported_oneflow(python)
     status, plans = run_with_hook([python, *arguments], edit)

@@ -1,6 +1,7 @@
 """The one version of OneFlow that the hook fits."""
 
 import subprocess
+from pathlib import Path
 
 from memplan.util.errors import InputError, quoted
 
@@ -19,6 +20,8 @@ def require_supported_oneflow(python: str) -> None:
     advice = "name the Python that has OneFlow, and then the script"
     if python.endswith(".py"):  # the probe would run it
         raise InputError(f"{python}: {advice}")
+    if Path(python).is_dir():
+        raise InputError(f"{python}: this is a folder; name the Python in it, such as {Path(python, 'bin', 'python')}")
     try:
         probe = subprocess.run([python, "-c", _PROBE], stdin=subprocess.DEVNULL, capture_output=True, check=False)
     except OSError as error:

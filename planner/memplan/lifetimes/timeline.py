@@ -20,7 +20,7 @@ HOLD_REASONS = {
     "kept input": "an input that is kept to the end",
     "other chain": "used in another chain, so its bytes are not reused",
     "state": "state, kept from one run to the next",
-    "copies": "has several copies, so its bytes are not shared",
+    "copies": "has a copy for each iteration in flight, so it is not shared",
     "boundary": "an input or output, so its bytes are not shared",
     "unshared": "not allowed to share its bytes",
 }

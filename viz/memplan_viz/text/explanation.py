@@ -179,6 +179,8 @@ def _peak_headline(timeline: Timeline, peak: PeakProfile) -> str:
     whose = f"The peak of memory {label(peak.memory)}" if len(timeline.memories) > 1 else "The peak"
     live, where = counted(len(peak.live), Names(timeline.plan.graph).nouns.register), step_text(timeline, peak.step)
     rest = "" if uses_arena(timeline.plan.runtime) else ", beside the weights"
+    if not rest and timeline.plan.runtime.extra_bytes.get(peak.memory, 0) < 0:
+        rest = ", counting padding that the runtime does not allocate"
     return f"{whose} is at {where}, with {size_text(peak.bytes)} in {live}{rest}:"
 
 

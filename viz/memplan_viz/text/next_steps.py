@@ -44,9 +44,13 @@ def _writing_lines(result: Plan | TablePlan, saving: int, output: str | None) ->
     elif output is not None and _holds_model(result, output):
         if runtime.placed_by == "the runtime":
             yield "No offsets were written. TFLite Micro will plan this model itself."
+    elif saving > 0 and nouns_of(result.graph) == MODEL:
+        yield (
+            f"To get this saving, write the planned model with `-o planned{suffix}`, "
+            "and use it in place of the original."
+        )
     elif saving > 0:
-        what = "the planned model" if nouns_of(result.graph) == MODEL else "the new Plan"
-        yield f"To get this saving, write {what} with `-o planned{suffix}`, and use it in place of the original."
+        yield f"`-o planned{suffix}` writes the new Plan. `memplan oneflow` can train with one, but only on the CPU."
     elif saving < 0:
         yield f"The input needs less as it is. If you want this plan all the same, write it with `-o planned{suffix}`."
 
