@@ -22,6 +22,25 @@ _COMMON_MISTAKES = {
     ("True", "False", "None"): "write true, false and null, as json.dump does",
     ("\u00a0",): "this is a no-break space; replace it with an ordinary one",
 }
+# For a graph file's keys, what other tools call the same thing.
+_OTHER_WORDS = {
+    "registers": "tensors buffers values variables regsts",
+    "tasks": "operators operations ops nodes layers kernels steps",
+    "bytes": "size nbytes size_bytes length",
+    "shape": "dims dimensions",
+    "external": "const constant weight weights",
+    "persistable": "state persistent",
+    "pinned_offset": "pin address",
+    "view_of": "alias alias_of base",
+    "may_overwrite": "inplace in_place",
+    "register_num": "copies",
+    "reads": "input inputs in operands",
+    "writes": "output outputs out results",
+    "after": "deps dependencies depends_on waits_for",
+    "chain_id": "thread thread_id stream stream_id core queue chain",
+    "order_in_graph": "order position",
+    "op": "type op_type operator",
+}
 
 
 def refuse_too_many_values(content: str) -> None:
@@ -71,8 +90,7 @@ def record(value: Any, checks: Mapping[str, Check], required: Collection[str] = 
     for key, item in mapping(value).items():
         check = checks.get(key)
         if check is None:
-            advice = suggestion(str(key), checks) or "; free-form data goes under 'attrs'"
-            raise InputError(f"unknown key {quoted(key)}{advice}")
+            raise InputError(f"unknown key {quoted(key)}{_advice_on_key(str(key), checks)}")
         if item is not None:
             try:
                 result[key] = check(item)
@@ -82,6 +100,14 @@ def record(value: Any, checks: Mapping[str, Check], required: Collection[str] = 
         if key not in result:
             raise InputError(f"the key {quoted(key)} is missing")
     return result
+
+
+def _advice_on_key(key: str, known: Collection[str]) -> str:
+    """A word with the same meaning comes before one with a like spelling."""
+    meant = (ours for ours, others in _OTHER_WORDS.items() if ours in known and key.lower() in others.split())
+    if ours := next(meant, None):
+        return f"; did you mean {quoted(ours)}?"
+    return suggestion(key, known) or "; free-form data goes under 'attrs'"
 
 
 def refuse_later(noun: str, version: Any, known: int) -> None:

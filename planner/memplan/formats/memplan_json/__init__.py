@@ -8,7 +8,12 @@ from memplan.formats import Format
 from memplan.formats.files import decode_text, text_start
 from memplan.formats.json_values import mapping, parse_json
 from memplan.formats.memplan_json.batches import parse_in_batches
-from memplan.formats.memplan_json.graphs import dims_from_shapes, read_graph, with_notes_on_unused_keys
+from memplan.formats.memplan_json.graphs import (
+    dims_from_shapes,
+    read_graph,
+    with_note_on_outputs,
+    with_notes_on_unused_keys,
+)
 from memplan.formats.memplan_json.plans import (
     TABLES,
     has_stray_answers,
@@ -34,7 +39,8 @@ def read_document(document: Any, bindings: Bindings, origin: Origin | None = Non
     if own and (unknown := [name for name in bindings.dims if name not in own]):
         raise InputError(f"--dim: there is no dimension {listed(unknown)}, only {listed(own)}")
     if not is_plan(document):
-        graph = evolve(with_notes_on_unused_keys(read_graph(document, dims)), origin=origin)
+        graph = with_notes_on_unused_keys(read_graph(document, dims))
+        graph = evolve(with_note_on_outputs(graph, is_stated=document.get("outputs") is not None), origin=origin)
         return Source(name, _at_size(graph, wanted))
     graph = _at_size(evolve(read_planned_graph(document, dims), origin=origin), wanted)
     if wanted != own:  # the placement is for another size

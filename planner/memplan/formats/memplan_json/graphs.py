@@ -6,6 +6,8 @@ from itertools import compress, count
 from operator import eq
 from typing import Any
 
+import numpy as np
+
 from memplan.formats import json_values as check
 from memplan.formats.memplan_json.entries import Entries, as_entries, entry_list, unchecked
 from memplan.model.columns import Columns, evolve
@@ -107,6 +109,7 @@ _GRAPH_KEYS: dict[str, check.Check] = {
     "registers": entry_list,
     "tasks": entry_list,
 }
+_NO_OUTPUTS = 'The graph names no "outputs"'
 _OWN_BYTES_KEYS = ("hint", "min_register_num", "max_register_num")
 _PLACING_KEYS = ("pinned_offset", *_OWN_BYTES_KEYS)
 
@@ -146,6 +149,35 @@ def with_notes_on_unused_keys(graph: Graph) -> Graph:
         )
     new = [note for note in notes if note not in graph.notes]
     return evolve(graph, notes=(*graph.notes, *new)) if new else graph
+
+
+def with_note_on_outputs(graph: Graph, is_stated: bool) -> Graph:
+    """A forgotten output is overwritten in a plan that is safe. A saved graph has `[]`, and the note from before."""
+    is_still_true = is_stated and not graph.outputs
+    notes = tuple(note for note in graph.notes if is_still_true or not note.startswith(_NO_OUTPUTS))
+    if not is_stated and (unread := _unread_results(graph)):
+        notes += (
+            f"{_NO_OUTPUTS}, and no task reads {listed(unread)}. Such a result may be overwritten as soon as its "
+            'task ends. List what you read after a run under "outputs", or write "outputs": [] if there is nothing.',
+        )
+    return graph if notes == graph.notes else evolve(graph, notes=notes)
+
+
+def _unread_results(graph: Graph) -> list[str]:
+    registers, numbers = register_columns(graph), number_graph(graph)
+    is_unread = np.zeros(len(registers["id"]), bool)
+    is_unread[numbers.writes.items] = True
+    is_unread[numbers.reads.items] = False
+    if views := registers.rows_with("view_of"):
+        writers = dict(zip(numbers.writes.items.tolist(), numbers.writes.owners.tolist(), strict=True))
+        read = set(numbers.reads.items.tolist())
+        for view in views:
+            base = numbers.row[registers["view_of"][view]]
+            is_unread[base] &= view not in read
+            # A task that fills a view leaves its result in the base.
+            is_unread[view] &= view in writers and base in numbers.reads.at(writers[view])
+    is_unread &= ~(registers.has("external") | registers.has("persistable"))
+    return [registers["id"][row] for row in np.flatnonzero(is_unread).tolist() if registers["bytes"][row]]
 
 
 def dims_from_shapes(document: Any, dims: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
