@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from memplan.formats.csv.intervals import LABELS, TENSOR_BYTES
 from memplan.lifetimes.index import START
 from memplan.lifetimes.timeline import timeline_of
 from memplan.model.exclusion import interleaved_chains
@@ -12,7 +13,6 @@ from memplan.util.errors import OutputError, listed
 from memplan.util.sheet import escape_formula, write_sheet
 
 _HEADER = ("id", "lower", "upper", "size", "offset", "gaps")
-_EXTRA = ("name", "memory", "mem_shared_id", "view_of", "overwrites", "writer", "writer_waits_for")
 
 
 def write_csv(plan: Plan) -> bytes:
@@ -21,7 +21,7 @@ def write_csv(plan: Plan) -> bytes:
             f"the exclusive chains {listed(chains)} share bytes although their tasks alternate in order_in_graph, "
             "and the times in a CSV cannot show that; write the plan as .json"
         )
-    return write_sheet([*_HEADER, *_EXTRA], _rows(plan))
+    return write_sheet([*_HEADER, *LABELS, TENSOR_BYTES], _rows(plan))
 
 
 def _rows(plan: Plan) -> Iterator[list[object]]:
@@ -49,4 +49,5 @@ def _rows(plan: Plan) -> Iterator[list[object]]:
         writer = tasks[index.writers[register.id]].id if register.id in index.writers else ""
         names = (register.view_of or "", spot.overwrites or "", writer, " ".join(waits[writer]))
         labels = (*map(escape_formula, (register.name or register.id, span.register.memory)), spot.mem_shared_id)
-        yield [escape_formula(register.id), lower, upper, size, spot.offset, gaps, *labels, *map(escape_formula, names)]
+        interval = (escape_formula(register.id), lower, upper, size, spot.offset, gaps)
+        yield [*interval, *labels, *map(escape_formula, names), register.bytes]

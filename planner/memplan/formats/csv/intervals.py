@@ -21,6 +21,9 @@ from memplan.util.units import MAX_BYTES
 _COLUMNS = ("id", "lower", "upper", "end", "size", "alignment", "offset", "hint", "gaps")
 _PIN = "pinned_offset"  # as in a graph file. Unlike `offset`, this column is never written to
 _SYNONYMS = {"start": "lower", "begin": "lower", "buffer": "id", "buffer_id": "id", "align": "alignment"}
+# The columns that memplan adds for people when it writes a graph's plan. Older files lack the last.
+LABELS = ("name", "memory", "mem_shared_id", "view_of", "overwrites", "writer", "writer_waits_for")
+TENSOR_BYTES = "tensor_bytes"
 _TOTALS = ("total", "totals", "sum", "grand total")
 _GAP = re.compile(r"(-?\d{1,19})-(-?\d{1,19})(?:@(\d{1,19}):(\d{1,19}))?", re.ASCII)
 
@@ -103,6 +106,8 @@ def read_table(data: bytes) -> Table:
     memory = next((index for index, cell in enumerate(contents.header) if _column_role(cell) == "memory"), None)
     memories: set[str] = set()
     unread = set(range(len(contents.header))) - {*contents.columns.values(), memory}
+    if set(LABELS) <= set(contents.header):
+        unread = {index for index in unread if contents.header[index] not in (*LABELS, TENSOR_BYTES)}
     empty = {index for index in unread if not contents.header[index].strip()}  # a spreadsheet pads its rows with them
     clipped: list[str] = []
     for sheet in contents.sheets:
