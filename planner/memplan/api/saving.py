@@ -73,7 +73,8 @@ def _check_same_format(wanted: Format, origin: Origin | None) -> None:
     if wanted.holds:
         if given is not wanted.holds:
             raise OutputError(
-                f"only {wanted.holds.title} can be written as {wanted.title}, and the input is {given.title}"
+                f"only {wanted.holds.title} can be written as {wanted.title}, and the input is {given.title}; "
+                "for a header of offsets, use .h"
             )
         return
     if given is not wanted and wanted.encoding_of and wanted.encoding_of == given.encoding_of:

@@ -1,12 +1,15 @@
 """A plan as C macros, for runtimes of people's own making."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from memplan.formats import Format
+from memplan.lifetimes.edges import runtime_edges
+from memplan.lifetimes.storages import map_storages
+from memplan.model.graph import Register
 from memplan.model.plans import Plan
-from memplan.model.registry import ORDER, TASKS, all_passes, flag_of
+from memplan.model.registry import MODEL, ORDER, TASKS, all_passes, flag_of
 from memplan.model.wording import memory_words
 
 _LONGEST_NAME = 80
@@ -23,7 +26,9 @@ def write_header(plan: Plan, path: Path) -> bytes:
         f"#ifndef {prefix}_H",
         f"#define {prefix}_H",
         *_memory_lines(plan, prefix),
+        *_id_lines(plan, prefix),
         *_task_lines(plan, prefix),
+        *_wait_lines(plan, prefix),
         "",
         "#endif",
     ]
@@ -32,11 +37,14 @@ def write_header(plan: Plan, path: Path) -> bytes:
 
 def _rewrite_lines(plan: Plan) -> Iterator[str]:
     changed = [record.get("pass") for record in plan.passes if isinstance(record, Mapping) and record.get("changed")]
-    if flags := [flag_of(p.name) for p in all_passes().values() if p.changes in (ORDER, TASKS) and p.name in changed]:
+    passes = [one for one in all_passes().values() if one.changes in (ORDER, TASKS, MODEL) and one.name in changed]
+    if flags := [flag_of(one.name) for one in passes]:
         yield (
             f"/* {', '.join(flags)} changed the tasks or their order. "
             "These offsets are unsafe for the original program. */"
         )
+    if any(one.changes == MODEL for one in passes):
+        yield "/* They are for the model that the same command writes with -o tiled.tflite. */"
 
 
 def _memory_lines(plan: Plan, prefix: str) -> Iterator[str]:
@@ -50,21 +58,68 @@ def _memory_lines(plan: Plan, prefix: str) -> Iterator[str]:
         for register, macro in zip(registers, names, strict=True):
             if register.memory == name:
                 offset = plan.placements[register.id].offset
-                yield f"#define {prefix}_OFFSET_{macro} {offset} /* {_comment(register.id)} */"
+                yield f"#define {prefix}_OFFSET_{macro} {offset} /* {_comment(_description(register))} */"
                 yield f"#define {prefix}_BYTES_{macro} {register.bytes}"
                 if register.register_num > 1:
                     yield f"#define {prefix}_COPIES_{macro} {register.register_num}"
 
 
+def _description(register: Register) -> str:
+    return register.id + (f", a view of {register.view_of}: no data is moved" if register.view_of else "")
+
+
+def _id_lines(plan: Plan, prefix: str) -> Iterator[str]:
+    """A converter's names can be hundreds of characters long, where an id is short."""
+    registers = [register for register in plan.graph.registers if register.id in plan.placements]
+    yield "\n/* The same registers by id */"
+    for register, word in zip(registers, _id_words([register.id for register in registers]), strict=True):
+        yield f"#define {prefix}_ID_OFFSET_{word} {plan.placements[register.id].offset}"
+        yield f"#define {prefix}_ID_BYTES_{word} {register.bytes}"
+        if register.register_num > 1:
+            yield f"#define {prefix}_ID_COPIES_{word} {register.register_num}"
+
+
 def _task_lines(plan: Plan, prefix: str) -> Iterator[str]:
     tasks = plan.graph.tasks
-    position = {task.id: index for index, task in enumerate(tasks)}
     yield "\n/* X(position, chain) for each task */"
     rows = (f"X({index}, {task.chain_id}) /* {_comment(task.id)} */" for index, task in enumerate(tasks))
-    yield " \\\n  ".join([f"#define {prefix}_TASKS(X)", *rows])
-    yield "\n/* X(from, to, lag): the task at `to`, in iteration i + lag, must wait until `from` has finished i */"
+    yield _list_macro(f"{prefix}_TASKS", rows)
+    yield "\n/* X(position, chain, name) for each task. Call your kernels from this, and they follow any new order. */"
+    named = enumerate(zip(tasks, _id_words([task.id for task in tasks]), strict=True))
+    yield _list_macro(f"{prefix}_NAMED_TASKS", (f"X({at}, {task.chain_id}, {word})" for at, (task, word) in named))
+
+
+def _wait_lines(plan: Plan, prefix: str) -> Iterator[str]:
+    yield "\n/* X(from, to): the task at `to` must wait until `from` has finished, mostly to read its result. */"
+    if plan.graph.execution == "sequential":
+        yield "/* Each chain runs its own tasks in order, so only the waits between chains are listed. */"
+    elif plan.graph.execution == "pipelined":
+        yield "/* These hold within one iteration. Pipelined execution has further rules between iterations. */"
+    yield _list_macro(f"{prefix}_EDGES", (f"X({source}, {target})" for source, target in _edges(plan)))
+    yield "\n/* X(from, to, lag): the task at `to`, in iteration i + lag, must wait until `from` has finished i. */"
+    yield f"/* These are the waits that the plan adds. They come on top of those in {prefix}_EDGES. */"
+    position = {task.id: index for index, task in enumerate(plan.graph.tasks)}
     waits = (f"X({position[ctrl.source]}, {position[ctrl.target]}, {ctrl.lag})" for ctrl in plan.ctrl_registers)
-    yield " \\\n  ".join([f"#define {prefix}_CTRL_REGISTERS(X)", *waits])
+    yield _list_macro(f"{prefix}_CTRL_REGISTERS", waits)
+
+
+def _edges(plan: Plan) -> list[tuple[int, int]]:
+    """Those within one iteration that the order of a chain does not already give."""
+    chains, is_ordered = [task.chain_id for task in plan.graph.tasks], plan.graph.execution == "sequential"
+    edges = runtime_edges(map_storages(plan.graph))
+    within = edges[(edges < len(chains)).all(axis=1)].tolist()
+    return sorted({(one, other) for one, other in within if not (is_ordered and chains[one] == chains[other])})
+
+
+def _list_macro(name: str, rows: Iterable[str]) -> str:
+    return " \\\n  ".join([f"#define {name}(X)", *rows])
+
+
+def _id_words(ids: Sequence[str]) -> list[str]:
+    """Ids that reduce to one word are numbered in sorted order, so that a new order of tasks cannot swap them."""
+    in_order = sorted(ids, key=lambda name: (name != _identifier(name), name))
+    words = dict(zip(in_order, _distinct(in_order), strict=True))
+    return [words[name] or "_" for name in ids]
 
 
 def _identifier(name: str) -> str:

@@ -28,6 +28,8 @@ _BY_TEXT = {
     r"version https://(?:git-lfs|hawser)": "this is a git-LFS pointer, not the file itself; run `git lfs pull`",
     r"/annex/objects/": "this is a git-annex pointer, not the file itself; run `git annex get`",
     r"(?i:<!doctype html|<html)": "this is a web page; download the file itself, not the page that shows it",
+    r"/\* Made by memplan, and verified\. Offsets": "this is a header of offsets that memplan wrote. It lacks what "
+    "each task reads and writes, so it cannot be verified or planned again; for that, write it with `-o plan.json`",
     r"```": "it starts with a Markdown code fence; remove the lines with ```",
 }
 _BY_MEMBER = {

@@ -1,7 +1,7 @@
 """The words and names that people read. Ids are for programs, and mean little to the author of a model."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -189,3 +189,9 @@ class Names:
             for name in (*reads, *updates):
                 users.setdefault(name, row)
         return users
+
+
+def kernels_to_add(operators: Iterable[str], target: str | None) -> str:
+    """Only TFLite Micro has a resolver."""
+    names = ", ".join(operators)
+    return f"your runtime needs kernels for {names}" if target == "custom" else f"add {names} to the resolver"

@@ -48,7 +48,7 @@ def find_clobbers(uses: MemoryUses, edges: Ints) -> tuple[list[Fault], list[str]
         else:
             overlapping.add(user)
     assumed = _assumptions(uses, excused) + _kernel_assumptions(uses, overlapping) + _copy_assumptions(uses, values)
-    return faults, assumed
+    return faults, assumed + _own_kernel_assumptions(uses)
 
 
 def _distinct_overwrites(uses: MemoryUses, values: Values, groups: Groups, excused: set[tuple[int, ...]]) -> Ints:
@@ -197,6 +197,29 @@ def _copy_assumptions(uses: MemoryUses, values: Values) -> list[str]:
         return []
     kernels = f"your kernels for {_operators(uses, copiers)}"
     return [f"{kernels} can copy bytes onto themselves, which memmove allows and memcpy does not"]
+
+
+def _own_kernel_assumptions(uses: MemoryUses) -> list[str]:
+    """What a model's framework is known to do, and a runtime of the user's own may not."""
+    if uses.plan.options.target != "custom":
+        return []
+    assumed = []
+    if overwriters := {int(uses.writer[result]) for result in uses.spots.overwrites} - {GIVEN}:
+        kernels = f"your kernels for {_operators(uses, overwriters)}"
+        assumed.append(f"{kernels} can write their result over an input; if not, give --no-inplace")
+    if viewers := {int(uses.writer[view]) for view, _ in uses.views if _only_makes_view(uses, view)}:
+        assumed.append(
+            f"your code for {_operators(uses, viewers)} moves no data: "
+            "the result is a view of the input's own bytes, even with --no-inplace"
+        )
+    return assumed
+
+
+def _only_makes_view(uses: MemoryUses, view: int) -> bool:
+    if (writer := int(uses.writer[view])) == GIVEN:
+        return False
+    reads, updates = (uses.root[list(rows.at(writer))] for rows in (uses.numbers.reads, uses.numbers.updates))
+    return uses.root[view] in reads and uses.root[view] not in updates
 
 
 def _operators(uses: MemoryUses, positions: Collection[int]) -> str:

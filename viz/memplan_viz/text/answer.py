@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from memplan.model.faults import Fault
 from memplan.model.plans import Assessment, Plan, Verdict
-from memplan.model.registry import COPIES, TASKS, all_passes
+from memplan.model.registry import COPIES, MODEL, TASKS, all_passes
 from memplan.model.source import StoredPlan
 from memplan.model.table import TablePlan
 from memplan.model.wording import Names, nouns_of
@@ -116,7 +116,7 @@ def before_of(result: Plan | TablePlan, stored: StoredPlan | None) -> Before | N
 
 
 def _adds_registers(record: Mapping[str, Any]) -> bool:
-    return bool(record["changed"]) and all_passes()[record["pass"]].changes in (TASKS, COPIES)
+    return bool(record["changed"]) and all_passes()[record["pass"]].changes in (TASKS, COPIES, MODEL)
 
 
 def comparison_line(total: int, before: Before) -> str:

@@ -27,6 +27,7 @@ def after_success(result: Plan | TablePlan, before: Before | None, output: str |
     yield from (*_writing_lines(result, saving, output), *runtime.advice)
     if not isinstance(result, Plan):
         return
+    yield from _own_runtime_lines(result, output)
     if hint := _target_hint(result):
         yield hint
     elif fits and saving < 0 and not result.options.buffers:
@@ -53,6 +54,15 @@ def _writing_lines(result: Plan | TablePlan, saving: int, output: str | None) ->
         yield f"`-o planned{suffix}` writes the new Plan. `memplan oneflow` can train with one, but only on the CPU."
     elif saving < 0:
         yield f"The input needs less as it is. If you want this plan all the same, write it with `-o planned{suffix}`."
+
+
+def _own_runtime_lines(plan: Plan, output: str | None) -> Iterator[str]:
+    if plan.runtime.target != "custom" or output is None or plan.graph.origin is None:
+        return
+    if plan.graph.origin.rewritten and not _holds_model(plan, output):
+        yield "These offsets are for the tiled model. To write that too, run the same command with `-o tiled.tflite`."
+    if output.lower().removesuffix(".gz").endswith((".hpp", ".inc")) and not plan.graph.origin.wrapper:
+        yield f"{output} holds the model as a C array. For a header of offsets, use the suffix .h."
 
 
 def after_miss(result: Plan | TablePlan, output: str | None) -> Iterator[str]:

@@ -56,6 +56,8 @@ def plan_output(
     runtime = answer.runtime_of(result)
     # With a chip, the file's own layout would need its scratch added, and the runtime has a figure for that.
     stored = None if runtime.head_bytes is not None else source.stored_plan_if_any()
+    if runtime.target == "custom" and stored and stored.maker == "the runtime":
+        stored = None  # that is the framework's runtime, which will not run the model
     before = answer.before_of(result, stored)
     yield from (*answer.cannot_run_lines(runtime), *answer.verdict_lines(verdict, runtime))
     yield answer.need_line(source.name, result)

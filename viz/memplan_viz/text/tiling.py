@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from memplan.model.plans import Plan, TilingPoint
+from memplan.model.wording import kernels_to_add
 from memplan.util.errors import printable
 from memplan.util.units import format_size
 from memplan_viz.text.terminal import columns
@@ -31,5 +32,5 @@ def tiling_lines(plan: Plan, curve: Sequence[TilingPoint]) -> Iterator[str]:
     yield from columns(rows, 5)
     yield "The command for each:"
     for number, point in enumerate(curve, 1):
-        reminder = f"  # add {', '.join(point.new_operators)} to the resolver" if point.new_operators else ""
+        reminder = f"  # {kernels_to_add(point.new_operators, plan.options.target)}" if point.new_operators else ""
         yield f"  {number}. {printable(point.command)}{reminder}"

@@ -12,6 +12,7 @@ from memplan.formats.tflite.order import follow_plan
 from memplan.formats.tflite.writing import with_offsets
 from memplan.model.graph import Graph
 from memplan.model.plans import Plan
+from memplan.model.wording import kernels_to_add
 from memplan.passes.context import PassContext, PassResult
 from memplan.passes.tile import PASS
 from memplan.passes.tile.layers import ROWS, Layer, find_layers
@@ -143,7 +144,7 @@ def _record(model: Model, tiled: Model, runs: Sequence[Mapping[str, Any]], targe
         "added_file_bytes": growth,
         "new_operators": new,
         "runs": runs,
-        "costs": f"{price}; add {', '.join(new)} to the resolver" if new else price,
+        "costs": f"{price}; {kernels_to_add(new, target)}" if new else price,
     }
 
 
