@@ -82,7 +82,7 @@ def test_a_saving_and_a_new_model_are_no_growth(cli):
     accept(cli, 100)
     accept(cli, 100, Path("models/c.json"))
     assert accepted(cli, "--base", "main") == ({"models/a.json": -400, "models/c.json": None}, [])
-    assert cli("check", "--base", "main").stdout.endswith("3 models: 3 passed.\n")
+    assert cli("check", "--base", "main").stdout.endswith("3 models: 3 passed. Against the base branch: 1 added.\n")
 
 
 def test_growth_from_a_change_of_options_says_so(cli):
@@ -150,3 +150,109 @@ def test_on_gitlab_and_when_the_base_cannot_be_fetched(cli, clone, origin, monke
     assert (changes, "git cannot fetch it" in warning, "GIT_DEPTH: 0" in warning) == ({}, True, True)
     git("remote", "set-url", "origin", origin.as_uri())
     assert accepted(cli) == ({"models/a.json": 500}, [])
+
+
+def said(cli, *options):
+    """Everything that a passing check prints, and the last line of its summary."""
+    result = cli("check", *options)
+    assert result.exit_code == 0
+    return result.output, result.stdout.splitlines()[-1]
+
+
+def test_a_rename_hides_no_growth(cli):
+    MODEL.unlink()
+    save(Path("models/c.json"), chain([8, 500, 1000, 8]))
+    updated, last = said(cli, "--update")
+    assert last == "2 models: 1 updated, 1 passed. Removed 1 baseline that had no model."
+    assert "a.json.json, which recorded 1,500 B" in updated
+    text, last = said(cli, "--base", "main")
+    assert last == "2 models: 2 passed. Against the base branch: 1 added, 1 no longer checked."
+    assert "No longer checked: models/a.json, which needed 1,000 B on 'main'." in text
+    assert ("If it replaces models/a.json" in text, GROWTH in text) == (True, True)
+
+
+def test_a_plain_rename_is_no_loss(cli):
+    MODEL.rename("models/c.json")
+    said(cli, "--update")
+    text, last = said(cli, "--base", "HEAD")
+    assert (last, "same file as models/a.json" in text, "Warning" in text) == ("2 models: 2 passed.", True, False)
+
+
+@pytest.mark.parametrize("folder", [".", "models"])
+def test_a_model_that_leaves_its_pattern_is_named_in_every_summary(cli, monkeypatch, folder):
+    Path("models/old").mkdir()
+    MODEL.rename("models/old/a.json")
+    assert "1 model: 1 passed. Found 1 baseline with no model." in cli("check").stdout
+    said(cli, "--update")
+    monkeypatch.chdir(folder)
+    assert "No longer" not in said(cli, "--base", "main", Path("models/b.json").relative_to(folder))[0]
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "job.md")
+    quiet = cli("check", "--base", "main", "-q").stderr
+    assert ("Warning: No longer checked: " in quiet, "::warning title=memplan::No longer" in quiet) == (True, True)
+    job = Path("job.md").read_text()
+    assert ("1 no longer checked" in job, "a.json, which needed 1,000 B" in job) == (True, True)
+
+
+def configure(cli, top, tables='[[models]]\npath = "models/*.json"\n'):
+    Path("memplan.toml").write_text(f"{top}\n{tables}")
+    said(cli, "--update")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "phrase"),
+    [
+        ('capacity = "2K"', 'capacity = "1M"', "the capacity was 2,048 B, and is now 1,048,576 B"),
+        ('capacity = { default = "2K" }', "", "the capacity was 2,048 B, and is now not set"),
+        ("", 'tolerance = "60%"', "the tolerance was 0 B, and is now 60%"),
+        ('capacity = "1M"\ntolerance = "60%"', 'capacity = "2K"\ntolerance = 8', None),
+    ],
+)
+def test_looser_limits_are_shown(cli, before, after, phrase):
+    configure(cli, before)
+    commit()
+    configure(cli, after)
+    text, last = said(cli, "--base", "HEAD", "--tolerance", "90%")
+    assert last.endswith("2 checked more loosely.") == ("is looser" in text) == bool(phrase)
+    assert not phrase or text.count(phrase) == 1
+
+
+def test_growth_within_the_tolerance_is_in_the_last_line(cli):
+    save(MODEL, chain([8, 500, 1500, 8]))
+    assert said(cli, "--tolerance", "60%")[1] == "2 models: 2 passed, but 1 grew within the tolerance."
+
+
+def test_baselines_are_followed_to_another_folder_and_configuration(cli):
+    Path("memplan.toml").unlink()
+    Path("pyproject.toml").write_text('[tool.memplan]\nbaselines = "kept"\nmodels = [{ path = "**/?.json" }]\n')
+    said(cli, "--update")
+    assert accepted(cli, "--base", "main") == ({"models/a.json": 500}, [])
+
+
+def test_only_this_configurations_models_can_leave_it(cli):
+    Path("other.toml").write_text('[[models]]\npath = "models/b.json"\n')
+    own = '[[models]]\npath = "./**/?.json"\nexclude = "models/b.json"\n'
+    configure(cli, "", f'{own}{own}name = "big one"\n')
+    commit()
+    configure(cli, "", own)
+    _, warnings = accepted(cli, "--base", "HEAD")
+    assert warnings == ["No longer checked: models/a.json [big one], which needed 1,500 B on 'HEAD'."]
+
+
+def test_quiet_keeps_accepted_growth(cli):
+    result = cli("check", "--base", "main", "-q")
+    assert (result.stdout, "accepts growth against 'main'" in result.stderr, GROWTH in result.stderr) == (
+        "",
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("depth", [["--depth=1"], []])
+@pytest.mark.parametrize("revision", ["main", "origin/main"])
+def test_the_command_for_a_missing_base_works(cli, clone, depth, revision):
+    clone("wider", *depth)
+    git("fetch", "origin", "main")
+    _, (warning,) = accepted(cli, "--base", revision)
+    git(*warning.split("`")[1].split()[1:])
+    assert accepted(cli, "--base", "origin/main") == ({"models/a.json": 500}, [])

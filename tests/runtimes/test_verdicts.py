@@ -120,7 +120,7 @@ def test_every_signature_is_gated(cli, tmp_path):
     shutil.copy(FAULTS / "two_signatures_grown.tflite", model)
     result = cli("check", model, "--baseline", baseline)
     assert result.exit_code == 1
-    assert "from 12,288 to 98,304 B" in result.stdout and "uncalled subgraphs" in result.stdout
+    assert "from 12,288 to 98,304 B" in result.stdout and "main graph never calls" in result.stdout
 
 
 @needs_corpus

@@ -16,7 +16,7 @@ _UNDOCUMENTED = {
     "Assessment": "as_json bounds_total cannot_run caveats details extra_bytes headline may_add_bytes notes obstacle"
     " node_order planned_total_bytes settings warnings",
     "MemoryChange": "kept_alive packing_delta runtime_delta",
-    "ModelResult": "accepts_growth base cannot_run label messages only_version updated",
+    "ModelResult": "accepts_growth base cannot_run is_orphan label messages only_version unfit_file updated",
 }
 
 

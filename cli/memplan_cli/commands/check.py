@@ -40,8 +40,9 @@ from memplan_cli.options import (
     Heading.COMPARISON,
     "--base",
     metavar="REVISION",
-    help="Also show the growth that updated baselines have accepted since your branch left this git revision. It does "
-    "not change the exit status.  [default: the base branch of a pull or merge request on GitHub or GitLab]",
+    help="Also show what has changed since your branch left this git revision: growth that was accepted, models that "
+    "are no longer checked, and looser limits. It does not change the exit status.  [default: the base branch of a "
+    "pull or merge request on GitHub or GitLab]",
 )
 @option(
     Heading.COMPARISON,
@@ -79,6 +80,8 @@ def check(path: str | None, as_json: bool, report: str | None, **options: Any) -
     memplan.toml is checked, with the options that this file gives it. `memplan init` writes both kinds of file. The
     options for planning below are for an INPUT that you check with --baseline, --against or --capacity.
 
+    A model is judged as `memplan plan -o` would write it. With --as-is, the file is judged as it stands.
+
     The exit status is 1 if an arena grew by more than the tolerance, a model does not fit, or a plan is unsafe. It is
     2 if a model or its baseline is missing or cannot be used. On GitHub Actions the command also writes annotations
     and the job summary.
@@ -103,22 +106,24 @@ def check(path: str | None, as_json: bool, report: str | None, **options: Any) -
     selection = gate.select(path, request_branch=gate.branch_of_request(), **options)
     own = [] if selection.config else [file for one in selection.entries for file in (one.path, one.baseline) if file]
     refuse_outputs(documents.files, own, selection.config)
-    results = (checked := gate.run_checks(selection)).models
+    checked, review = gate.run_checks(selection)
+    results = checked.models
     for line in text.problem_lines(checked):
         echo(log_text(line), err=True)
     if not documents.takes_stdout:
-        say(*text.gate_output(results, update))
-    say_if_quiet((*text.failure_lines(results), *text.advice_lines(results, update)), text.warning_lines(results))
+        say(*text.gate_output(results, review, update))
+    warnings = (*text.warning_lines(results), *text.accepted_lines(results))
+    say_if_quiet((*text.failure_lines(results), *text.advice_lines(results, update)), warnings)
     documents.write(
         lambda: text.gate_entry(checked),
-        markdown=lambda: text.gate_markdown(checked, update),
+        markdown=lambda: text.gate_markdown(checked, review, update),
         junit=lambda: ci.junit_xml(results),
         csv=lambda: text.gate_csv(results),
     )
     if os.environ.get("GITHUB_ACTIONS") == "true":
-        for line in ci.annotations(results):
+        for line in ci.annotations(results, checked.warnings):
             echo(line.encode(), err=documents.takes_stdout or is_quiet())  # the runner reads both streams
-        ci.append_job_summary(text.gate_markdown(checked, update))
+        ci.append_job_summary(text.gate_markdown(checked, review, update))
     for page in () if report is None else gate.write_reports(results, selection, report, [*own, *documents.files]):
         if not is_quiet():
             echo(log_text(f"Wrote {page}."), err=True)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from memplan_cli.command import Command, Heading
-from memplan_cli.options import PATH, fitting_options, option, quiet_option
+from memplan_cli.options import PATH, as_is_option, fitting_options, option, quiet_option
 
 
 @click.command(cls=Command, short_help="Set up `memplan check`, or add models to it.")
@@ -19,8 +19,9 @@ from memplan_cli.options import PATH, fitting_options, option, quiet_option
     "else a new memplan.toml]",
 )
 @fitting_options
+@as_is_option
 @quiet_option
-def init(paths: tuple[str, ...], config: str | None, **options: Any) -> None:
+def init(paths: tuple[str, ...], config: str | None, as_is: bool, **options: Any) -> None:
     """List each MODEL, or every model under this folder, in memplan.toml, and write a baseline for it.
 
     A baseline is a file that records what a model needs today. Where it can, memplan lists a pattern such as
@@ -28,6 +29,7 @@ def init(paths: tuple[str, ...], config: str | None, **options: Any) -> None:
     new models are added to it, and its comments and its other baselines stay as they are.
 
     Each --dim is recorded for the models that have that dimension, and the other options are recorded for all of them.
+    A model is judged as `memplan plan -o` would write it, so give --as-is if you ship the files as they are.
 
     \b
     Examples:
@@ -41,6 +43,7 @@ def init(paths: tuple[str, ...], config: str | None, **options: Any) -> None:
     from memplan_viz.text.gate import failure_lines, problem_lines, warning_lines
     from memplan_viz.text.starting import setup_output
 
+    options["as_is"] = as_is or None
     setup = start_project(paths, config, {name: value for name, value in options.items() if value not in (None, {})})
     results = setup.checked.models
     for line in problem_lines(setup.checked):

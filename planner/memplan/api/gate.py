@@ -22,7 +22,7 @@ from memplan.gate.entries import ModelEntry, parse_tolerance
 from memplan.gate.orphans import check_orphans, departed_models
 from memplan.gate.projects import entries_of, find_config, unused_settings
 from memplan.gate.protection import guard_baselines, refuse_output
-from memplan.gate.results import CheckResult, ModelResult
+from memplan.gate.results import CheckResult, ModelResult, Review
 from memplan.gate.starting import start_project
 from memplan.model.options import EACH_MEMORY, Capacity, Size, check_path, flag_option, named_values, size_option
 from memplan.model.plans import Plan, Verdict
@@ -43,7 +43,6 @@ class Selection(NamedTuple):
     entries: list[ModelEntry]
     request: CheckRequest
     config: Config | None  # which they come from
-    is_whole: bool  # they are all that it lists
 
 
 def check(
@@ -66,7 +65,7 @@ def check(
     judged gets the status "error", so that it does not hide the others.
     """
     options |= {"against": against, "allow_new": allow_new, "update": update, "as_is": as_is, "config": config}
-    return run_checks(select(model, base=base, baseline=baseline, tolerance=tolerance, capacity=capacity, **options))
+    return run_checks(select(model, base=base, baseline=baseline, tolerance=tolerance, capacity=capacity, **options))[0]
 
 
 def assert_memory(
@@ -76,6 +75,7 @@ def assert_memory(
     tolerance: Size = 0,
     capacity: Capacity = None,
     update: bool = False,
+    as_is: bool = False,
     dims: Dims = None,
     shapes: Shapes = None,
     sizes: Sizes = None,
@@ -87,7 +87,8 @@ def assert_memory(
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     request = CheckRequest(update=flag_option("update", update))
-    entry = _entry_of(model, baseline, False, options | {"dims": dims, "shapes": shapes, "sizes": sizes})
+    options |= {"dims": dims, "shapes": shapes, "sizes": sizes}
+    entry = _entry_of(model, baseline, flag_option("as_is", as_is), options)
     if baseline is None and (request.update or capacity in (None, {})):
         raise InputError("give a baseline" if update else "give a baseline or a capacity, or nothing could fail")
     if baseline is None and tolerance:
@@ -98,6 +99,9 @@ def assert_memory(
     if result.failures:
         rows = _change_lines(result.comparison) if result.comparison else ()
         raise AssertionError("\n".join([f"{result.label} fails its memory check.", *result.messages, *rows]))
+    if result.unfit_file:
+        advice = result.unfit_file.replace("set `as_is = true` (--as-is)", "pass as_is=True")
+        warnings.warn(f"{result.label}: {advice}", stacklevel=2)
 
 
 def _change_lines(comparison: Comparison) -> Iterator[str]:
@@ -142,9 +146,11 @@ def select(
         project, (bindings, given) = find_config(config), split_options(options)
         entries = [replace(entry, options={**entry.options, **given}) for entry in _configured(model, project)]
         _refuse_overrides({**vars(bindings), **given, "as_is": as_is or {}}, project)
+        flags = () if config is None else ("--config", os.fspath(config))
+        request = replace(request, is_whole=model is None, config_flags=flags)
     if tolerance is not None:
         entries = [replace(entry, tolerance=parse_tolerance(tolerance)) for entry in entries]
-    return Selection([_with_capacity(entry, sizes) for entry in entries], request, project, is_whole=model is None)
+    return Selection([_with_capacity(entry, sizes) for entry in entries], request, project)
 
 
 def _refuse_if(is_wrong: bool, message: str) -> None:
@@ -195,19 +201,17 @@ def _configured(model: Model | None, config: Config | None) -> list[ModelEntry]:
     return entries
 
 
-def run_checks(selection: Selection) -> CheckResult:
-    entries, request, config, is_whole = selection
+def run_checks(selection: Selection) -> tuple[CheckResult, Review]:
+    entries, request, config = selection
     results = [
         check_entry(entry, request) for entry in (guard_baselines(entries, config) if request.update else entries)
     ]
-    cautions = list(unused_settings(config)) if config else []
-    if request.base is not None:
-        results, unread = compare_with_base(entries, results, request.base, request.is_request)
-        cautions += unread
-    if config and is_whole:
+    results, review = compare_with_base(entries, results, request, config)
+    cautions = [*(unused_settings(config) if config else ()), *review.warnings]
+    if config and request.is_whole:
         results += check_orphans(config, entries, request.update)
         cautions += [] if request.against is None else departed_models(config, request.against)
-    return CheckResult(tuple(results), tuple(cautions))
+    return CheckResult(tuple(results), tuple(cautions)), review
 
 
 def write_reports(

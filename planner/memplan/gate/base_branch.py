@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from memplan.gate.revisions import commit_of, git, git_error
+from memplan.gate.revisions import commit_of, git, git_error, how_to_fetch, is_shallow
 from memplan.util.activity import activity
 from memplan.util.errors import InputError, quoted
 
@@ -38,7 +38,7 @@ def base_of_request(branch: str, folder: Path) -> Base:
         return _where_it_forked(branch, commit_of(f"refs/remotes/origin/{branch}", folder), folder)
     if commit := _github_base():
         return _where_it_forked(branch, _fetch(commit, folder), folder)
-    raise InputError(f"the clone lacks that branch; fetch it, and give --base origin/{branch}")
+    raise InputError(f"the clone lacks that branch; {how_to_fetch(f'origin/{branch}', folder)}")
 
 
 def _merged_into(folder: Path) -> str | None:
@@ -70,7 +70,7 @@ def _where_it_forked(name: str, tip: str, folder: Path) -> Base:
         return Base(name, found.stdout.decode().strip())
     warning = (
         f"Git cannot find where this change left {quoted(name)}, so the baselines were compared with that revision as "
-        "it is, and a difference may come from either side. If the clone is shallow, fetch its whole history."
+        "it is, and a difference may come from either side. If the clone is shallow, run `git fetch --unshallow`."
     )
     return Base(name, tip, warning)
 
@@ -80,8 +80,7 @@ def _fetch(commit: str, folder: Path) -> str:
         raise InputError(f"the CI service names it as {quoted(commit)}, which is not the id of a commit")
     with suppress(InputError):
         return commit_of(commit, folder)
-    is_shallow = git(folder, "rev-parse", "--is-shallow-repository").stdout.strip() == b"true"
-    depth = ["--depth=1"] if is_shallow else []  # it would make a whole clone shallow
+    depth = ["--depth=1"] if is_shallow(folder) else []  # it would make a whole clone shallow
     options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", *depth)
     try:
         with activity("fetching the base branch"):

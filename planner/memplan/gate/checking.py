@@ -1,6 +1,6 @@
 """From an entry to its result: plan the model, find what to compare it with, and judge or update."""
 
-from collections.abc import Sequence
+import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from memplan.gate.baseline import Baseline, is_baseline, load_baseline, parse_ba
 from memplan.gate.entries import ModelEntry
 from memplan.gate.results import ModelResult
 from memplan.gate.revisions import file_at, is_ignored
-from memplan.model.faults import Fault
 from memplan.model.plans import Plan
 from memplan.model.source import Source
 from memplan.passes.driver.inputs import InputPlan, plan_of_input
@@ -35,6 +34,8 @@ class CheckRequest:
     allow_new: bool = False  # of a model that the revision lacks
     base: str | None = None  # a git revision, whose baselines show what the change has accepted
     is_request: bool = False  # the base is the branch of this CI job's pull or merge request
+    is_whole: bool = False  # the entries are all that a configuration lists
+    config_flags: tuple[str, ...] | None = None  # with which a command finds that configuration, if there is one
 
 
 def check_entry(entry: ModelEntry, request: CheckRequest) -> ModelResult:
@@ -43,8 +44,8 @@ def check_entry(entry: ModelEntry, request: CheckRequest) -> ModelResult:
         if entry.problem is not None:
             raise InputError(entry.problem)
         with activity(f"checking {entry.label}"):
-            new, faults, _ = _plan_of(entry.source or read_source(entry.path, entry.bindings), entry)
-            return _check_plan(entry, new, faults, request)
+            found = _plan_of(entry.source or read_source(entry.path, entry.bindings), entry)
+            return _check_plan(entry, found, request)
     except (MemplanError, OSError) as error:
         return ModelResult(path=entry.path, name=entry.variant, error=str(error))
     except MemoryError:
@@ -60,12 +61,15 @@ def _plan_of(source: Source, entry: ModelEntry) -> InputPlan:
     return found
 
 
-def _check_plan(entry: ModelEntry, new: Plan, faults: Sequence[Fault], request: CheckRequest) -> ModelResult:
+def _check_plan(entry: ModelEntry, found: InputPlan, request: CheckRequest) -> ModelResult:
+    new, faults, is_kept = found
     verdict = judge(new, {} if entry.capacity is None else entry.capacity)
     failures, notes = (*results.describe_faults(faults), *results.describe_excess(verdict)), new.runtime.caveats
     result = ModelResult(path=entry.path, name=entry.variant, plan=new, verdict=verdict, failures=failures, notes=notes)
     if faults:
         return result
+    if not is_kept and (warning := results.describe_unfit_file(new, verdict)):
+        result = _add_note(replace(result, unfit_file=warning), warning)
     if not any(register.bytes for register in new.graph.registers if register.id in new.placements):
         raise InputError(f"{entry.path}: the model is empty: it has no bytes to place")
     try:
@@ -73,9 +77,20 @@ def _check_plan(entry: ModelEntry, new: Plan, faults: Sequence[Fault], request: 
             return _against_revision(entry, result, new, request.against, request.allow_new)
         if entry.baseline is None:
             return result
+        if not (request.update or entry.baseline.exists()):
+            raise InputError(f"there is no baseline at {entry.baseline}; {_how_to_add_baseline(entry, request)}")
         return (_update_baseline if request.update else _against_baseline)(entry, result, new, entry.baseline)
     except MemplanError as error:
         return replace(result, error=str(error))
+
+
+def _how_to_add_baseline(entry: ModelEntry, request: CheckRequest) -> str:
+    """A bare --update would accept the growth of every other model too."""
+    if request.config_flags is None:
+        return "write it with --update, and commit it"
+    command = shlex.join(["memplan", "check", entry.path, *request.config_flags, "--update"])
+    advice = f". If this file should not be checked, exclude it from {quoted(entry.pattern)}" if entry.pattern else ""
+    return f"write it with `{command}`, and commit it{advice}"
 
 
 def _add_note(result: ModelResult, note: str) -> ModelResult:
@@ -118,11 +133,6 @@ def _against_baseline(entry: ModelEntry, result: ModelResult, new: Plan, path: P
 
 
 def _load_usable_baseline(entry: ModelEntry, new: Plan, path: Path) -> Baseline:
-    if not path.exists():
-        advice = (
-            f". If this file should not be checked, exclude it from {quoted(entry.pattern)}" if entry.pattern else ""
-        )
-        raise InputError(f"there is no baseline at {path}; write it with --update, and commit it{advice}")
     if new.graph.origin and new.graph.origin.path and path.samefile(new.graph.origin.path):
         raise InputError(f"{path}: this is the input itself, so the check could never fail")
     baseline = load_baseline(path)

@@ -7,12 +7,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from memplan.formats.files import read_origin
-from memplan.gate.baseline import is_baseline, parse_baseline
+from memplan.gate.baseline import is_baseline, load_baseline, parse_baseline
 from memplan.gate.config import Config, read_config
 from memplan.gate.discovery import files_under
 from memplan.gate.entries import ModelEntry
 from memplan.gate.projects import display_path, entries_of, repository_root
-from memplan.gate.results import ModelResult
+from memplan.gate.results import ModelResult, total_text
 from memplan.gate.revisions import commit_of, git_names
 from memplan.util.errors import InputError, quoted
 
@@ -25,7 +25,7 @@ def check_orphans(config: Config, entries: Sequence[ModelEntry], update: bool) -
     if update and not any(entry.problem for entry in entries):
         return [_remove(path, config) for path in orphans]
     advice = "mend the configuration first" if update else "list the model again, or remove the baseline with --update"
-    return [ModelResult(path=display_path(path), error=f"{_ORPHANED}; {advice}") for path in orphans]
+    return [ModelResult(path=display_path(path), error=f"{_ORPHANED}; {advice}", is_orphan=True) for path in orphans]
 
 
 def _find_orphans(config: Config, entries: Sequence[ModelEntry]) -> list[Path]:
@@ -72,15 +72,18 @@ def _entries_of_other_configs(config: Config) -> Iterator[ModelEntry]:
 
 
 def _remove(path: Path, config: Config) -> ModelResult:
-    name = display_path(path)
+    name, recorded = display_path(path), ""
+    with suppress(InputError):
+        recorded = f", which recorded {total_text(load_baseline(path).plan)}"
     try:
         path.unlink()
     except OSError as error:
-        return ModelResult(path=name, error=f"{_ORPHANED}, and it cannot be removed: {error.strerror}")
+        return ModelResult(path=name, error=f"{_ORPHANED}, and it cannot be removed: {error.strerror}", is_orphan=True)
     with suppress(OSError):  # at the first folder that is not empty
         for folder in path.relative_to(config.path.parent / config.baselines).parents[:-1]:
             (config.path.parent / config.baselines / folder).rmdir()
-    return ModelResult(path=name, updated=True, notes=(f"Removed {name}: {_ORPHANED}.",))
+    note = f"Removed {name}{recorded}. Its model is no longer checked under that name."
+    return ModelResult(path=name, updated=True, notes=(note,), is_orphan=True)
 
 
 def departed_models(config: Config, revision: str) -> Iterator[str]:

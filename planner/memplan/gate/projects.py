@@ -73,9 +73,9 @@ def entries_of(config: Config) -> list[ModelEntry]:
     return [replace(e, problem=clash) if e.baseline and uses[os.path.realpath(e.baseline)] > 1 else e for e in entries]
 
 
-def _expand_model(config: Config, model: Mapping[str, Any]) -> Iterator[ModelEntry]:
-    root = config.path.parent
-    common = ModelEntry(
+def entry_of_table(model: Mapping[str, Any]) -> ModelEntry:
+    """With what all the files of a table have in common."""
+    return ModelEntry(
         path="",
         variant=model.get("name"),
         bindings=Bindings(model.get("dims", {}), model.get("shapes", {}), model.get("sizes", {})),
@@ -84,6 +84,10 @@ def _expand_model(config: Config, model: Mapping[str, Any]) -> Iterator[ModelEnt
         capacity=model.get("capacity"),
         tolerance=parse_tolerance(model.get("tolerance", 0)),
     )
+
+
+def _expand_model(config: Config, model: Mapping[str, Any]) -> Iterator[ModelEntry]:
+    root, common = config.path.parent, entry_of_table(model)
     excluded = {file for pattern in model.get("exclude", ()) for file in matching_files(config, pattern)}
     files: dict[str, str | None] = {}
     for pattern in model["path"]:
@@ -110,8 +114,11 @@ def matching_files(config: Config, pattern: str) -> list[str]:
 def _default_baseline(config: Config, file: str, variant: str | None) -> Path:
     """The folder of baselines mirrors the project's."""
     inside = Path(*("__" if part == ".." else part for part in Path(file).parts))
-    suffix = "" if variant is None else f".{quote(variant, safe='')}"
-    return Path(config.baselines, f"{inside}{suffix}.json")
+    return Path(config.baselines, f"{inside}{baseline_suffix(variant)}")
+
+
+def baseline_suffix(variant: str | None) -> str:
+    return ".json" if variant is None else f".{quote(variant, safe='')}.json"
 
 
 def _from_root(path: Path, root: Path) -> str:

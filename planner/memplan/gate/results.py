@@ -43,6 +43,8 @@ class ModelResult:
     only_version: bool = False  # an arena changed with memplan's version, and not with the model
     updated: bool = False
     base: BaselineChange | None = None
+    unfit_file: str | None = None  # a warning: it fits once memplan has planned it, but not as it stands
+    is_orphan: bool = False  # this is no model, but a baseline that has none
 
     @property
     def label(self) -> str:
@@ -86,6 +88,14 @@ class CheckResult(NamedTuple):
         return max({"error": 2, "failed": 1}.get(model.status, 0) for model in self.models)
 
 
+class Review(NamedTuple):
+    """What a change does to the gate itself, against its base."""
+
+    warnings: tuple[str, ...] = ()
+    dropped: int = 0  # models that are no longer checked
+    loosened: int = 0  # models whose limits are looser
+
+
 class Setup(NamedTuple):
     """What `init` did. Nothing was written unless `checked` has passed."""
 
@@ -107,6 +117,20 @@ def describe_excess(verdict: Verdict) -> Iterator[str]:
         size, limit = verdict.needed_bytes[name], verdict.capacity[name]
         subject = wording.memory_subject(name, verdict.needed_bytes)
         yield f"{subject} does not fit: it needs {size:,} B, which is {excess:,} B over its capacity of {limit:,} B."
+
+
+def describe_unfit_file(plan: Plan, verdict: Verdict) -> str | None:
+    size, limit = plan.runtime.original_total_bytes or 0, sum(verdict.capacity.values())
+    if not verdict.fits or verdict.capacity.keys() != verdict.needed_bytes.keys() or size <= limit:
+        return None
+    return (
+        f"The file does not fit as it stands: it is {size - limit:,} B over its capacity of {limit:,} B. Ship what "
+        "`memplan plan -o` writes with the same options, or set `as_is = true` (--as-is) to judge the file itself."
+    )
+
+
+def total_text(plan: Plan) -> str:
+    return f"{sum(plan.needed_bytes.values()):,} B"
 
 
 def describe_arena_changes(
@@ -139,11 +163,15 @@ def refuse_other_options(baseline: Baseline, plan: Plan, bindings: Bindings) -> 
     """Plans made with other options can differ by any amount, so a pass would mean nothing."""
     if baseline.plan.summary.cut_short:
         raise InputError("its search was cut short by the clock, so it cannot serve as a baseline")
-    known = baseline.bindings
-    old, new = _settings(baseline.plan, known), _settings(plan, bindings if known else None)
-    if differing := wording.describe_settings(old, new):
+    if differing := describe_other_options(baseline, plan, bindings):
         advice = "give the same options, or write the baseline again with --update"
         raise InputError(f"it was made with other options ({'; '.join(differing)}); {advice}")
+
+
+def describe_other_options(baseline: Baseline, plan: Plan, bindings: Bindings | None) -> list[str]:
+    """Shapes and sizes are compared only if both sides record them."""
+    old, new = (baseline.bindings, bindings) if baseline.bindings and bindings else (None, None)
+    return wording.describe_settings(_settings(baseline.plan, old), _settings(plan, new))
 
 
 def _settings(plan: Plan, bindings: Bindings | None) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """A file as a git revision has it, reached through the links and submodules of that revision."""
 
 import os
+import re
+import shlex
 import subprocess
 import tempfile
 from dataclasses import replace
@@ -180,7 +182,24 @@ def commit_of(revision: str, folder: Path) -> str:
         return found.stdout.decode().strip()
     if found.stderr:
         raise InputError(f"git cannot look up {quoted(revision)}: {git_error(found)}")
-    raise InputError(f"git has no revision {quoted(revision)}; in CI, fetch it and name it as origin/NAME")
+    raise InputError(f"git has no revision {quoted(revision)}; {how_to_fetch(revision, folder)}")
+
+
+def how_to_fetch(revision: str, folder: Path) -> str:
+    """In a clone of one branch, a plain `git fetch origin main` makes no origin/main."""
+    remotes, depth = git(folder, "remote").stdout.decode(errors="replace").split(), is_shallow(folder)
+    name = re.split(r"[~^@]", revision)[0]
+    remote = next((remote for remote in remotes if name.startswith(f"{remote}/")), "origin")
+    branch = name.removeprefix(f"{remote}/")
+    if remote not in remotes or re.fullmatch(r"HEAD|[0-9a-f]{7,64}|", branch):
+        return "the clone is shallow, so run `git fetch --unshallow`" if depth else "check its spelling"
+    command = ["git", "fetch", *(["--unshallow"] if depth else []), remote, f"{branch}:refs/remotes/{remote}/{branch}"]
+    naming = f", and name it as {remote}/{revision}" if branch == name else ""
+    return f"if it is a branch of {remote}, run `{shlex.join(command)}`{naming}"
+
+
+def is_shallow(folder: Path) -> bool:
+    return git(folder, "rev-parse", "--is-shallow-repository").stdout.strip() == b"true"
 
 
 def git_error(process: subprocess.CompletedProcess[bytes]) -> str:

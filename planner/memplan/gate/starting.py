@@ -3,7 +3,8 @@
 import glob
 import os
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from memplan.gate.editing import add_exclusion, add_model, table_text
 from memplan.gate.entries import ModelEntry
 from memplan.gate.orphans import check_orphans
 from memplan.gate.patterns import tables_for
-from memplan.gate.projects import display_path, entries_of, matching_files, relative_path
+from memplan.gate.projects import display_path, entries_of, matching_files, nearest_config, relative_path
 from memplan.gate.protection import guard_baselines
 from memplan.gate.results import CheckResult, Setup
 from memplan.util.errors import InputError, OutputError, listed, located
@@ -45,6 +46,7 @@ def start_project(named: Sequence[str], given: str | None, options: Mapping[str,
         old_text = decode_text(data)
     config = (None if is_new else read_config(file)) or Config(file, BASELINES, [], {})
     paths = _models_to_add(config, named)
+    above = list(_configuration_above(file)) if is_new and given is None else []
     text, added = _add_models(config, old_text, paths, options)
     with located(str(file)):
         config = config_of_text(text, file) or config
@@ -52,9 +54,21 @@ def start_project(named: Sequence[str], given: str | None, options: Mapping[str,
     checked = _write_baselines(guard_baselines([entry for entry in entries if entry.path in wanted], config))
     if checked.passed and text != old_text:
         write_whole(file, text.encode(text_encoding(data)))
-    orphans = check_orphans(config, entries, update=False) if checked.passed else []
-    checked = checked._replace(warnings=tuple(f"{orphan.path}: {orphan.error}" for orphan in orphans))
+    if checked.passed:
+        orphans = (f"{orphan.path}: {orphan.error}" for orphan in check_orphans(config, entries, update=False))
+        checked = checked._replace(warnings=(*above, *orphans))
     return Setup(checked, file, display_path(file.parent / config.baselines), is_new, added)
+
+
+def _configuration_above(file: Path) -> Iterator[str]:
+    """A warning, since `check` reads only the nearest."""
+    with suppress(InputError):
+        if other := nearest_config(Path.cwd()):
+            yield (
+                f"There is a configuration already, {other.path}. From this folder `memplan check` now reads only the "
+                f"new {file}, and from {other.path.parent}{os.sep} it does not read it. To keep just one, delete "
+                f"{file} and {BASELINES}/ here, and run `memplan init` in that folder."
+            )
 
 
 def _file_to_edit(given: str | None) -> Path:

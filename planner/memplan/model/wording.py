@@ -9,6 +9,13 @@ from memplan.model.graph import DEFAULT_MEMORY, Graph, Register, Task, is_scratc
 from memplan.model.table import Table
 from memplan.util.errors import quoted
 
+# A graph's other notes may bear on safety. These only explain, so the gate does not repeat them on every run.
+STORED_SHAPES_NOTE = (
+    "The model has dynamic dimensions. The plan uses the shapes stored in the file, as TFLite Micro does."
+)
+VELA_NOTE = "Arm Vela compiled this model's offsets into its ethos-u operators, so they are kept as they are."
+EXPLANATORY_NOTES = (STORED_SHAPES_NOTE, VELA_NOTE)
+
 
 class Nouns(NamedTuple):
     """What an input calls a register and a task. Each takes an "s" in the plural."""

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from memplan.gate.results import ModelResult
 from memplan.util.errors import OutputError, log_text
-from memplan_viz.text.gate import details, worst_first
+from memplan_viz.text.gate import details, messages_of, worst_first
 
 MOST_SUMMARY_BYTES = 2**20  # GitHub drops a larger one whole
 _MOST_ANNOTATIONS = 10  # of one level; GitHub shows no more
@@ -24,7 +24,7 @@ def junit_xml(results: Sequence[ModelResult]) -> str:
     for result in results:
         name = log_text(result.label)
         case = ElementTree.SubElement(suite, "testcase", classname="memplan.check", name=name, time="0")
-        if lines := [log_text(line) for line in (*result.messages, *_detail_lines(result))]:
+        if lines := [log_text(line) for line in (*messages_of(result), *_detail_lines(result))]:
             tag = {"failed": "failure", "error": "error"}.get(result.status)
             element = ElementTree.SubElement(case, tag or "system-out", {"message": lines[0]} if tag else {})
             element.text = "\n".join(lines)
@@ -39,18 +39,21 @@ def _detail_lines(result: ModelResult) -> Iterator[str]:
             yield f"  {change} B {what}" + (f": {register} (layer {layer})" if register else "")
 
 
-def annotations(results: Sequence[ModelResult]) -> Iterator[str]:
+def annotations(results: Sequence[ModelResult], warnings: Sequence[str]) -> Iterator[str]:
     folder = "."  # from the root of the repository to where the paths start
     with suppress(ValueError):  # on Windows, for a folder on another drive
         folder = os.path.relpath(Path.cwd(), os.environ.get("GITHUB_WORKSPACE") or ".")
     folder = "" if folder == "." else f"{Path(folder).as_posix()}/"
+    if warnings:
+        yield f"::warning title=memplan::{'%0A'.join(map(_escape_data, warnings))}"
     for level in ("error", "warning", "notice"):
         chosen = [result for result in worst_first(results) if _level(result) == level]
-        shown = chosen if len(chosen) <= _MOST_ANNOTATIONS else chosen[: _MOST_ANNOTATIONS - 1]
+        room = _MOST_ANNOTATIONS - (level == "warning" and bool(warnings))
+        shown = chosen if len(chosen) <= room else chosen[: room - 1]
         for result in shown:
             file = result.path if result.path.startswith("/") else folder + result.path
             properties = f"file={_escape_property(file)},title={_escape_property(f'memplan: {result.label}')}"
-            yield f"::{level} {properties}::{'%0A'.join(map(_escape_data, result.messages))}"
+            yield f"::{level} {properties}::{'%0A'.join(map(_escape_data, messages_of(result)))}"
         if len(shown) < len(chosen):
             yield f"::{level} title=memplan::{len(chosen) - len(shown):,} more models are in the job summary."
 
@@ -58,7 +61,7 @@ def annotations(results: Sequence[ModelResult]) -> Iterator[str]:
 def _level(result: ModelResult) -> str | None:
     if result.status in ("error", "failed"):
         return "error"
-    if result.cannot_run or result.accepts_growth:
+    if result.cannot_run or result.unfit_file or result.accepts_growth:
         return "warning"
     return "notice" if result.status == "improved" else None
 

@@ -72,7 +72,11 @@ def describe_cause(comparison: Comparison, memory: MemoryChange) -> str:
     """Why an arena grew."""
     live, noun, names = memory.new_live_bytes - memory.old_live_bytes, register_noun(comparison), comparison._new_names
     if memory.runtime_delta > max(live, 0):
-        return f"The runtime needs {memory.runtime_delta:,} B more for its own records or for uncalled subgraphs."
+        cause = _describe_runtime_growth(comparison, memory.runtime_delta, noun)
+        if live <= 0:
+            return f"{cause} No {noun} at the peak explains it, so there is no layer to name."
+        start = f", starting at {_places(memory.layers, names)}" if memory.layers else ""
+        return f"{cause} The {noun}s at the peak take {live:,} B more too{start}."
     if live <= 0:
         return f"Only the packing changed: {memory.new_live_bytes:,} B are live at the peak, no more than before."
     if memory.layers:
@@ -85,6 +89,19 @@ def describe_cause(comparison: Comparison, memory: MemoryChange) -> str:
     if memory.runtime_delta:
         sentences.append(f"The runtime's own needs changed by {signed(memory.runtime_delta)} B.")
     return " ".join([*sentences, *(_why_alive(kept, noun, names) for kept in memory.kept_alive[:_READERS_NAMED])])
+
+
+def _describe_runtime_growth(comparison: Comparison, delta: int, noun: str) -> str:
+    old, new = comparison.old.runtime.tail_bytes, comparison.new.runtime.tail_bytes
+    if old is not None and new is not None and 2 * (new - old) > delta:
+        return (
+            f"TFLite Micro's own records take {new - old:,} B more. It keeps one for every operator and tensor, so "
+            "they grow when a model has more layers or more channels."
+        )
+    return (
+        f"The runtime needs {delta:,} B more beside the {noun}s that memplan places, such as for its bookkeeping, or "
+        "for a subgraph that the main graph never calls."
+    )
 
 
 def _why_alive(kept: KeptAlive, noun: str, names: ShownNames) -> str:
@@ -107,7 +124,13 @@ def settings_of(plan: Plan) -> dict[str, Any]:
 
 def describe_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """A phrase for each that differs."""
-    return [f"{key} was {quoted(old[key])}, now {quoted(new[key])}" for key in old if old[key] != new[key]]
+    return [f"{key} was {_setting(old[key])}, now {_setting(new[key])}" for key in old if old[key] != new[key]]
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "not set" if value in (None, {}) else quoted(value)
 
 
 def describe_changes(comparison: Comparison) -> list[str]:

@@ -18,6 +18,7 @@ from memplan.formats.tflite.variables import variable_names
 from memplan.model.graph import Graph, Overlap, Register
 from memplan.model.source import Bindings
 from memplan.model.tensors import TensorMeta
+from memplan.model.wording import STORED_SHAPES_NOTE
 from memplan.util.errors import InputError, counted, listed
 
 
@@ -196,7 +197,7 @@ class _Inliner:
     def _notes(self) -> Iterator[str]:
         used = {key: self.model.tensors[key] for key in self.ids}
         if any(tensor.is_resizable and not tensor.is_resized for tensor in used.values()):
-            yield "The model has dynamic dimensions. The plan uses the shapes stored in the file, as TFLite Micro does."
+            yield STORED_SHAPES_NOTE
         results = (op.results[0] for op in self.model.walk() if op.op in RESIZING and op.results)
         if resized := dict.fromkeys(used[key].name or key.id for key in results if used[key].is_resized):
             yield (

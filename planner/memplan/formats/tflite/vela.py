@@ -7,10 +7,10 @@ from memplan.formats.tflite.model import Key, Model
 from memplan.model.faults import Fault
 from memplan.model.graph import Graph, Register
 from memplan.model.validation import validate_graph
+from memplan.model.wording import VELA_NOTE
 
 NPU = "ethos-u"
 ARENA = "vela_arena"
-NOTE = "Arm Vela compiled this model's offsets into its ethos-u operators, so they are kept as they are."
 _SCRATCH_OPERANDS = slice(2, 4)  # after the commands and the weights
 
 
@@ -43,4 +43,4 @@ def as_one_block(graph: Graph, offsets: Mapping[Key, int], head: int) -> Graph:
                 register, view_of=ARENA, view_offset=start, may_overwrite=(), copy_of=(), persistable=False
             )
         registers.append(register)
-    return validate_graph(replace(graph, registers=tuple(registers), inputs=(ARENA,), notes=(*graph.notes, NOTE)))
+    return validate_graph(replace(graph, registers=tuple(registers), inputs=(ARENA,), notes=(*graph.notes, VELA_NOTE)))
