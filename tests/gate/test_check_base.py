@@ -169,6 +169,8 @@ def test_a_rename_hides_no_growth(cli):
     assert last == "2 models: 2 passed. Against the base branch: 1 added, 1 no longer checked."
     assert "No longer checked: models/a.json, which needed 1,000 B on 'main'." in text
     assert ("If it replaces models/a.json" in text, GROWTH in text) == (True, True)
+    configure(cli, "tolerance = 8")
+    assert "Its check is looser too: the tolerance was 0 B, and is now 8 B." in said(cli, "--base", "main")[0]
 
 
 def test_a_plain_rename_is_no_loss(cli):

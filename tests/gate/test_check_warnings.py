@@ -48,6 +48,7 @@ def test_init_can_judge_files_as_they_stand(cli):
     ("flags", "line", "phrase"),
     [
         (["--target", "cortex-m4"], 'target = "cortex-m4"', "target was 'cortex-m4', now not set"),
+        (["--as-is", "--target", "cortex-m4"], 'target = "cortex-m4"', "target was 'cortex-m4', now not set"),
         (["--as-is"], "as_is = true", "as_is was on, now off"),
     ],
 )

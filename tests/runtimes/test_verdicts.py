@@ -68,6 +68,7 @@ def assert_all_agree(cli, tmp_path, path):
 
 
 @pytest.mark.parametrize("path", OWN_MODELS + MICRO_MODELS[::4], ids=lambda path: path.name)
+@pytest.mark.filterwarnings("ignore:.*does not fit as it stands")
 def test_all_agree_just_above_and_just_below_what_a_model_needs(cli, tmp_path, path):
     assert_all_agree(cli, tmp_path, path)
 

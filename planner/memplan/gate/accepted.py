@@ -23,7 +23,7 @@ from memplan.util.errors import InputError, listed, located, quoted
 class _Earlier(NamedTuple):
     """A model as the base had it."""
 
-    entry: ModelEntry | None  # None if no configuration there lists it
+    entry: ModelEntry
     baseline: Baseline
 
 
@@ -71,7 +71,7 @@ class _Reviewer:
         for change, labels in self.loosened.items():
             warnings.append(f"The check of {listed(labels, 3)} is looser than on {self.revision}: {change}.")
         loosened = sum(map(len, self.loosened.values()))
-        return _with_likely_rename(compared, gone), Review(tuple(warnings), len(gone), loosened)
+        return _with_likely_rename(compared, gone, self.now), Review(tuple(warnings), len(gone), loosened)
 
     def _departed(self) -> dict[str, _Earlier]:
         kept, gone = {entry.baseline for entry in self.now.values()}, {}
@@ -118,7 +118,7 @@ class _Reviewer:
         change = BaselineChange(self.base.name, self.base.commit, comparison)
         options = describe_other_options(old, new.plan, new.bindings)
         if entry and (now := self.now.get(result.label)):
-            options += wording.describe_settings({"as_is": entry.as_is}, {"as_is": now.as_is})
+            options = list(dict.fromkeys([*options, *wording.describe_settings(_unrecorded(entry), _unrecorded(now))]))
         return _with_change(result, change, [*notes, *_describe(change, options)])
 
     def _former_name(self, new: Baseline) -> str | None:
@@ -129,6 +129,11 @@ class _Reviewer:
         new, needed = self.now.get(result.label), result.plan.needed_bytes if result.plan else {}
         if old and new and (change := "; ".join(describe_loosening(old, new, needed))):
             self.loosened[change].append(result.label)
+
+
+def _unrecorded(entry: ModelEntry) -> dict[str, object]:
+    """The baseline of a file whose own layout is kept does not have these among its options."""
+    return {"target": entry.options.get("target"), "as_is": entry.as_is}
 
 
 def _with_change(result: ModelResult, change: BaselineChange, notes: Sequence[str]) -> ModelResult:
@@ -149,7 +154,9 @@ def _describe(change: BaselineChange, options: Sequence[str]) -> Iterator[str]:
         yield f"Its options changed too: {'; '.join(options)}."
 
 
-def _with_likely_rename(results: list[ModelResult], gone: Mapping[str, _Earlier]) -> list[ModelResult]:
+def _with_likely_rename(
+    results: list[ModelResult], gone: Mapping[str, _Earlier], now: Mapping[str, ModelEntry]
+) -> list[ModelResult]:
     """Nothing proves that the one new model stands for the one that has gone, so it is said with an "if"."""
     added = [index for index, result in enumerate(results) if result.base and result.base.comparison is None]
     if len(added) != 1 or len(gone) != 1 or (plan := (result := results[added[0]]).plan) is None:
@@ -157,5 +164,7 @@ def _with_likely_rename(results: list[ModelResult], gone: Mapping[str, _Earlier]
     ((label, old),) = gone.items()
     changes = " ".join(wording.describe_changes(compare_plans(old.baseline.plan, plan)))
     note = f"If it replaces {label}, which is no longer checked, this is the difference. {changes}"
+    if looser := "; ".join(describe_loosening(old.entry, now[result.label], plan.needed_bytes)):
+        note += f" Its check is looser too: {looser}."
     results[added[0]] = replace(result, notes=(*result.notes[:1], note, *result.notes[1:]))
     return results
