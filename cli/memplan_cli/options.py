@@ -58,6 +58,16 @@ def _capacities(_: click.Context, __: click.Parameter, values: Sequence[str]) ->
     return sizes
 
 
+def _names(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[str]:
+    return [name.strip() for value in values for name in value.split(",")]
+
+
+def capacity_option_for(subject: str, naming: str) -> Callable[[Function], Function]:
+    sizes = "written as in 65536, 64K, 0x10000 or 1.5GiB. K and M count in 1024s."
+    text = f"Allow {subject} at most SIZE bytes, {sizes} {naming}"
+    return option(Heading.LIMIT, "--capacity", metavar="[MEMORY=]SIZE", multiple=True, callback=_capacities, help=text)
+
+
 def output_option(text: str, required: bool = False) -> Callable[[Function], Function]:
     return option(Heading.OUTPUT, "-o", "--output", type=PATH, metavar="OUT", required=required, help=text)
 
@@ -79,14 +89,16 @@ show_option = option(
     help="Add to the summary: the figures behind the answer, the bytes of each chain of tasks, or the offset of each "
     "register (the storage of one tensor). May be repeated.",
 )
-capacity_option = option(
-    Heading.LIMIT,
-    "--capacity",
-    metavar="[MEMORY=]SIZE",
+capacity_option = capacity_option_for(
+    "the arena", "Where there are several memories it holds for each, unless you name one, as in cuda:0=2G."
+)
+split_at_option = option(
+    Heading.TRAINING,
+    "--split-at",
+    metavar="NAME,...",
     multiple=True,
-    callback=_capacities,
-    help="Allow the arena at most SIZE bytes, written as in 65536, 64K, 0x10000 or 1.5GiB. K and M count in 1024s. "
-    "Where there are several memories it holds for each, unless you name one, as in cuda:0=2G.",
+    callback=_names,
+    help="Choose the cuts yourself: start a new stage at each of these layers or operators, as in layers.2,layers.4.",
 )
 json_option = option(
     Heading.OUTPUT, "--json", "as_json", is_flag=True, help="Print one JSON object in place of the summary."

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from pipeline_programs import mlp_training
 from places import CORPUS, needs_corpus
 
 WEIGHT, VALUE = 1000, 100
@@ -161,7 +162,11 @@ def test_a_backward_task_goes_with_its_weight_and_not_with_the_loss(pipeline):
 def test_a_staged_graph_cannot_be_cut_anew_and_the_message_says_what_can_be_done(pipeline):
     document = program(*FORWARD, *BACKWARD, *UPDATES)
     assert "already placed" in pipeline(document, "--stages", 1, grain="fine", status=2)
-    assert "with --stages 1, its own 2" in pipeline(document, "--schedule", "interleaved", grain="fine", status=2)
+    interleaved = ("--schedule", "interleaved")
+    assert "give the single-device program" in pipeline(document, *interleaved, grain="fine", status=2)
+    advice = "Or give --stages 2, which makes each of the file's 4 stages one chunk"
+    assert advice in pipeline(mlp_training(4, 4), *interleaved, grain="fine", status=2)
+    assert pipeline(mlp_training(4, 4), *interleaved, "--stages", 2, grain="fine")["chunks"] == 2
 
 
 @needs_corpus

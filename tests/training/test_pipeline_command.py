@@ -63,7 +63,7 @@ def test_a_capacity_says_which_schedules_fit(cli, model):
     helped = answer(cli, *both, "--capacity", needed - 1, "--recompute")["schedules"][0]
     assert helped["fits"]
     assert helped["extra_cost"] == helped["stages"][0]["extra_cost"] > 0
-    assert "optimizer state alone are too large" in cli("pipeline", *both, "--capacity", "1KiB").stdout
+    assert "optimizer state alone are too large" in cli("pipeline", *both, "--capacity", "1MiB").stdout
 
 
 def test_a_backward_task_with_no_weight_gradient_is_split_by_assumption(cli, model):
@@ -94,6 +94,7 @@ def staged_as(**stages):
         (None, ("--schedule", "1f1b,zb"), "'zb' is not one of"),
         (None, ("--schedule", "1f1b,gpipe", "-o", "x.json"), "give --schedule only one name"),
         (None, ("-o", "x.csv"), "only as .json"),
+        (None, ("-o", "x.png"), "only as .json, and its schedule as .svg"),
         (None, ("--chunks", 2), "applies only to --schedule interleaved"),
         (None, ("--capacity", "gpu=1GiB"), "there is no memory 'gpu'"),
         (None, ("--microbatches", 10**12), "would make more than"),

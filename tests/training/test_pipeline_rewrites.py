@@ -73,7 +73,7 @@ def operands_seen(graph):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_every_rewrite_keeps_what_each_task_reads(seed):
-    staged, parts = model_parts(memplan.load(random_training(seed)), 1 + seed % 3, 1)
+    staged, parts, _ = model_parts(memplan.load(random_training(seed)), 1 + seed % 3, 1)
     expected = operands_seen(without_views(staged))
     program = assign_phases(staged)
     recomputer = Recomputer(program)

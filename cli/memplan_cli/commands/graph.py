@@ -14,6 +14,7 @@ from memplan_cli.options import (
     output_option,
     packing_options,
     quiet_option,
+    split_at_option,
 )
 
 
@@ -34,6 +35,7 @@ from memplan_cli.options import (
     metavar="N",
     help="Cut the forward pass into N pipeline stages.  [default: the stages that the file names]",
 )
+@split_at_option
 @output_option("Write the graph to OUT, as a graph file (.json) or as a picture (.dot or .svg).")
 @all_option
 @dim_option
@@ -41,7 +43,14 @@ from memplan_cli.options import (
 @json_option
 @quiet_option
 def graph(
-    path: str, grain: str, stages: int | None, output: str | None, show_all: bool, as_json: bool, **options: Any
+    path: str,
+    grain: str,
+    stages: int | None,
+    split_at: list[str],
+    output: str | None,
+    show_all: bool,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Build the graph of tasks and variables that a runtime would run for INPUT.
 
@@ -59,9 +68,13 @@ def graph(
     from memplan_cli.output import say, say_json
     from memplan_viz.text.runtime_graph import runtime_graph_output
 
-    nodes, notes = build_runtime_graph(path, grain, stages, output, options, show_all)
+    nodes, spans, notes = build_runtime_graph(path, grain, stages, split_at, output, options, show_all)
     if as_json:
         lists = {key: [vars(node) for node in group] for key, group in vars(nodes).items()}
+        lists["stages"] = [
+            {**entry, "spans": [vars(span) for span in spans[number : number + 1]]}
+            for number, entry in enumerate(lists["stages"])
+        ]
         say_json({"grain": grain, **lists, "notes": notes})
     else:
-        say(*runtime_graph_output(nodes, grain), *notes, *([] if output is None else [f"Wrote {output}."]))
+        say(*runtime_graph_output(nodes, spans, grain), *notes, *([] if output is None else [f"Wrote {output}."]))

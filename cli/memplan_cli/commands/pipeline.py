@@ -11,7 +11,7 @@ from memplan_cli.exits import exit_unless
 from memplan_cli.options import (
     PATH,
     all_option,
-    capacity_option,
+    capacity_option_for,
     declared_option,
     dim_option,
     json_option,
@@ -19,11 +19,16 @@ from memplan_cli.options import (
     output_option,
     packing_options,
     quiet_option,
+    split_at_option,
 )
 
 _NO_STAGES = (
     "Hint: the input is not divided into stages, so all of it was planned for one device. "
     "To cut it into a pipeline, give the number of devices, as in --stages 4."
+)
+_DATA_PARALLEL = (
+    "Hint: the input is data-parallel, so its devices count as one stage, and the figures are their sum. "
+    "To cut it into a pipeline, give the single-device program, with --stages."
 )
 
 
@@ -42,6 +47,7 @@ def _schedules(context: click.Context, parameter: click.Parameter, values: Seque
     type=click.IntRange(1),
     help="Cut the model into N stages, one for each device.  [default: the stages that the file names]",
 )
+@split_at_option
 @option(
     Heading.TRAINING,
     "--microbatches",
@@ -57,7 +63,9 @@ def _schedules(context: click.Context, parameter: click.Parameter, values: Seque
     metavar="|".join(SCHEDULES),
     multiple=True,
     callback=_schedules,
-    help="Run the micro-batches in the order of this schedule. To compare several, separate them with commas.  "
+    help="Run the micro-batches in the order of this schedule. 1f1b alternates one forward and one backward pass, "
+    "gpipe runs all forward passes first, interleaved gives each device several parts of the model, and zb-h1 (zero "
+    "bubble) is 1f1b with the weights' gradients put off to idle time. To compare several, separate them with commas.  "
     "[default: 1f1b]",
 )
 @option(
@@ -67,7 +75,7 @@ def _schedules(context: click.Context, parameter: click.Parameter, values: Seque
     type=click.IntRange(1),
     help="Under the interleaved schedule, give each device V separate parts of the model.  [default: 2]",
 )
-@capacity_option
+@capacity_option_for("each stage", "To limit only one stage, name it, as in stage:0=2G.")
 @output_option("Write the plan of the whole step to OUT (.json), or draw its schedule there (.svg).")
 @all_option
 @dim_option
@@ -85,6 +93,7 @@ def pipeline(path: str, schedules: list[str], output: str | None, as_json: bool,
     Examples:
       memplan pipeline train.json --stages 4 --microbatches 16 --schedule 1f1b,gpipe
       memplan pipeline train.json --stages 4 --microbatches 16 --capacity 40G --recompute
+      memplan pipeline train.json --split-at layers.2,layers.4,layers.6 --microbatches 16
       memplan pipeline train.json --stages 4 --microbatches 8 -o schedule.svg
     """
     from memplan.api.saving import refuse_outputs
@@ -106,7 +115,7 @@ def pipeline(path: str, schedules: list[str], output: str | None, as_json: bool,
     else:
         say(*pipeline_output(display_name(path), results, output))
     if options["stages"] is None and len(results[0].stages) == 1 and not is_quiet():
-        echo(_NO_STAGES, err=True)
+        echo(_DATA_PARALLEL if results[0]._is_placed else _NO_STAGES, err=True)
     fits = any(result.fits for result in results)
     warnings = dict.fromkeys(line for result in results for line in safety_warnings(result.plan))
     say_if_quiet(() if fits else map(excess_text, results), warnings)

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memplan.formats.memplan_json.plans import summary_entry
+from memplan.training.partition.spans import Span
 from memplan.training.pipeline.figures import PipelinePlan, Stage
-from memplan.util.errors import counted
+from memplan.util.errors import counted, printable, quoted
 from memplan.util.units import format_size, size_text
+from memplan_viz.text.spans import spans_output
 from memplan_viz.text.terminal import Output, joined, plain_table
 
 
@@ -31,6 +33,7 @@ def _stage_entry(result: PipelinePlan, stage: Stage) -> dict[str, Any]:
         **{name: getattr(stage, name) for name in (*names, "activation_bytes", "busy", "extra_cost")},
         "fits": not stage.excess_bytes,
         "memories": {name: result.plan.memories[name].bytes for name in stage.memories},
+        "spans": [vars(span) for span in stage.spans],
     }
 
 
@@ -43,21 +46,39 @@ def pipeline_output(name: str, results: Sequence[PipelinePlan], output: str | No
     elif best.plan.options.capacity:
         yield f"Fits the capacity under {joined([result.schedule for result in results if result.fits], 'and')}."
     shape = f"{counted(len(first.stages), 'stage')} and {batches}"
-    yield f"With {shape}, the largest stage of {name} needs {size_text(_largest_stage(best))} under {best.schedule}."
+    needs = f"needs {size_text(_largest_stage(best))} under {best.schedule}{_reason(best, results)}"
+    yield f"With {shape}, the largest stage of {name} {needs}."
     for result in results:
         yield ""
         yield _headline(result)
         headers = ["stage", "in flight", "weights", "gradients", "optimizer", "activations", "arena bytes", "", "busy"]
         extra = [">recomputed"] if result.plan.summary.extra_cost else []
         yield plain_table([*(f">{header}" for header in headers), *extra, ""], _stage_rows(result))
+    for spans in dict.fromkeys(map(_spans, results)):
+        yield from spans_output(spans, len(first.stages))
     if len(results) > 1:
         yield ""
-        yield plain_table(["schedule", ">largest stage", ">", ">bubble", ">time", ""], _comparison_rows(results))
+        headers = ["schedule", ">largest stage", ">", ">bubble", ">time against the fastest", ""]
+        yield plain_table(headers, _comparison_rows(results))
     yield from ("", *_remarks(results))
     if output:
         yield (
             f"Wrote {output}." if best.fits else f"The plan was written to {output} all the same, but it does not fit."
         )
+
+
+def _reason(best: PipelinePlan, results: Sequence[PipelinePlan]) -> str:
+    """Why the headline names this schedule."""
+    if len(results) == 1:
+        return ""
+    if _largest_stage(best) == min(map(_largest_stage, results)):
+        return ", the schedule that needs the least"
+    return ", the least of the schedules that fit" if best.fits else ", the schedule that comes closest to fitting"
+
+
+def _spans(result: PipelinePlan) -> tuple[Span, ...]:
+    """In the order of the forward pass."""
+    return tuple(span for chunk in range(result.chunks) for stage in result.stages for span in stage.spans[chunk:][:1])
 
 
 def _largest_stage(result: PipelinePlan) -> int:
@@ -120,6 +141,18 @@ def excess_text(result: PipelinePlan) -> str:
     plan = result.plan
     worst = max(result.stages, key=lambda stage: stage.excess_bytes)
     line = f"Does not fit: under {result.schedule}, stage {worst.stage} is {size_text(worst.excess_bytes)} over."
+    if heavy := result._too_heavy:
+        layer = f" of {printable(heavy.layer)}" if heavy.layer and not heavy.name.startswith(heavy.layer) else ""
+        return (
+            f"{line} No cut can help: the weight {quoted(heavy.name)}{layer} takes {size_text(heavy.bytes)} with its "
+            "gradient and optimizer state, and one stage must hold all of that."
+        )
+    cuts = (
+        ["more stages of the single-device program"]
+        if result._is_placed
+        else ["more --stages", "other cuts with --split-at"]
+    )
     if worst.excess_bytes > worst.activation_bytes:
-        return f"{line} Its weights, gradients and optimizer state alone are too large; try more --stages."
-    return f"{line} Try {'' if plan.options.recompute else '--recompute, '}more --stages or a smaller micro-batch."
+        return f"{line} Its weights, gradients and optimizer state alone are too large; try {joined(cuts, 'or')}."
+    smaller = "a smaller micro-batch with --dim" if plan.graph.dims else "a program made for a smaller micro-batch"
+    return f"{line} Try {joined([*['--recompute'] * (not plan.options.recompute), *cuts, smaller], 'or')}."

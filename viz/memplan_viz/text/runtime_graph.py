@@ -1,17 +1,19 @@
 """What `memplan graph` prints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from memplan.model.wording import with_stage_in_words
 from memplan.training.partition.nodes import RuntimeGraph
+from memplan.training.partition.spans import Span
 from memplan.util.errors import counted
 from memplan.util.units import format_size
+from memplan_viz.text.spans import spans_output
 from memplan_viz.text.terminal import Output, plain_table, short_name
 
 _MOST_ROWS = 60
 
 
-def runtime_graph_output(nodes: RuntimeGraph, grain: str) -> Output:
+def runtime_graph_output(nodes: RuntimeGraph, spans: Sequence[Span], grain: str) -> Output:
     tasks = counted(len(nodes.tasks), "task group" if grain == "coarse" else "task")
     variables, stages = counted(len(nodes.variables), "variable"), counted(len(nodes.stages), "stage")
     yield f"The {grain} graph has {tasks} in {stages}, and {variables} that they pass to each other or keep."
@@ -24,6 +26,7 @@ def runtime_graph_output(nodes: RuntimeGraph, grain: str) -> Output:
     headers = [">stage", ">operators", ">cost", ">state", ">variables", ">workspace"]
     last = len(headers) - (grain == "fine")
     yield plain_table(headers[:last], (row[:last] for row in _stage_rows(nodes)))
+    yield from spans_output(spans, len(spans))
     if grain == "coarse":
         yield from ("", "A workspace is the memory that a task group needs for values that never leave it.")
 

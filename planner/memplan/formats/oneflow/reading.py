@@ -11,6 +11,11 @@ from memplan.model.graph import Graph, Register, Task
 from memplan.model.validation import validate_graph
 from memplan.util.errors import InputError
 
+NO_REUSE_ON_CPU = (
+    "No memory is reused, because on the CPU reuse would overwrite the header that "
+    "OneFlow keeps beside each regst's data. Give --target oneflow-cpu to move the headers and reuse the rest."
+)
+
 
 def read_graph(plan: PlanDocument) -> Graph:
     if not plan.regsts:
@@ -57,7 +62,4 @@ def _notes(plan: PlanDocument, registers: Mapping[int, Register]) -> Iterator[st
         if count := sum(blob.child("packed_blob_desc").get("has_data_id_field", False) for blob in blobs):
             yield f"{count} regsts also hold data ids, whose size the Plan does not give. Allow extra memory for them."
     elif all(register.memory.endswith("cpu") and not register.enable_mem_sharing for register in registers.values()):
-        yield (
-            "No memory is reused, because on the CPU reuse would overwrite the header that "
-            "OneFlow keeps beside each regst's data. Give --target oneflow-cpu to move the headers and reuse the rest."
-        )
+        yield NO_REUSE_ON_CPU

@@ -13,18 +13,19 @@ from memplan.util.errors import InputError
 _MOST_STEPS = 8192  # the search takes time in the square of their number
 
 
-def balance_stages(flow: DataFlow, phases: Sequence[str], count: int) -> list[int]:
-    """Each task's stage."""
-    forward = [position for position, phase in enumerate(phases) if phase == "forward"]
-    sequence, on_data = _sequence(flow, phases, forward)
+def balance_stages(
+    flow: DataFlow, phases: Sequence[str], sequence: Sequence[int], on_data: set[int], count: int
+) -> list[int]:
+    """Each task's stage. `sequence` and `on_data` are those of `forward_sequence`."""
     steps = _steps(sequence, on_data, {position for loop in flow.loops for position in loop[:-1]}, count)
     step_of = [steps[place] for place in match_to_forward(sequence, flow, phases)]
     starts = stage_starts(_row(flow, phases, step_of, steps[-1] + 1), count)
     return [bisect_right(starts, step) - 1 for step in step_of]
 
 
-def _sequence(flow: DataFlow, phases: Sequence[str], forward: Sequence[int]) -> tuple[list[int], set[int]]:
+def forward_sequence(flow: DataFlow, phases: Sequence[str]) -> tuple[list[int], set[int]]:
     """The forward pass with constants, labels and the like put off until needed; and the tasks that work on data."""
+    forward = [position for position, phase in enumerate(phases) if phase == "forward"]
     weights = {s for s in flow.storage_map.storages if is_state(s) or any(phases[p] == "optimizer" for p in s.updaters)}
     fed = {s for s in flow.storage_map.storages if s.is_input or (s.writer is not None and phases[s.writer] == "feed")}
     fed -= weights

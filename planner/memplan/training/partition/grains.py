@@ -1,20 +1,26 @@
 """The runtime graph at either grain."""
 
+from collections.abc import Sequence
+
 from memplan.model.columns import evolve
 from memplan.model.graph import Graph
 from memplan.passes.fillers import with_fillers_as_updaters
 from memplan.training.partition.blocks import blocks_of
 from memplan.training.partition.contraction import Place, contract_blocks
 from memplan.training.partition.flow import DataFlow
-from memplan.training.partition.stages import stage_count, with_stages
+from memplan.training.partition.stages import Staging, assign_stages, stage_count
 from memplan.training.partition.transfers import with_transfers
 from memplan.util.bulk import amend
 
 
 def fine_graph(graph: Graph, stages: int | None = None) -> Graph:
     """A task for each operator, with its role and stage, and sends and receives between the stages."""
-    graph = with_stages(with_fillers_as_updaters(graph), stages)
-    return _after_feeds(with_transfers(graph) if stage_count(graph) > 1 else graph)
+    return fine_staging(graph, stages).graph
+
+
+def fine_staging(graph: Graph, stages: int | None, split_at: Sequence[str] = ()) -> Staging:
+    graph, spans = assign_stages(with_fillers_as_updaters(graph), stages, split_at)
+    return Staging(_after_feeds(with_transfers(graph) if stage_count(graph) > 1 else graph), spans)
 
 
 def _after_feeds(graph: Graph) -> Graph:

@@ -1,7 +1,8 @@
-"""Each task's pipeline stage: from its `stage`, from the file's placement, or from a cut of our own."""
+"""Each task's pipeline stage: from its `stage`, from the file's placement, from the user's cuts or from our own."""
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from memplan.lifetimes.guards import without_guards, without_ordering
 from memplan.lifetimes.storages import Storage
@@ -13,17 +14,27 @@ from memplan.training.partition.devices import is_placed, placed_stages
 from memplan.training.partition.flow import DataFlow, is_state, reach
 from memplan.training.partition.forward_matching import match_to_forward
 from memplan.training.partition.roles import is_inferred, phases_of, with_roles
+from memplan.training.partition.spans import Outline, Span, spans_of, stages_split_at
 from memplan.util.bulk import amend
-from memplan.util.errors import InputError, counted, listed, quoted
+from memplan.util.errors import InputError, listed, quoted
 
+DATA_PARALLEL = (
+    "it is data-parallel: its devices work side by side, and not one after the other, so they count as one stage; "
+    "to cut it into a pipeline, give the single-device program"
+)
 _GRADIENTS_KEPT = (
     "The program has no optimizer, so a result of the backward pass that nothing reads, and that has a weight's size, "
     "is kept as that weight's gradient."
 )
 
 
-def with_stages(graph: Graph, count: int | None = None) -> Graph:
-    """Every task gets a role and a stage. The file's stages stand unless `count` asks for another number."""
+class Staging(NamedTuple):
+    graph: Graph
+    spans: tuple[Span, ...]  # by stage
+
+
+def assign_stages(graph: Graph, count: int | None = None, split_at: Sequence[str] = ()) -> Staging:
+    """Every task gets a role and a stage. The file's stages stand unless `count` or `split_at` asks for others."""
     if not graph.tasks:
         raise InputError("there are no tasks to put into stages")
     graph = with_roles(without_ordering(without_guards(graph)))
@@ -31,29 +42,40 @@ def with_stages(graph: Graph, count: int | None = None) -> Graph:
     if gradients := _unread_gradients(flow):
         graph = evolve(graph, outputs=(*graph.outputs, *gradients), notes=(*graph.notes, _GRADIENTS_KEPT))
         flow = DataFlow(graph)
-    stages = _stages(flow, phases_of(flow), None if count is None else whole_number("stages", count, 1))
-    return evolve(graph, tasks=tuple(amend(t, stage=stage) for t, stage in zip(graph.tasks, stages, strict=True)))
+    count = None if count is None else whole_number("stages", count, 1)
+    if split_at and count not in (None, len(split_at) + 1):
+        raise InputError(f"--split-at makes {len(split_at) + 1} stages, but --stages is {count}; leave out --stages")
+    outline, placed = Outline(flow, phases_of(flow)), is_placed(graph)
+    stages = _stages(outline, count, split_at, placed)
+    tasks = tuple(amend(task, stage=stage) for task, stage in zip(graph.tasks, stages, strict=True))
+    spans = spans_of(outline, stages, is_placed=placed, may_move=not (placed or split_at))
+    return Staging(evolve(graph, tasks=tasks), tuple(spans))
 
 
 def stage_count(graph: Graph) -> int:
     return 1 + max(task.stage or 0 for task in graph.tasks)
 
 
-def _stages(flow: DataFlow, phases: Sequence[str], count: int | None) -> list[int]:
-    stated, placed = [task.stage for task in flow.tasks], is_placed(flow.graph)
+def _stages(outline: Outline, count: int | None, split_at: Sequence[str], placed: bool) -> list[int]:
+    flow, phases = outline.flow, outline.phases
+    stated = [task.stage for task in flow.tasks]
     if count == 1 and not placed:
         return [0] * len(phases)
     if placed and all(stage is None for stage in stated):
         stated = placed_stages(flow, phases)
     own_count = 1 + max(stage or 0 for stage in stated)
-    if count is None or count == own_count:
+    if not split_at and count in (None, own_count):
         return _complete_stages(flow, phases, stated) if own_count > 1 else [0] * len(phases)
     if placed:
         raise InputError(
-            f"it is already placed on several devices, as {counted(own_count, 'stage')}, so it cannot be "
-            f"cut into {count}; leave out --stages, or give the program from before it was split"
+            f"it is already placed on several devices, as {own_count} stages, so it cannot be cut anew; "
+            f"leave out {'--split-at' if split_at else '--stages'}, or give the program from before it was split"
+            if own_count > 1
+            else DATA_PARALLEL
         )
-    return balance_stages(flow, phases, count)
+    if count is None or split_at:
+        return stages_split_at(outline, split_at)
+    return balance_stages(flow, phases, outline.sequence, outline.on_data, count)
 
 
 def _complete_stages(flow: DataFlow, phases: Sequence[str], stated: Sequence[int | None]) -> list[int]:

@@ -1,4 +1,4 @@
-"""What an unrolled plan says of each stage. All of it is read from the plan, so a saved one gives the same figures."""
+"""What an unrolled plan says of each stage. The figures are read from the plan, so a saved one gives the same."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,9 @@ from memplan.model.graph import Task, register_columns, task_columns
 from memplan.model.numbering import number_ctrl, number_graph
 from memplan.model.plans import Plan, Verdict
 from memplan.solve.bounds import depth
+from memplan.training.partition.spans import Span
 from memplan.training.pipeline.schedules import BACKWARD, FORWARD, WEIGHTS, Slot
+from memplan.training.pipeline.weights import HeavyWeight
 from memplan.util.bulk import Ints, ints
 from memplan.util.ragged import group_by_owner
 from memplan.util.units import round_up
@@ -43,6 +45,7 @@ class Stage:
     excess_bytes: int  # by which its memories pass their capacities
     busy: float  # the time for which it works
     extra_cost: float  # of what it recomputes
+    spans: tuple[Span, ...] = ()  # the stretch of the model that it runs, or one for each of its chunks
 
     @property
     def activation_bytes(self) -> int:
@@ -62,6 +65,8 @@ class PipelinePlan:
     time: float  # from the start of the first forward to the end of the last backward
     _slots: Mapping[int, Sequence[TimedSlot]] = field(repr=False)  # by stage
     _ends: Sequence[float] = field(repr=False)  # of each task
+    _is_placed: bool = field(default=False, repr=False)  # the input's devices are the stages, so no cut can move
+    _too_heavy: HeavyWeight | None = field(default=None, repr=False)  # for any stage's capacity
 
     @property
     def bubble(self) -> float:
