@@ -96,7 +96,7 @@ def test_micro_batches_need_a_guard_although_a_path_through_the_optimizer_exists
 def test_cpu_plans_say_why_nothing_is_shared(cli):
     result = cli("plan", ONEFLOW / "tiny_mlp_infer_cpu.plan.pb.gz")
     assert result.exit_code == 0
-    assert "No memory is reused, because all regsts are on the CPU" in result.output
+    assert "No memory is reused, because on the CPU reuse would overwrite the header" in result.output
 
 
 @pytest.mark.parametrize("options", [{}, {"mode": "blocks"}, {"inplace": False}, {"align": 1024}])

@@ -114,7 +114,7 @@ def spans_of(outline: Outline, stages: Sequence[int], *, is_placed: bool, may_mo
             first_task=outline.task(own[0]).id,
             last_task=outline.task(own[-1]).id,
             inside=inside,
-            nearest_boundary=outline.name_of_start(nearest, own[-1]) if nearest else None,
+            nearest_boundary=outline.name_of_start(nearest, len(outline.sequence)) if nearest else None,
         )
 
 
