@@ -19,9 +19,16 @@ def option(heading: Heading, *flags: str, **settings: Any) -> Callable[[Function
     return click.option(*flags, cls=Option, heading=heading, **settings)
 
 
+def _refuse_list(value: str) -> None:
+    """As in batch=1,tokens=32, which would otherwise be taken for one long name."""
+    if re.match(r"[^=]+=\d[\w.]*(,\d+)*[,; ]+[^=]+=", value):
+        raise click.BadParameter(f"{value!r} gives several names; repeat the option, once for each")
+
+
 def _by_name(values: Sequence[str], pattern: str, form: str) -> dict[str, str]:
     found: dict[str, str] = {}
     for value in values:
+        _refuse_list(value)
         name, _equals, text = value.rpartition("=")
         if not name or not re.fullmatch(pattern, text, re.ASCII):
             raise click.BadParameter(f"{value!r} is not {form}")
@@ -52,6 +59,7 @@ def _sizes(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict
 def _capacities(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, str]:
     sizes: dict[str, str] = {}
     for value in values:
+        _refuse_list(value)
         memory, _equals, size = value.rpartition("=")
         if sizes.setdefault(memory or "*", size) != size:
             raise click.BadParameter(f"{memory or 'each memory'} is given two sizes")

@@ -2,8 +2,10 @@
 
 import json
 import random
+import re
 from dataclasses import replace
 
+import numpy as np
 import onnx
 import pytest
 
@@ -81,13 +83,14 @@ def test_a_block_that_is_kept_for_reuse_counts_and_the_option_is_named(tmp_path)
         c = ReduceSum(wide) again = Add(x, c) y = ReduceSum(again) }""",
     ).runtime
     assert runtime.total_bytes == K + K + (4 * K + 64) + 64
-    assert "To save another 1,024 B (1.00 KiB), set enable_mem_reuse = False" in runtime.notes[0]
+    assert "To lower the peak by 1,024 B (1.00 KiB), set enable_mem_reuse = False" in runtime.notes[-1]
 
 
 def test_a_files_own_order_needs_only_the_option(cli, tmp_path):
     path, out = saved(tmp_path, BRANCHES), tmp_path / "out.onnx"
     text = cli("plan", path, "--reorder", *TARGET).stdout
-    assert "The file's own order saves" in text
+    assert "The whole saving comes from execution_order = PRIORITY_BASED" in text
+    assert "only copies it" in text
     assert "For your program:\n" in text
     assert text.endswith("options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED\n")
     assert cli("plan", path, "--reorder", "-o", out, *TARGET).exit_code == 0
@@ -207,3 +210,97 @@ def test_any_file_that_keeps_the_deciding_pairs_has_the_same_default_order(tmp_p
         file.append(rng.choice([index for index in given if index not in file and waits[index] <= set(file)]))
     assert file != given
     assert default_order(program, file) == default_order(program, given)
+
+
+def test_each_command_says_what_is_true_of_a_reordered_file(cli, tmp_path):
+    path, out = saved(tmp_path, WORTH_WRITING), tmp_path / "out.onnx"
+    assert "The saving needs both the planned model" in cli("plan", path, "--reorder", "-o", out, *TARGET).stdout
+    again = cli("plan", out, *TARGET).stdout
+    assert f"runs the nodes as this file lists them, and needs only {5 * K + 64:,} B" in again
+    assert "saves nothing" not in again
+    assert "needs only" not in cli("plan", path, *TARGET).stdout
+    assert (
+        f"the peak goes from {7 * K + 64:,} B (7.06 KiB) to {5 * K + 64:,} B" in cli("diff", path, out, *TARGET).stdout
+    )
+    assert cli("diff", out, out, *TARGET).stdout.startswith("No change. Both files need the same, with and without")
+    refused = cli("verify", out)
+    assert (refused.exit_code, "an ONNX file holds no offsets, even if memplan wrote it" in refused.output) == (2, True)
+
+
+def test_orders_are_compared_only_if_that_was_asked(cli, tmp_path):
+    path = saved(tmp_path, BEST_BY_DEFAULT)
+    assert "by default" not in cli("plan", path, *TARGET).stdout
+    assert "memplan found no better order" in cli("plan", path, "--reorder", *TARGET).stdout
+
+
+def with_table(folder, nodes="y = Add(x, part)"):
+    """`table` has 256 KiB of weights, and ends at 256 rows."""
+    made = onnx_models.model(
+        f"""g (float[batch, tokens, 256] x) => (float[?, ?, ?] y) {{
+        zero = Constant<value_ints = [0]>() length = Shape<start = 1, end = 2>(x)
+        part = Slice(table, zero, length) {nodes} }}"""
+    )
+    made.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((256, 256), np.float32), "table"))
+    onnx.save(made, folder / "table.onnx")
+    return folder / "table.onnx"
+
+
+@pytest.mark.parametrize("command", [["plan", "--dim", "tokens=4"], ["fit", "--largest", "tokens", "--reorder"]])
+def test_no_tensor_is_blamed_if_the_weights_alone_are_too_much(cli, tmp_path, command):
+    result = cli(*command, with_table(tmp_path), "--dim", "batch=1", "--capacity", "200K", *TARGET)
+    assert result.exit_code == 1
+    assert "The weights alone exceed the capacity: they take 262,208 B" in result.stdout
+    assert not re.search("may make it fit|no room for|The peak is at|found no plan", result.stdout)
+
+
+@pytest.mark.parametrize(("capacity", "said"), [("300K", True), ("400K", False)])
+def test_the_inputs_may_leave_no_room_either(cli, tmp_path, capacity, said):
+    for command in ("plan", "explain"):
+        dims = ["--dim", "batch=1", "--dim", "tokens=100"]
+        result = cli(command, with_table(tmp_path), *dims, "--capacity", capacity, *TARGET)
+        assert (result.exit_code, "The weights and inputs alone exceed" in result.stdout) == (1, said)
+
+
+@pytest.mark.parametrize(("tokens", "said"), [(1, True), (200, False)])
+def test_the_summary_says_what_the_process_needs_besides(cli, tmp_path, tokens, said):
+    text = cli("plan", with_table(tmp_path), "--dim", "batch=1", "--dim", f"tokens={tokens}", *TARGET).stdout
+    assert all("MALLOC_MMAP_THRESHOLD_=65536" in part for part in text.split("For your program"))
+    assert ("loading the model can take about 512.06 KiB" in text) == said
+
+
+def test_a_dimension_with_no_value_asks_for_dim_and_nothing_else(tmp_path):
+    with pytest.raises(memplan.InputError) as refusal:
+        memplan.load(with_table(tmp_path))
+    assert str(refusal.value).endswith("give --dim batch=N --dim tokens=N (in Python, dims={'batch': N, 'tokens': N})")
+    assert "--shape" not in str(refusal.value)
+
+
+def test_a_model_may_stop_before_the_capacity_does(cli, tmp_path):
+    path = with_table(tmp_path)
+    error = cli("plan", path, "--dim", "batch=1", "--dim", "tokens=300").output
+    assert "does not accept inputs with batch=1, tokens=300" in error
+    assert "shaped [1, 300, 256], [256, 256]" in error
+    assert "--shape" not in error
+    lines = cli("fit", path, "--dim", "batch=1", "--largest", "tokens", "--capacity", "1G", *TARGET).stdout.splitlines()
+    assert lines[0] == "The largest value of tokens that fits is 256; 257 cannot be planned at any capacity."
+    assert any(line.startswith("257 cannot be planned: the model does not accept") for line in lines)
+
+
+def test_a_search_for_the_largest_names_no_option_that_was_not_given(cli, tmp_path):
+    result = cli("fit", with_table(tmp_path), "--dim", "batch=1", "--largest", "tokens", "--capacity", "400K", *TARGET)
+    assert re.match(r"The largest value of tokens that fits is \d+; ", result.stdout)
+    assert "--effort" not in result.stdout
+
+
+def test_a_small_gain_from_turning_reuse_off_is_not_worth_a_line(tmp_path):
+    text = """g (float[256] x, float[1000000] z) => (float[?] y) { a = Neg(x) b = ReduceSum(a)
+        wide = Concat<axis = 0>(b, x, x, x, x) c = ReduceSum(wide) again = Add(x, c) y = ReduceSum(again) }"""
+    assert not any("enable_mem_reuse" in note for note in planned(tmp_path, text).runtime.notes)
+
+
+@pytest.mark.parametrize(
+    "flag", ["--dim batch=1,tokens=32", "--dim batch=1,2,tokens=32", "--shape x=1x2,y=3", "--capacity cpu=1M,gpu=2G"]
+)
+def test_several_names_in_one_option(cli, tmp_path, flag):
+    result = cli("plan", with_table(tmp_path), *flag.split())
+    assert (result.exit_code, "repeat the option, once for each" in result.output) == (2, True)

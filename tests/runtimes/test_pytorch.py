@@ -82,3 +82,10 @@ def test_a_captured_step_without_the_target_names_it(cli):
 
 def test_a_dimension_that_a_step_lacks_names_the_one_that_it_has(cli):
     assert "there is no dimension 'seq', only 'batch'" in cli("plan", STEP, "--dim", "seq=3").stderr
+
+
+@pytest.mark.parametrize(("capacity", "what"), [(WEIGHTS - 1, "weights"), (WEIGHTS, "weights, state and inputs")])
+def test_nothing_is_advised_if_the_step_cannot_even_start(cli, capacity, what):
+    text = cli("fit", STEP, "--target", "torch", "--capacity", capacity).stdout
+    assert f"The {what} alone exceed the capacity" in text
+    assert "torch.compile" not in text

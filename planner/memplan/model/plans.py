@@ -72,6 +72,8 @@ class Assessment:
     original_tail_bytes: int | None = None
     planned_total_bytes: int | None = None  # for the input once memplan has planned and written it
     resident_bytes: int | None = None  # where the total is a process's peak: the weights and inputs in it
+    weight_bytes: Mapping[str, int] = field(default_factory=dict)  # by memory: the weights' part of that
+    file_order_bytes: int | None = None  # the total if onnxruntime is told to run the input's nodes as they stand
     node_order: tuple[int, ...] | None = None  # for an ONNX file, if not that of the tasks; empty keeps the file's
     extra_bytes: Mapping[str, int] = field(default_factory=dict)  # by memory: what it needs beyond the plan's arena
     bounds_total: bool = False  # one capacity for every memory bounds their sum, and not each of them

@@ -84,6 +84,21 @@ def _is_share_of_total(verdict: Verdict) -> bool:
     return with_spare <= (1 if verdict.fits else 0)
 
 
+def unavoidable_line(result: Plan | TablePlan, capacity: Mapping[str, int]) -> str | None:
+    """If what is there before a run starts is already too much. No tensor is then to blame, and no pass can help."""
+    runtime, has_one = runtime_of(result), len(result.memories) == 1
+    for memory, limit in capacity.items():
+        if (weights := runtime.weight_bytes.get(memory, 0)) > limit:
+            where = "" if has_one else f" in {short_name(memory)}"
+            return (
+                f"The weights alone exceed the capacity: they take {size_text(weights)}{where}. No pass shrinks them."
+            )
+        if has_one and (resident := runtime.resident_bytes or 0) > limit:
+            what = "weights, state and inputs" if runtime.target == "torch" else "weights and inputs"
+            return f"The {what} alone exceed the capacity: they take {size_text(resident)} before a run starts."
+    return None
+
+
 def need_text(total: int, runtime: Assessment, memories: int) -> str:
     """Completes "it needs ...", with the whole figure that the runtime needs."""
     size = size_text(total)

@@ -7,6 +7,7 @@ from memplan.analysis.compare import Change, Comparison, MemoryChange, wording
 from memplan.analysis.compare.wording import percent, signed
 from memplan.model.plans import Plan
 from memplan.util.errors import log_text
+from memplan.util.units import size_text
 from memplan_viz.text.escaping import code_span, markdown_prose
 from memplan_viz.text.terminal import Output, Table, plain_table, runtime_entry
 
@@ -75,7 +76,22 @@ def _sides(comparison: Comparison) -> tuple[tuple[str, Plan], ...]:
 
 def summary_lines(comparison: Comparison) -> list[str]:
     caveats = (f"{side.upper()}: {line}" for side, plan in _sides(comparison) for line in plan.runtime.caveats)
-    return [*wording.describe_changes(comparison), *caveats]
+    return [*(_onnx_order_lines(comparison) or wording.describe_changes(comparison)), *caveats]
+
+
+def _onnx_order_lines(comparison: Comparison) -> list[str]:
+    """A reordered ONNX file can need the same by default, and less in a session that follows its order."""
+    old, new = (plan.runtime.file_order_bytes for _, plan in _sides(comparison))
+    if old is None or new is None or not comparison.same:
+        return []
+    if old != new:
+        return [
+            "No change in the order that onnxruntime would run, but the files list their nodes differently.",
+            f"With execution_order = PRIORITY_BASED, the peak goes from {size_text(old)} to {size_text(new)}.",
+        ]
+    if new < comparison.new.runtime.total_bytes:
+        return ["No change. Both files need the same, with and without execution_order = PRIORITY_BASED."]
+    return []
 
 
 def comparison_entry(comparison: Comparison) -> dict[str, Any]:

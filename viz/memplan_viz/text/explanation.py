@@ -12,7 +12,7 @@ from memplan.model.table import TablePlan
 from memplan.model.wording import INTERVALS, Names, memory_words
 from memplan.util.errors import counted, listed
 from memplan.util.units import format_size, size_text
-from memplan_viz.text.answer import runtime_of, uses_arena
+from memplan_viz.text.answer import runtime_of, unavoidable_line, uses_arena
 from memplan_viz.text.labels import label, percent, shape_text
 from memplan_viz.text.ladder import useful_ladder_lines
 from memplan_viz.text.terminal import columns
@@ -137,7 +137,8 @@ def next_peak_text(timeline: Timeline, peak: PeakProfile) -> str:
 
 def capacity_text(timeline: Timeline, peak: PeakProfile, verdict: Verdict) -> str:
     if timeline.plan.runtime.resident_bytes is not None:
-        return _process_text(peak.memory, verdict)
+        limit = {peak.memory: verdict.capacity[peak.memory]}
+        return " ".join(filter(None, (_process_text(peak.memory, verdict), unavoidable_line(timeline.plan, limit))))
     capacity, needed = verdict.capacity[peak.memory], verdict.needed_bytes.get(peak.memory, 0)
     if peak.memory not in verdict.excess_bytes:
         return f"The arena fits in {size_text(capacity)}, with {size_text(capacity - needed)} to spare."

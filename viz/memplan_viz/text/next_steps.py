@@ -65,9 +65,11 @@ def _own_runtime_lines(plan: Plan, output: str | None) -> Iterator[str]:
         yield f"{output} holds the model as a C array. For a header of offsets, use the suffix .h."
 
 
-def after_miss(result: Plan | TablePlan, output: str | None) -> Iterator[str]:
-    runtime, could_search_more = runtime_of(result), _could_search_more(result)
-    if runtime.advice and runtime.placed_by != "memplan":  # then no pass of ours reaches the layout
+def after_miss(result: Plan | TablePlan, output: str | None, unavoidable: str | None) -> Iterator[str]:
+    runtime, could_search_more = runtime_of(result), not unavoidable and _could_search_more(result)
+    if unavoidable:
+        yield unavoidable
+    elif runtime.advice and runtime.placed_by != "memplan":  # then no pass of ours reaches the layout
         yield from runtime.advice
     elif isinstance(result, Plan) and (way := _way_to_fit(result)):
         yield way

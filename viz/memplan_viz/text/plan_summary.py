@@ -14,7 +14,7 @@ from memplan_viz.text.ladder import price_lines, useful_ladder_lines
 from memplan_viz.text.next_steps import after_miss, after_success
 from memplan_viz.text.terminal import Output, assumption_lines, joined, runtime_entry
 
-_NEXT_VALUE = {"infeasible": "cannot fit", "unknown": "did not fit with this --effort"}
+_NEXT_VALUE = {"infeasible": "{:,} cannot fit", "unknown": "memplan found no plan that fits for {:,}"}
 
 
 def plan_entry(result: Plan | TablePlan, verdict: Verdict) -> dict[str, Any]:
@@ -40,14 +40,15 @@ def _steps_entry(plan: Plan, verdict: Verdict) -> dict[str, object]:
 
 
 def largest_lines(result: Plan | TablePlan) -> Iterator[str]:
-    if isinstance(result, Plan) and result.largest:
-        name, value, why = result.largest
-        beyond = _NEXT_VALUE.get(why, f"cannot be planned: {why}")
-        yield (
-            f"The largest {name} that fits is {value:,}; {value + 1:,} {beyond}."
-            if value
-            else f"Even {name}=1 {beyond}."
-        )
+    if not (isinstance(result, Plan) and result.largest):
+        return
+    name, value, why = result.largest
+    if not value:
+        is_certain = why == "infeasible" or answer.unavoidable_line(result, result.options.capacity)
+        yield f"Even {name}=1 cannot fit." if is_certain else f"memplan found no plan that fits, even for {name}=1."
+        return
+    beyond = _NEXT_VALUE.get(why, "{:,} cannot be planned at any capacity").format(value + 1)
+    yield f"The largest value of {name} that fits is {value:,}; {beyond}."
 
 
 def plan_output(
@@ -58,7 +59,7 @@ def plan_output(
     stored = None if runtime.head_bytes is not None else source.stored_plan_if_any()
     if runtime.target == "custom" and stored and stored.maker == "the runtime":
         stored = None  # that is the framework's runtime, which will not run the model
-    before = answer.before_of(result, stored)
+    before, unavoidable = answer.before_of(result, stored), answer.unavoidable_line(result, verdict.capacity)
     yield from (*answer.cannot_run_lines(runtime), *answer.verdict_lines(verdict, runtime))
     yield answer.need_line(source.name, result)
     if before:
@@ -66,20 +67,11 @@ def plan_output(
     if verdict.fits:
         yield from after_success(result, before, output, fits=bool(verdict.capacity))
     else:
-        yield from after_miss(result, output)
+        yield from after_miss(result, output, unavoidable)
     if remarks := [*_warnings(result, source, stored), *_what_is_counted(result), *_quality_lines(result, verdict)]:
         yield from ("", *remarks)
-    if not verdict.fits and runtime.target == "torch":  # it follows no pass and no layout of ours
-        yield "`memplan explain` lists the tensors at the peak."
-    elif not verdict.fits and isinstance(result, Plan):
-        from memplan_viz.text.explanation import short_explanation
-
-        yield from ("", *useful_ladder_lines(result.ladder)) if result.ladder else ()
-        yield from ("", *short_explanation(result, verdict))
-    elif not verdict.fits and result.summary.proof:
-        from memplan_viz.text.explanation import proof_line
-
-        yield proof_line(result)
+    if not (verdict.fits or unavoidable):
+        yield from _why_it_misses(result, verdict)
     if shown:
         from memplan_viz.text.plan_details import shown_output
 
@@ -92,11 +84,26 @@ def plan_output(
         yield from runtime.settings
 
 
+def _why_it_misses(result: Plan | TablePlan, verdict: Verdict) -> Iterator[str]:
+    from memplan_viz.text.explanation import proof_line, short_explanation
+
+    if answer.runtime_of(result).target == "torch":  # it follows no pass and no layout of ours
+        yield "`memplan explain` lists the tensors at the peak."
+    elif isinstance(result, Plan):
+        yield from ("", *useful_ladder_lines(result.ladder)) if result.ladder else ()
+        yield from ("", *short_explanation(result, verdict))
+    elif result.summary.proof:
+        yield proof_line(result)
+
+
 def _warnings(result: Plan | TablePlan, source: Source, stored: StoredPlan | None) -> Iterator[str]:
     """All that could make the plan wrong for its user, and what the passes cost."""
     if isinstance(result, TablePlan):
         yield from result.table.notes
         return
+    if (largest := result.largest) and largest.value and largest.next not in _NEXT_VALUE:
+        reason = largest.next.removeprefix(f"{source.name}: ")
+        yield from f"{largest.value + 1:,} cannot be planned: {reason}.".splitlines()
     yield from (*result.runtime.warnings, *result.runtime.notes)
     yield from (note for note in result.graph.notes if note != f"{result.runtime.cannot_run}.")  # that came first
     if result.status == "fits" or not result.ladder:  # else the table of passes has the prices

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NoReturn
 
 from memplan.formats import Format
 from memplan.formats.files import is_same_file, read_origin
@@ -28,7 +29,16 @@ def _read(origin: Origin, bindings: Bindings) -> Source:
     from memplan.formats.onnx.document import parse_model
     from memplan.formats.onnx.lowering import graph_of_model
 
-    return Source(origin.name, replace(graph_of_model(parse_model(origin.data), bindings), origin=origin))
+    graph = replace(graph_of_model(parse_model(origin.data), bindings), origin=origin)
+    return Source(origin.name, graph, _refuse_as_plan)
+
+
+def _refuse_as_plan() -> NoReturn:
+    raise InputError(
+        "an ONNX file holds no offsets, even if memplan wrote it, so it has no layout to verify or keep. "
+        "To see what it needs in its order of nodes, run `memplan plan` on it with `--target onnxruntime --reorder`. "
+        "For offsets, write a plan file with `-o plan.json`"
+    )
 
 
 def _keeps_weights_in(model: Path, file: Path) -> bool:

@@ -1,6 +1,7 @@
 """Which tensors need the user's help, as opposed to those whose size would follow from another's."""
 
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 
 from onnx import TensorProto
 
@@ -8,8 +9,35 @@ from memplan.formats.onnx.blocks import OnnxBlock, OnnxNode
 from memplan.formats.onnx.folding import FOLDABLE
 from memplan.formats.onnx.inference import has_rule
 from memplan.formats.onnx.sizing import OnnxSizer
+from memplan.formats.unsized import unsized_text
+from memplan.util.errors import listed, printable, quoted
 
 Origins = frozenset[str]
+_MOST_DIMS = 12
+
+
+def refusal_text(causes: Mapping[str, str], sizer: OnnxSizer) -> str:
+    """It starts with what most likely helps, which is seldom to size a tensor by hand."""
+    declarations = sizer.declarations
+    if unbound := {name: dims for name in causes if (dims := declarations.unbound_names(name))}:
+        text = _dims_text(list(dict.fromkeys(dim for dims in unbound.values() for dim in dims)))
+        others = {name: cause for name, cause in causes.items() if name not in unbound}
+        return f"{text}\nAlso, {unsized_text(others)}" if others else text
+    given = [f"{dim}={extent}" for dim, extent in declarations.bindings.dims.items()]
+    shapes = declarations.bindings.shapes
+    given += [f"{name}={'x'.join(map(str, shapes[name]))}" for name in declarations.inputs if name in shapes]
+    rejected = (cause for name, cause in causes.items() if sizer.sizes.values[name].is_rejected)
+    if given and (cause := next(rejected, None)):
+        return f"the model does not accept inputs with {printable(', '.join(given))}, since {cause}"
+    return unsized_text(causes)
+
+
+def _dims_text(dims: Sequence[str]) -> str:
+    shown = dims[:_MOST_DIMS]
+    flags = " ".join(f"--dim {shlex.quote(printable(dim) + '=N')}" for dim in shown)
+    entries = ", ".join(f"{quoted(dim)}: N" for dim in shown)
+    rest = f", and the same for {listed(dims[_MOST_DIMS:])}" if dims[_MOST_DIMS:] else ""
+    return f"its inputs have dimensions with no value; give {flags} (in Python, dims={{{entries}}}){rest}"
 
 
 def find_root_causes(unsized: Iterable[str], main: OnnxBlock, sizer: OnnxSizer) -> dict[str, str]:

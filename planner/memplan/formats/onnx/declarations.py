@@ -130,6 +130,13 @@ class Declarations:
             values[name] = replace(value, why=self._why_open(name) if is_open else _DATA_INPUT)
         return values
 
+    def unbound_names(self, name: str) -> list[str]:
+        """The dimensions whose values would give an input its size. Empty if that takes more than --dim."""
+        dims = self.inputs[name].dims if name in self.inputs and name not in self.bindings.shapes else None
+        if dims is None or None in dims:
+            return []
+        return [dim for dim in dims if isinstance(dim, str) and dim not in self.dims]
+
     def _why_open(self, name: str) -> str:
         declared = self.inputs[name]
         if declared.dims is None:
@@ -137,8 +144,7 @@ class Declarations:
         if None in declared.dims:
             shape = ["?" if dim is None else dim for dim in declared.dims]
             return f"the shape {quoted(shape)} of input {quoted(name)} has dimensions without a name"
-        unbound = listed(sorted(declared.names - self.dims.keys()))
-        return f"input {quoted(name)} has dimensions with no value: {unbound}; give each one with --dim NAME=N"
+        return f"input {quoted(name)} has dimensions with no value: {listed(self.unbound_names(name))}"
 
     def may_size(self, name: str) -> bool:
         """Whether its declaration could give its size, once the inputs have theirs."""

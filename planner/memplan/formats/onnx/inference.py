@@ -15,7 +15,7 @@ from memplan.formats.onnx.selections import BOUNDS
 from memplan.formats.onnx.standard import InvalidNode, standard_results
 from memplan.formats.onnx.value_ranges import with_value_range
 from memplan.formats.onnx.values import OnnxValue, Operands, known_constant, operand_at, value_of_weight
-from memplan.util.errors import quoted
+from memplan.util.errors import listed, quoted
 
 _Tensor = onnx.TensorProto
 
@@ -43,7 +43,8 @@ def infer(step: OnnxNode, operands: Operands, opsets: Mapping[str, int]) -> list
         if results is None and schema:
             results = _with_contents(step, operands, standard_results(step, operands, opsets), opsets)
     except InvalidNode as error:
-        return [OnnxValue(why=f"{step.label} cannot run on its operands: {error}")] * len(step.results)
+        why = f"{step.label} cannot run on {_operands_text(operands)}: {error}"
+        return [OnnxValue(why=why, is_rejected=True)] * len(step.results)
     results = [*(results or ()), *[OnnxValue()] * len(step.results)][: len(step.results)]
     if (schema or rule or step.op in BOUNDS) and any(result.bytes is None for result in results):
         results = bound_results(step, operands, results, opsets)
@@ -70,6 +71,13 @@ def unread_weight(step: OnnxNode, operands: Operands) -> str | None:
         if operand and operand.is_weight and not operand.contents and len(operand.shape or ()) <= 1:
             return name
     return None
+
+
+def _operands_text(operands: Operands) -> str:
+    shapes = [operand.extents for operand in operands if operand]
+    if not shapes or None in shapes:
+        return "its operands"
+    return f"operands shaped {listed((list(shape or ()) for shape in shapes), 4)}"
 
 
 def _failure_reason(step: OnnxNode, operands: Operands, result: OnnxValue, opsets: Mapping[str, int]) -> str:

@@ -9,7 +9,7 @@ import onnx
 
 from memplan.formats.builder import GraphBuilder
 from memplan.formats.onnx.blocks import OPERATORS, OnnxBlock, OnnxNode, main_block
-from memplan.formats.onnx.causes import find_root_causes
+from memplan.formats.onnx.causes import find_root_causes, refusal_text
 from memplan.formats.onnx.control_flow import CONTROL_FLOW
 from memplan.formats.onnx.copies import mark_copies
 from memplan.formats.onnx.declarations import Declarations
@@ -17,7 +17,6 @@ from memplan.formats.onnx.document import opset_versions, utf8
 from memplan.formats.onnx.selections import BOUNDS
 from memplan.formats.onnx.sizing import OnnxSizer, Sizes
 from memplan.formats.onnx.values import DTYPES, int_value
-from memplan.formats.unsized import refuse_unsized
 from memplan.model.dtypes import BITS
 from memplan.model.graph import Graph, Register
 from memplan.model.source import Bindings
@@ -37,8 +36,8 @@ def graph_of_model(model: onnx.ModelProto, bindings: Bindings) -> Graph:
     lowering.declare(main.inputs)
     lowering.add_block(main, in_body=False)
     lowering.declare(main.outputs)
-    if lowering.unsized:
-        refuse_unsized(find_root_causes(lowering.unsized, main, sizer))
+    if lowering.unsized and (causes := find_root_causes(lowering.unsized, main, sizer)):
+        raise InputError(refusal_text(causes, sizer))
     notes = (*lowering.notes(), *_size_notes(main, sizer))
     return lowering.builder.finish(main.inputs, main.outputs, name=utf8(model.graph.name) or None, notes=notes)
 

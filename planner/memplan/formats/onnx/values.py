@@ -39,6 +39,7 @@ class OnnxValue:
     contents: ConstantFolder | None = field(default=None, compare=False)
     value_range: tuple[Array, Array] | None = field(default=None, compare=False)  # its least and greatest contents
     why: str = field(default="", compare=False)  # it has no size
+    is_rejected: bool = field(default=False, compare=False)  # its node cannot run on such operands
     is_weight: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:

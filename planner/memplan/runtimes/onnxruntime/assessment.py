@@ -6,17 +6,21 @@ from dataclasses import replace
 from memplan.model.graph import Graph
 from memplan.model.plans import Assessment, Plan
 from memplan.runtimes.onnxruntime.allocation import peak_bytes
-from memplan.runtimes.onnxruntime.file_orders import default_peak
+from memplan.runtimes.onnxruntime.file_orders import default_peak, priority_peak
 from memplan.runtimes.onnxruntime.kernels import has_unknown_scratch
 from memplan.runtimes.onnxruntime.model_file import file_of
 from memplan.runtimes.onnxruntime.orders import default_order, priority_order
 from memplan.runtimes.onnxruntime.program import Order, Program
 from memplan.util.errors import listed
-from memplan.util.units import size_text
+from memplan.util.units import format_size, size_text
 
 _TARGET = "onnxruntime"
 _OPTIONS = {"graph_optimization_level": "ORT_DISABLE_ALL", "enable_cpu_mem_arena": False, "enable_mem_pattern": False}
 _WORTH_A_WORD = 2**16  # bytes
+_WORTH_A_SHARE = 0.01  # of the total
+# Left alone, glibc raises this threshold as it goes, and then keeps the memory of freed tensors in its heap.
+_ENVIRONMENT = "MALLOC_MMAP_THRESHOLD_=65536"
+_PRIORITY = "execution_order = PRIORITY_BASED"
 _NO_OFFSETS = "onnxruntime allocates each tensor by itself, so the plan's offsets and its arena are not used."
 _DEFAULT_ORDER = "By default it sorts the operators itself, so they need not run in the file's order."
 _ENUMS = {"graph_optimization_level": "GraphOptimizationLevel", "execution_order": "ExecutionOrder"}
@@ -29,22 +33,29 @@ def assess(plan: Plan, program: Program, file: Order | None) -> Plan:
     options = _OPTIONS if file is None else _OPTIONS | {"execution_order": "PRIORITY_BASED"}
     written = () if file is None or file == given else tuple(file)
     peak, before = peak_bytes(program, order), default_peak(program, given)
-    total = program.resident_bytes + peak
+    total, in_file_order = program.resident_bytes + peak, program.resident_bytes + priority_peak(program, given)
+    on_order = _describe_default(plan, total, in_file_order) if file is None else _describe_saving(written)
     assessment = Assessment(
         target=_TARGET,
         total_bytes=total,
         original_total_bytes=program.resident_bytes + before,
-        original_plan="in onnxruntime's default order",
+        original_plan=None if file is None else "in the order that onnxruntime chooses by default",
         planned_total_bytes=total,
         resident_bytes=program.resident_bytes,
+        weight_bytes=dict.fromkeys(plan.memories, program.weight_bytes),
+        file_order_bytes=in_file_order,
         node_order=written,
         extra_bytes={name: total - memory.bytes for name, memory in plan.memories.items()},  # there is only one
         obstacle="onnxruntime takes no offsets",
-        not_counted=tuple(_not_counted(plan.graph, program, options)),
-        notes=(*_describe_order(before - peak, written), *_describe_reuse(program, order, peak)),
+        not_counted=(*_conditions(options), *_not_counted(plan.graph, program, total)),
+        notes=(*on_order, *_describe_reuse(program, order, peak)),
         background=(_NO_OFFSETS, _DEFAULT_ORDER),
         warnings=tuple(_estimates(plan.graph, written)),
-        settings=("options = onnxruntime.SessionOptions()", *(_setting(*option) for option in options.items())),
+        settings=(
+            f"# On Linux, start the program with {_ENVIRONMENT} in its environment.",
+            "options = onnxruntime.SessionOptions()",
+            *(_setting(*option) for option in options.items()),
+        ),
         details={"session_options": dict(options)},
     )
     return replace(plan, runtime=assessment)
@@ -54,23 +65,46 @@ def _setting(name: str, value: object) -> str:
     return f"options.{name} = {f'onnxruntime.{_ENUMS[name]}.' if name in _ENUMS else ''}{value}"
 
 
-def _describe_order(saving: int, written: Order) -> Iterator[str]:
-    if saving:
-        whose = "The new order" if written else "The file's own order"
-        yield f"{whose} saves {saving:,} B, but onnxruntime follows it only with execution_order = PRIORITY_BASED."
+def _describe_default(plan: Plan, total: int, in_file_order: int) -> Iterator[str]:
+    """A file cannot say that it was reordered, so each is also judged in the order in which it lists its nodes."""
+    if in_file_order < total:
+        yield (
+            f"With {_PRIORITY}, onnxruntime runs the nodes as this file lists them, and needs only "
+            f"{size_text(in_file_order)}. Add --reorder to plan for such a session."
+        )
+    elif plan.options.reorder:
+        yield "memplan found no better order than the one that onnxruntime chooses by default."
+
+
+def _describe_saving(written: Order) -> Iterator[str]:
+    if written:
+        yield f"The saving needs both the planned model, whose nodes stand in a new order, and {_PRIORITY}."
+    else:
+        yield (
+            f"The whole saving comes from {_PRIORITY}, which runs the nodes as the input already lists them. "
+            "The model needs no change, so `-o planned.onnx` only copies it."
+        )
 
 
 def _describe_reuse(program: Program, order: Order, peak: int) -> Iterator[str]:
-    if (held := peak - peak_bytes(program, order, reuses=False)) > 0:
+    held = peak - peak_bytes(program, order, reuses=False)
+    if held > _WORTH_A_SHARE * (program.resident_bytes + peak):
         yield (
-            f"To save another {size_text(held)}, set enable_mem_reuse = False, "
+            f"To lower the peak by {size_text(held)}, set enable_mem_reuse = False, "
             "so that onnxruntime keeps no idle memory for later tensors."
         )
 
 
-def _not_counted(graph: Graph, program: Program, options: Mapping[str, object]) -> Iterator[str]:
+def _conditions(options: Mapping[str, object]) -> Iterator[str]:
     needed = ", ".join(f"{name} = {value}" for name, value in options.items())
     yield f"The peak holds only for a session with {needed}."
+    yield (
+        f"On Linux it also needs {_ENVIRONMENT} in the environment, which slows the run. "
+        "Without that, glibc keeps freed memory, and the process can take more than with the default options."
+    )
+
+
+def _not_counted(graph: Graph, program: Program, total: int) -> Iterator[str]:
     yield "Not counted: what onnxruntime's own arena would reserve, and what its graph optimizations would change."
     read = {name for node in program.nodes.values() if not node.is_constant for name in node.needs}
     folded = (name for node in program.nodes.values() if node.is_constant for name in node.results if name in read)
@@ -81,7 +115,12 @@ def _not_counted(graph: Graph, program: Program, options: Mapping[str, object]) 
         yield f"Not counted: the scratch of {listed(unknown)}, whose size is not known."
     if any(register.dtype == "float16" and register.id in program.sizes for register in graph.registers):
         yield "Not counted: the float32 copies that onnxruntime makes for kernels that it lacks in float16."
-    yield "Not counted: the library and its records, the buffers of its threads, and what loading takes for a moment."
+    if (loading := program.weight_bytes + program.largest_weight_bytes) >= total + _WORTH_A_WORD:
+        yield (
+            f"Not counted: loading the model can take about {format_size(loading)}, which is more than a run, "
+            "because onnxruntime holds each weight twice for a moment."
+        )
+    yield "Not counted: onnxruntime's own code, its threads, and the memory in which it describes the graph."
 
 
 def _estimates(graph: Graph, written: Order) -> Iterator[str]:

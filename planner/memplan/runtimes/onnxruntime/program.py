@@ -26,6 +26,7 @@ class Program:
     static_shapes: Mapping[str, Hashable]  # equal where onnxruntime knows, before any run, that two sizes are
     weight_bytes: int = 0
     input_bytes: int = 0
+    largest_weight_bytes: int = 0
 
     @property
     def resident_bytes(self) -> int:

@@ -17,7 +17,8 @@ def program_of(graph: Graph) -> Program:
     """For the graph as it was loaded, or as the target has adjusted it. The order of its tasks does not matter."""
     reader = _Reader(graph)
     inputs = sum(reader.tensor(name).bytes for name in reader.file.main.inputs)
-    return replace(reader.program(reader.file.main), weight_bytes=reader.weight_bytes(), input_bytes=inputs)
+    program, weights = reader.program(reader.file.main), reader.weight_sizes()
+    return replace(program, weight_bytes=sum(weights), input_bytes=inputs, largest_weight_bytes=max(weights, default=0))
 
 
 def scratch_id(op: str, index: int) -> str:
@@ -87,7 +88,7 @@ class _Reader:
         more = step.results[len(step.operands) - 2 :] if step.op == "Loop" else body.inputs
         return peak + sum(block_bytes(self.tensor(name).bytes) for name in (*body.inputs, *more) if name)
 
-    def weight_bytes(self) -> int:
+    def weight_sizes(self) -> list[int]:
         """A weight is dropped if nothing reads it, or if all that do have a packed copy."""
         file = self.file
         weights = {name for block in file.main.nested() for name in block.weights}
@@ -101,4 +102,4 @@ class _Reader:
                 if name in weights and name is not None:
                     packed = None if name in replaceable else kernels.packed_bytes(step, position, self.tensor(name))
                     copies[name, packed] = packed or self.tensor(name).bytes
-        return sum(map(block_bytes, copies.values()))
+        return list(map(block_bytes, copies.values()))

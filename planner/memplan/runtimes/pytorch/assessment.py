@@ -58,6 +58,7 @@ def assess(plan: Plan) -> Plan:
         total_bytes=total,
         original_total_bytes=total,
         resident_bytes=sum(parts[name] for name in _RESIDENT),
+        weight_bytes={memory: part[WEIGHT] for memory, (_, part) in peaks.items()},
         extra_bytes={name: size for name, size in extra.items() if size},
         placed_by="the runtime",
         not_counted=tuple(_not_counted(graph)),
