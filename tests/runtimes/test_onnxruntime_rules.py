@@ -157,7 +157,7 @@ def test_what_is_not_counted_is_named(tmp_path):
     assert "float32 copies" in missing
     assert "keep as weights" not in missing
     light = memplan.plan(memplan.load(light_model("squeezenet")), target="onnxruntime", effort=0)
-    assert "keep as weights" in light.runtime.not_counted[2]
+    assert "keep as weights" in light.runtime.not_counted[3]
 
 
 def test_without_a_target_a_file_is_not_given_a_worse_order(cli, tmp_path):
@@ -223,14 +223,15 @@ def test_each_command_says_what_is_true_of_a_reordered_file(cli, tmp_path):
         f"the peak goes from {7 * K + 64:,} B (7.06 KiB) to {5 * K + 64:,} B" in cli("diff", path, out, *TARGET).stdout
     )
     assert cli("diff", out, out, *TARGET).stdout.startswith("No change. Both files need the same, with and without")
+    assert cli("diff", path, out, *TARGET).stdout.count("The peak holds only") == 1
     refused = cli("verify", out)
     assert (refused.exit_code, "an ONNX file holds no offsets, even if memplan wrote it" in refused.output) == (2, True)
 
 
 def test_orders_are_compared_only_if_that_was_asked(cli, tmp_path):
     path = saved(tmp_path, BEST_BY_DEFAULT)
-    assert "by default" not in cli("plan", path, *TARGET).stdout
-    assert "memplan found no better order" in cli("plan", path, "--reorder", *TARGET).stdout
+    assert not re.search("by default|saves nothing", cli("plan", path, *TARGET).stdout)
+    assert "--reorder saves nothing" in cli("plan", path, "--reorder", *TARGET).stdout
 
 
 def with_table(folder, nodes="y = Add(x, part)"):

@@ -33,7 +33,7 @@ STATUS_COMMENT = re.compile(r"\s+# exit status (\d+)$")
 NEEDS = {
     "executorch": r"(from|import) executorch",
     "torch": r"import torch",
-    "onnxruntime": r"import onnxruntime",
+    "onnxruntime": r"import onnxruntime|python peak\.py",
     "tflite_micro": r"memplan verify .*--against",
     "oneflow": r"oneflow-env/bin/python",
 }

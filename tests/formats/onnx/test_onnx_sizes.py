@@ -73,12 +73,12 @@ def test_the_sample_is_sized_through_its_shape_arithmetic(cli):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ([], ["'x'", "'batch', 'tokens'", "--dim"]),
+        ([], ["--dim batch=N --dim tokens=N"]),
         (["--dim", "bach=1"], ["did you mean 'batch'"]),
         (["--shape", "z=1x4"], ["no input 'z'"]),
         (["--shape", "x=1x16"], ["has 3 dimensions, not 2"]),
         (["--shape", "x=1x4x16", "--dim", "batch=2"], ["--shape makes 'batch' 1"]),
-        (["--shape", "x=1x4x15"], ["'projected'", "MatMul"]),
+        (["--shape", "x=1x4x15"], ["x=1x4x15", "'/attention/project/MatMul'", "[1, 4, 15], [16, 16]"]),
         (["--shape", "x=1x4x16", "--size", "nothing=4"], ["no tensor 'nothing'"]),
         (["--shape", "x=1x4x16", "--size", "scores=4"], ["'scores' takes 128 bytes"]),
         (["--shape", f"x={2**40}x{2**40}x16"], ["2^62"]),
@@ -205,7 +205,8 @@ UNKNOWN_OPERATORS = """g (float[4] x, int64[2] s) => (float[?, ?] y, float[?, ?]
 def test_every_tensor_that_needs_a_shape_is_named_at_once_and_no_other():
     assert re.findall(r"^  '(\w)'", refusal(model(UNKNOWN_OPERATORS)), re.MULTILINE) == ["a", "d", "e"]
     made = model("g (float[?] a, float[n] b) => (float[?] d) { c = Add(a, b) d = mine.Spread(c) }")
-    assert re.findall(r"^  '(\w)'", refusal(made), re.MULTILINE) == ["a", "b", "d"]
+    assert re.findall(r"^  '(\w)'", refusal(made), re.MULTILINE) == ["a", "d"]
+    assert "give --dim n=N" in refusal(made).splitlines()[0]
 
 
 def test_later_shapes_follow_from_the_shape_of_any_tensor():

@@ -75,7 +75,9 @@ def _sides(comparison: Comparison) -> tuple[tuple[str, Plan], ...]:
 
 
 def summary_lines(comparison: Comparison) -> list[str]:
-    caveats = (f"{side.upper()}: {line}" for side, plan in _sides(comparison) for line in plan.runtime.caveats)
+    old, new = (plan.runtime.caveats for _, plan in _sides(comparison))
+    sides = {line: "NEW" if line not in old else "Both" if line in new else "OLD" for line in (*old, *new)}
+    caveats = (f"{side}: {line}" for line, side in sides.items())
     return [*(_onnx_order_lines(comparison) or wording.describe_changes(comparison)), *caveats]
 
 

@@ -82,6 +82,8 @@ def _describe_peak(
     yield from ("", next_peak_text(timeline, peak))
     if peak.memory in verdict.excess_bytes and uses_arena(timeline.plan.runtime):
         yield _cause_text(timeline, peak, verdict)
+    elif peak.memory in verdict.excess_bytes:
+        yield from filter(None, [unavoidable_line(timeline.plan, {peak.memory: verdict.capacity[peak.memory]})])
 
 
 def _arena_lines(timeline: Timeline, peak: PeakProfile, noun: str) -> Iterator[str]:

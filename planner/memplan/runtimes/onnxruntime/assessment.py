@@ -34,7 +34,7 @@ def assess(plan: Plan, program: Program, file: Order | None) -> Plan:
     written = () if file is None or file == given else tuple(file)
     peak, before = peak_bytes(program, order), default_peak(program, given)
     total, in_file_order = program.resident_bytes + peak, program.resident_bytes + priority_peak(program, given)
-    on_order = _describe_default(plan, total, in_file_order) if file is None else _describe_saving(written)
+    on_order = _describe_default(total, in_file_order) if file is None else _describe_saving(written)
     assessment = Assessment(
         target=_TARGET,
         total_bytes=total,
@@ -65,15 +65,13 @@ def _setting(name: str, value: object) -> str:
     return f"options.{name} = {f'onnxruntime.{_ENUMS[name]}.' if name in _ENUMS else ''}{value}"
 
 
-def _describe_default(plan: Plan, total: int, in_file_order: int) -> Iterator[str]:
+def _describe_default(total: int, in_file_order: int) -> Iterator[str]:
     """A file cannot say that it was reordered, so each is also judged in the order in which it lists its nodes."""
     if in_file_order < total:
         yield (
             f"With {_PRIORITY}, onnxruntime runs the nodes as this file lists them, and needs only "
-            f"{size_text(in_file_order)}. Add --reorder to plan for such a session."
+            f"{size_text(in_file_order)}. With --reorder, memplan plans for such a session."
         )
-    elif plan.options.reorder:
-        yield "memplan found no better order than the one that onnxruntime chooses by default."
 
 
 def _describe_saving(written: Order) -> Iterator[str]:
