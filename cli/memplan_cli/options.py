@@ -98,7 +98,9 @@ show_option = option(
     "register (the storage of one tensor). May be repeated.",
 )
 capacity_option = capacity_option_for(
-    "the arena", "Where there are several memories it holds for each, unless you name one, as in cuda:0=2G."
+    "the arena",
+    "Where there are several memories it holds for each, unless you name one, as in cuda:0=2G. "
+    "In a .pte file it holds for all the planned buffers together.",
 )
 split_at_option = option(
     Heading.TRAINING,

@@ -104,7 +104,7 @@ def test_one_capacity_for_a_program_of_several_methods_has_one_verdict(cli):
     path = SAMPLES / "executorch" / "methods.pte"
     total = json.loads(cli("plan", path, "--capacity", 1000, "--json").stdout)["runtime"]["total_bytes"]
     lines = cli("plan", path, "--capacity", 1000).stdout.splitlines()
-    assert lines[0].startswith(f"Does not fit in 1,000 B: it needs {total - 1000:,} B")
+    assert lines[0].startswith(f"Does not fit in 1,000 B for its 3 memories together: it needs {total - 1000:,} B")
     assert "memory count.1" in cli("plan", path, "--capacity", "count.1=1000").stdout.splitlines()[0]
 
 

@@ -83,7 +83,9 @@ def _check_same_format(wanted: Format, origin: Origin | None) -> None:
             "that bear on memory, so it cannot carry the others into the other encoding"
         )
     if given is not wanted:
-        raise OutputError(f"only {wanted.title} can be written back as such, and the input is {given.title}; use .json")
+        export = f"export a {wanted.suffixes[0]} file with {wanted.exported_by} first and plan that, or "
+        advice = f"{export if wanted.exported_by else ''}use .json"
+        raise OutputError(f"only {wanted.title} can be written back as such, and the input is {given.title}; {advice}")
 
 
 def save_graph(graph: Graph, path: str | os.PathLike[str]) -> None:

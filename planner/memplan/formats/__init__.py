@@ -29,6 +29,7 @@ class Format:
     expresses: frozenset[str] = ALL_CHANGES  # what a pass may change, if its result is to be written
     holds_whole_plan: bool = False
     is_written_back: bool = False  # it is written only by editing the file that the plan came from
+    exported_by: str | None = None  # the tool that makes such a file of another model
     limits_order: bool = False  # it takes only an order that its framework needs no more memory for
     encoding_of: str | None = None  # formats that agree in this hold the same content
     check_output: Callable[[Origin, Path], None] = lambda origin, path: None  # before planning starts

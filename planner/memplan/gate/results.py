@@ -9,7 +9,7 @@ from memplan.analysis.compare import Comparison, wording
 from memplan.gate.baseline import Baseline
 from memplan.gate.entries import Tolerance, label_of
 from memplan.model.faults import Fault
-from memplan.model.plans import Plan, Verdict
+from memplan.model.plans import Plan, TotalVerdict, Verdict
 from memplan.model.source import Bindings
 from memplan.util.errors import InputError
 
@@ -113,6 +113,12 @@ def describe_faults(faults: Sequence[Fault]) -> Iterator[str]:
 
 
 def describe_excess(verdict: Verdict) -> Iterator[str]:
+    if isinstance(verdict, TotalVerdict):
+        size, limit = sum(verdict.needed_bytes.values()), sum(verdict.capacity.values())
+        if size > limit:
+            over = f"which is {size - limit:,} B over the capacity of {limit:,} B"
+            yield f"Its {len(verdict.needed_bytes):,} memories do not fit: together they need {size:,} B, {over}."
+        return
     for name, excess in verdict.excess_bytes.items():
         size, limit = verdict.needed_bytes[name], verdict.capacity[name]
         subject = wording.memory_subject(name, verdict.needed_bytes)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.lifetimes.index import GraphIndex
+from memplan.lifetimes.index import GraphIndex, index_of
 from memplan.model.exclusion import interleaved_chains
 from memplan.model.graph import Graph, register_columns, task_columns
 from memplan.model.numbering import element_sizes
@@ -91,6 +91,20 @@ def _mixes_rates(graph: Graph, index: GraphIndex, is_input: Bools) -> Bools:
     own, users = chain[np.maximum(index.first_user, 0)], index.users
     has_other_rate = _mask(index, users.owners[runs[users.items] != fastest[own[users.owners]]])
     return np.asarray((fastest[own] > 1) & (is_input | (slowest != fastest)[own] | has_other_rate))
+
+
+def could_chains_share(graph: Graph) -> bool:
+    """Not if each memory belongs to one chain, as the buffers of an ExecuTorch method do."""
+    if not mergeable_chains(graph):
+        return False
+    registers = register_columns(graph)
+    if len(set(memories := registers["memory"])) == 1:
+        return True
+    users, owners = index_of(graph).users, dict[str, int]()
+    is_placed = ~registers.has("external")[users.owners]
+    chains = task_columns(graph).ints("chain_id")[users.items[is_placed]].tolist()
+    uses = zip(users.owners[is_placed].tolist(), chains, strict=True)
+    return any(owners.setdefault(memories[row], chain) != chain for row, chain in uses)
 
 
 def mergeable_chains(graph: Graph) -> tuple[int, ...]:

@@ -79,6 +79,7 @@ class Assessment:
     bounds_total: bool = False  # one capacity for every memory bounds their sum, and not each of them
     placed_by: str = "memplan"  # or "the runtime", or "the file"
     obstacle: str | None = None  # why the runtime cannot follow the plan
+    unmet_flags: tuple[str, ...] = ()  # that the user gave, and the file's own plan does not meet
     cannot_run: str | None = None  # why it cannot run the model under any plan
     not_counted: tuple[str, ...] = ()  # sentences on what is known to be missing
     notes: tuple[str, ...] = ()  # sentences that ask something of the user
@@ -136,6 +137,21 @@ class Verdict(NamedTuple):
     @property
     def fits(self) -> bool:
         return not self.excess_bytes
+
+
+class TotalVerdict(Verdict):
+    """One capacity bounds the sum of several memories. Their shares of it are ours, so people are shown the sums."""
+
+    __slots__ = ()
+
+
+def verdict_as_given(verdict: Verdict) -> Verdict:
+    """With no figure that the user did not give: a total is shown as if it were the only memory."""
+    if not isinstance(verdict, TotalVerdict):
+        return verdict
+    needed, capacity = sum(verdict.needed_bytes.values()), sum(verdict.capacity.values())
+    excess = {} if verdict.fits else {DEFAULT_MEMORY: needed - capacity}
+    return Verdict({DEFAULT_MEMORY: needed}, {DEFAULT_MEMORY: capacity}, excess)
 
 
 class Largest(NamedTuple):

@@ -2,13 +2,13 @@
 
 from memplan.model.registry import WAITS, Pass, imported_late
 
-_mergeable_chains = imported_late("memplan.lifetimes.sharing:mergeable_chains")
+_could_share = imported_late("memplan.lifetimes.sharing:could_chains_share")
 
 PASS = Pass(
     name="across_chains",
     help="Let tasks on different threads or streams share bytes, by making one wait for another.",
     changes=WAITS,
-    applies_to=lambda graph: bool(_mergeable_chains(graph)),
-    obstacle=lambda plan: None if _mergeable_chains(plan.graph) else "there are no two chains that could share",
+    applies_to=lambda graph: bool(_could_share(graph)),
+    obstacle=lambda plan: None if _could_share(plan.graph) else "there are no two chains that could share",
     affects_order=True,
 )

@@ -17,6 +17,7 @@ class Runtime:
     aliases: tuple[str, ...] = ()  # other names for the same kernels
     versions: str = ""  # of the kernels that it follows, for `memplan targets`
     checked: str = ""  # how that was checked
+    bounds_total: bool = False  # one capacity for every memory bounds their sum
 
     def named(self, name: str) -> "Runtime":
         """The same under one of its names."""

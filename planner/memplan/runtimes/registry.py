@@ -48,5 +48,7 @@ def runtime_for(origin: Origin | None, target: str | None) -> Runtime:
         advice = suggestion(target, targets) or ";"
         raise InputError(f"there is no target {quoted(target)}{advice} `memplan targets` lists them")
     if runtime.formats and format_id not in runtime.formats:
-        raise InputError(f"the target {quoted(target)} runs only files of the format {listed(runtime.formats)}")
+        raise InputError(
+            f"the target {quoted(target)} runs only files of the format {listed(runtime.formats)}; leave out --target"
+        )
     return runtime.named(target)

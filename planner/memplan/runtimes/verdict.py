@@ -1,12 +1,12 @@
 """The only source of "fits", for every command, the gate, the reports and the library."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
 from memplan.model.columns import evolve
 from memplan.model.options import Capacity, capacity_by_memory
-from memplan.model.plans import Plan, Verdict
+from memplan.model.plans import Plan, TotalVerdict, Verdict
 from memplan.model.table import TablePlan
 
 AnyPlan = TypeVar("AnyPlan", Plan, TablePlan)
@@ -20,10 +20,15 @@ def judge(plan: Plan | TablePlan, capacity: Capacity = None) -> Verdict:
 
 def judge_bytes(needed: Mapping[str, int], capacity: Mapping[str, int], *, is_total: bool = False) -> Verdict:
     """For bytes that were measured. Fusion can leave a capacity with no memory at all."""
-    if is_total and capacity.keys() == needed.keys() and len(sizes := set(capacity.values())) == 1:
-        capacity = _divide(sizes.pop(), needed)
+    if is_total := is_total and is_one_for_all(capacity, needed):
+        capacity = _divide(max(capacity.values()), needed)
     excess = {name: needed[name] - limit for name, limit in capacity.items() if needed.get(name, 0) > limit}
-    return Verdict(needed, capacity, excess)
+    return (TotalVerdict if is_total else Verdict)(needed, capacity, excess)
+
+
+def is_one_for_all(capacity: Mapping[str, int], memories: Collection[str]) -> bool:
+    """Whether there are several memories, and they were all given the same capacity."""
+    return len(memories) > 1 and capacity.keys() == set(memories) and len(set(capacity.values())) == 1
 
 
 def _divide(total: int, needed: Mapping[str, int]) -> dict[str, int]:
@@ -38,7 +43,9 @@ def _divide(total: int, needed: Mapping[str, int]) -> dict[str, int]:
 
 def with_status(plan: AnyPlan, *, is_ruled_out: bool = False) -> AnyPlan:
     """A miss is "infeasible" if a solver has proved it, and "unknown" otherwise."""
-    if judge(plan).fits:
+    if (verdict := judge(plan)).fits:
         return evolve(plan, summary=replace(plan.summary, status="fits", proof=()))
+    if isinstance(verdict, TotalVerdict) and not plan.summary.cut_short:
+        is_ruled_out |= plan.summary.lower_bound_bytes > sum(verdict.capacity.values())
     status = "infeasible" if is_ruled_out or plan.summary.proof else "unknown"
     return evolve(plan, summary=replace(plan.summary, status=status))

@@ -196,6 +196,12 @@ def _copy_assumptions(uses: MemoryUses, values: Values) -> list[str]:
     if not copiers:
         return []
     kernels = f"your kernels for {_operators(uses, copiers)}"
+    if (origin := uses.plan.graph.origin) and origin.format_id == "executorch":
+        return [
+            f"{kernels} can copy bytes onto themselves, or plan with --no-inplace",
+            "your device gives the same outputs as before. With such copies, ExecuTorch's own kernels gave identical "
+            "results on x86-64, the only processor tried",
+        ]
     return [f"{kernels} can copy bytes onto themselves, which memmove allows and memcpy does not"]
 
 

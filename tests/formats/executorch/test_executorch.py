@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -109,6 +110,85 @@ def test_one_capacity_bounds_all_the_buffers_together(cli):
         assert cli(command, path, "--capacity", total).exit_code == 0
         assert cli(command, path, "--capacity", total - 1).exit_code == 1
     assert cli("plan", path, "--capacity", "small.1=128").exit_code == 0
+
+
+@pytest.mark.parametrize("command", ["plan", "fit", "verify", "explain", "check", "report"])
+def test_one_capacity_is_shown_as_it_was_given(cli, tmp_path, command):
+    page = tmp_path / "report.html"
+    result = cli(command, PROGRAMS / "shared_state.pte", "--capacity", "5K", *["-o", page] * (command == "report"))
+    text = page.read_text() if command == "report" else result.stdout
+    assert result.exit_code == 1 and "together" in text
+    assert set(re.findall(r"(?:fit in|capacity of) ([\d,]+) B", text)) == {"5,120"}
+    if command == "check":
+        assert [line.split()[-2:] for line in text.splitlines() if line.startswith("failed")][-2:] == [
+            ["prefill.2", "1,536"],
+            ["11,504", "5,120"],
+        ]
+
+
+def test_capacities_of_named_buffers_are_not_added_up(cli):
+    limits = {"prefill.1": 10, "prefill.2": 20, "decode.1": 30, "decode.2": 40}
+    text = cli("plan", PROGRAMS / "shared_state.pte", *(f"--capacity={k}={v}" for k, v in limits.items())).stdout
+    assert "Does not fit in 30 B of memory decode.1" in text and "together" not in text
+
+
+def test_a_total_below_the_floor_gets_no_advice_in_vain(cli):
+    path = PROGRAMS / "shared_state.pte"
+    text = cli("plan", path, "--capacity", "5K").stdout
+    assert "No layout can fit" in text and "--effort" not in text and "--across-chains" not in text
+    assert memplan.plan(memplan.load(path), capacity="5K").status == "infeasible"
+
+
+def test_the_summary_says_what_shared_buffers_take_if_state_survives_in_them(cli, saved):
+    lines = cli("plan", PROGRAMS / "shared_state.pte").stdout.splitlines()
+    assert len(lines) <= 12 and any("same buffers, it needs only 5,920 B" in line for line in lines)
+    stateful = Method("count")
+    stateful.output(stateful.call("sin.out", stateful.state(16)))
+    text = cli("plan", saved(stateful, chain("sin.out", "cos.out"))).stdout
+    assert "Give each its own buffers" in text and "needs only" not in text
+
+
+@pytest.mark.parametrize("flag", ["--keep-inputs", "--no-inplace", "--align 4096"])
+def test_a_file_that_breaks_an_option_is_not_recommended(cli, saved, tmp_path, flag):
+    cli("plan", saved(chain("sin.out", "cos.out")), "-o", small := tmp_path / "small.pte")
+    text, cost = cli("plan", small, *flag.split()).stdout, "4,032 B (3.94 KiB)" if "align" in flag else "64 B"
+    assert f"Your options cost {cost}, since the file's own plan does not meet {flag}. Write this plan" in text
+    assert "needs less as it is" not in text and "unsafe" not in text
+    assert f"does not meet {flag}." in cli("check", small, "--capacity", "1M", *flag.split()).stdout
+    assert "does not meet" not in cli("plan", small).stdout
+
+
+def test_a_kept_plan_below_our_floor_is_not_said_to_be_0_bytes_from_it(cli, saved):
+    """We pack the state of two methods together, which leaves the smaller one no room below it."""
+    large, small = Method("large"), Method("small")
+    for method, size, at in [(large, 64, 256), (small, 16, 64)]:
+        x = method.input(size, offset=0)
+        method.kernel("add.out", x, method.state(16, offset=at), 1, y := method.tensor(size, offset=0), y)
+        method.output(y)
+    text = cli("plan", saved(large, small)).stdout
+    assert "memplan found no smaller layout" in text and "0 B smaller" not in text
+
+
+def test_fit_offers_no_pass_that_a_file_cannot_hold(cli):
+    text = cli("fit", PROGRAMS / "unet.pte", "--capacity", "1K").stdout
+    assert re.search("found no gain from .*--fuse or --recompute", text) and "added one more" not in text
+    assert "No layout can fit with this order and these options.\n" in text  # the proof is of other tensors
+
+
+def test_the_advice_on_copies_can_be_followed(cli):
+    assert re.search("Check that .* --no-inplace.\nCheck that .* x86-64", cli("plan", PROGRAMS / "unet.pte").stdout)
+    assert "Check that" not in cli("plan", PROGRAMS / "unet.pte", "--no-inplace").stdout
+
+
+def test_a_wrong_target_or_input_is_told_what_to_do(cli, tmp_path):
+    assert "leave out --target" in cli("plan", PROGRAMS / "unet.pte", "--target", "cortex-m4").stderr
+    assert "export a .pte file" in cli("plan", SAMPLES / "pipeline.json", "-o", tmp_path / "net.pte").stderr
+
+
+def test_a_reordered_file_has_a_narrow_diff_with_no_column_of_zeros(cli, tmp_path):
+    cli("plan", PROGRAMS / "unet.pte", "--reorder", "-o", out := tmp_path / "out.pte")
+    table = cli("diff", PROGRAMS / "unet.pte", out).stdout.split("and not in size:\n")[1].splitlines()
+    assert table[0].split() == ["what", "tensor", "bytes"] and max(map(len, table)) <= 120
 
 
 def test_a_file_that_cannot_gain_is_written_as_it_is(cli, tmp_path):

@@ -5,7 +5,7 @@ from itertools import starmap
 
 from memplan.analysis.peaks import PeakProfile
 from memplan.lifetimes.timeline import LiveRange, Timeline
-from memplan.model.plans import NOT_SHARED
+from memplan.model.plans import NOT_SHARED, verdict_as_given
 from memplan.util.units import format_size
 from memplan_viz.charts.subject import Subject
 from memplan_viz.drawing.furniture import (
@@ -66,6 +66,7 @@ def verdict_lines(subject: Subject) -> list[tuple[str, bool]]:
         return [(label(line, 400), True) for line in bad]
     if not verdict.capacity:
         return [("Verified safe.", False)]
+    verdict = verdict_as_given(verdict)
     name = min(verdict.capacity, key=lambda name: verdict.capacity[name] - verdict.needed_bytes.get(name, 0))
     needed, capacity = format_size(verdict.needed_bytes.get(name, 0)), format_size(verdict.capacity[name])
     where = f" in memory {label(name, 40)}" * (len(verdict.needed_bytes) > 1)

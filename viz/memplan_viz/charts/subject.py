@@ -9,7 +9,7 @@ from memplan.analysis.layers import step_layers
 from memplan.analysis.peaks import PeakProfile, rank_peaks
 from memplan.lifetimes.timeline import LiveRange, Timeline
 from memplan.model.faults import Fault
-from memplan.model.plans import Plan, TilingPoint, Verdict
+from memplan.model.plans import Plan, TilingPoint, TotalVerdict, Verdict
 from memplan.model.wording import INTERVALS, Names, is_only_default
 
 
@@ -79,6 +79,6 @@ class Subject:
 
     def arena_limit(self, memory: str) -> int | None:
         """The capacity, less what the runtime needs beside the arena that is drawn."""
-        if memory not in self.verdict.capacity:
+        if memory not in self.verdict.capacity or isinstance(self.verdict, TotalVerdict):
             return None
         return max(self.verdict.capacity[memory] - self.plan.runtime.extra_bytes.get(memory, 0), 0)

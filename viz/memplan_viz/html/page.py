@@ -11,7 +11,7 @@ from memplan.analysis.compare import Change, Comparison, compare_plans, wording
 from memplan.analysis.peaks import PeakProfile, rank_peaks
 from memplan.analysis.strategies import COLOURING_EFFORT, MOST_FOR_GREEDY_OFFSETS, Strategies, compare_strategies
 from memplan.lifetimes.timeline import timeline_of
-from memplan.model.plans import Plan
+from memplan.model.plans import Plan, verdict_as_given
 from memplan.model.source import StoredPlan
 from memplan.model.wording import MODEL
 from memplan.training.pipeline.figures import PipelinePlan, figures_of
@@ -50,7 +50,8 @@ def report_html(
     """`stored` is the placement that the input came with, and may be the plan itself. `failures` are the gate's."""
     subject = replace(subject, is_on_page=True)
     plan, verdict, timeline, peaks = subject.plan, subject.verdict, subject.timeline, subject.peaks
-    limits, pipeline = verdict.capacity, figures_of(plan, verdict)
+    given, pipeline = verdict_as_given(verdict), figures_of(plan, verdict)
+    limited = [p.memory for p in peaks if p.memory in given.capacity] if given is verdict else given.capacity
     maker = stored.maker if stored and stored.plan is plan else plan.runtime.placed_by
     original = stored if stored and stored.plan is not plan else None
     strategies = compare_strategies(plan)
@@ -79,8 +80,8 @@ def report_html(
         misses=list(excess_lines(verdict)),
         advice=advice_lines(subject, pipeline),
         arena_parts=arena_parts(subject),
-        spare={p.memory: limits[p.memory] - verdict.needed_bytes.get(p.memory, 0) for p in peaks if p.memory in limits},
-        verdict=verdict,
+        spare={name: given.capacity[name] - given.needed_bytes.get(name, 0) for name in limited},
+        verdict=given,
         peak_views=[_peak_view(subject, peak) for peak in peaks],
         bars=_strategy_bars(plan, strategies, maker, original, floor),
         strategies=strategies,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memplan.model.faults import Fault
-from memplan.model.plans import Assessment, Plan, Verdict
+from memplan.model.plans import Assessment, Plan, Verdict, verdict_as_given
 from memplan.model.registry import COPIES, MODEL, TASKS, all_passes
 from memplan.model.source import StoredPlan
 from memplan.model.table import TablePlan
@@ -12,7 +12,7 @@ from memplan.model.wording import Names, nouns_of
 from memplan.util.errors import counted
 from memplan.util.units import size_text
 from memplan_viz.text.labels import percent
-from memplan_viz.text.terminal import excess_lines, first_lines, short_name
+from memplan_viz.text.terminal import capacity_words, excess_lines, first_lines, short_name
 
 _MOST_MEMORIES = 3
 # What a target's total is, where it is no arena.
@@ -59,29 +59,19 @@ def cannot_run_lines(runtime: Assessment) -> list[str]:
 
 def verdict_lines(verdict: Verdict, runtime: Assessment) -> Iterator[str]:
     """Nothing without a capacity."""
-    if runtime.bounds_total and _is_share_of_total(verdict):
-        needed, capacity = sum(verdict.needed_bytes.values()), sum(verdict.capacity.values())
-        verdict = Verdict({"": needed}, {"": capacity}, {"": needed - capacity} if needed > capacity else {})
     if not verdict.fits:
         lines = list(excess_lines(verdict))
         yield from lines[:_MOST_MEMORIES]
         if rest := lines[_MOST_MEMORIES:]:
             yield f"{len(rest):,} more of its memories {'does' if len(rest) == 1 else 'do'} not fit either."
     elif verdict.capacity:
-        spare = {name: size - verdict.needed_bytes.get(name, 0) for name, size in verdict.capacity.items()}
+        given = verdict_as_given(verdict)
+        spare = {name: size - given.needed_bytes.get(name, 0) for name, size in given.capacity.items()}
         name = min(spare, key=spare.__getitem__)
-        where = size_text(verdict.capacity[name]) + f" of memory {short_name(name)}" * (len(verdict.needed_bytes) > 1)
+        where = capacity_words(verdict, name)
         scope = ", counting only its tensors" * is_head_only(runtime)
         others = " The other memories fit too." * (len(spare) > 1)
         yield f"Fits in {where}, with {size_text(spare[name])} to spare{scope}.{others}"
-
-
-def _is_share_of_total(verdict: Verdict) -> bool:
-    """One capacity was divided among the memories, so only one of them can have bytes to spare."""
-    if verdict.capacity.keys() != verdict.needed_bytes.keys():
-        return False
-    with_spare = sum(size > verdict.needed_bytes[name] for name, size in verdict.capacity.items())
-    return with_spare <= (1 if verdict.fits else 0)
 
 
 def unavoidable_line(result: Plan | TablePlan, capacity: Mapping[str, int]) -> str | None:

@@ -56,8 +56,19 @@ def register_listings(comparison: Comparison, most: int | None = ROWS_SHOWN) -> 
             listings.append(Listing(f"New or larger at the peak{where}", headers, rows))
     if comparison.changes and comparison.changes != comparison.memories[0].new_at_peak[:_PEAK_ROWS_SHOWN]:
         rows = _change_rows(comparison, comparison.changes, most)
-        listings.append(Listing(f"{noun.capitalize()}s that changed", headers, rows))
+        listing = Listing(f"{noun.capitalize()}s that changed", headers, rows)
+        listings.append(listing if any(change.delta for change in comparison.changes) else _without_sizes(listing))
     return listings
+
+
+def _without_sizes(listing: Listing) -> Listing:
+    """For changes of which none is in size. A layer is left out if the registers' names already show it."""
+    rows = [
+        (what, "" if str(layer) in str(name) else layer, name, size, detail)
+        for _, what, layer, name, _, size, detail in listing.rows
+    ]
+    headers = ("what", *listing.headers[2:4], ">bytes", "")
+    return without_empty_columns(Listing(f"{listing.title} in lifetime or sharing, and not in size", headers, rows))
 
 
 def _change_rows(comparison: Comparison, changes: Sequence[Change], most: int | None) -> list[Row]:

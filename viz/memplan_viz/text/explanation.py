@@ -7,7 +7,7 @@ from memplan.analysis.neighbours import neighbours
 from memplan.analysis.peaks import PeakProfile, peak_of, rank_peaks
 from memplan.lifetimes.timeline import HOLD_REASONS, LiveRange, Timeline, timeline_of
 from memplan.model.graph import Register, is_scratch
-from memplan.model.plans import NOT_SHARED, Plan, Verdict
+from memplan.model.plans import NOT_SHARED, Plan, TotalVerdict, Verdict
 from memplan.model.table import TablePlan
 from memplan.model.wording import INTERVALS, Names, memory_words
 from memplan.util.errors import counted, listed
@@ -15,7 +15,7 @@ from memplan.util.units import format_size, size_text
 from memplan_viz.text.answer import runtime_of, unavoidable_line, uses_arena
 from memplan_viz.text.labels import label, percent, shape_text
 from memplan_viz.text.ladder import useful_ladder_lines
-from memplan_viz.text.terminal import columns
+from memplan_viz.text.terminal import columns, excess_lines
 
 _SHORT_LIST = 5
 _MOST_LISTED = 8
@@ -26,9 +26,17 @@ def short_explanation(plan: Plan, verdict: Verdict) -> Iterator[str]:
     timeline = timeline_of(plan)
     peak = peak_of(timeline, max(verdict.excess_bytes, key=verdict.excess_bytes.__getitem__))
     yield from (_peak_headline(timeline, peak), *_live_lines(timeline, peak, _SHORT_LIST))
-    if plan.summary.proof:
+    if plan.summary.proof and not _is_explained_otherwise(plan, peak, verdict):
         yield proof_line(plan)
+    elif plan.status == "infeasible":
+        yield "No layout can fit with this order and these options."
     yield from (next_peak_text(timeline, peak), "`memplan explain` tells more about the peak.")
+
+
+def _is_explained_otherwise(plan: Plan, peak: PeakProfile, verdict: Verdict) -> bool:
+    """The listed peak is too large by itself, and the proof would confuse by naming other registers."""
+    room = verdict.capacity[peak.memory] - verdict.needed_bytes[peak.memory] + peak.arena
+    return peak.bytes > room and not {entry.span.register.id for entry in peak.live}.issuperset(plan.summary.proof)
 
 
 def proof_line(result: Plan | TablePlan) -> str:
@@ -80,7 +88,8 @@ def _describe_peak(
         own_peaks = [(format_size(own.bytes), f"chain {chain}", step_text(timeline, own.step)) for chain, own in chains]
         yield from columns(own_peaks, 1, _SHORT_LIST)
     yield from ("", next_peak_text(timeline, peak))
-    if peak.memory in verdict.excess_bytes and uses_arena(timeline.plan.runtime):
+    has_own_limit = uses_arena(timeline.plan.runtime) and not isinstance(verdict, TotalVerdict)
+    if peak.memory in verdict.excess_bytes and has_own_limit:
         yield _cause_text(timeline, peak, verdict)
     elif peak.memory in verdict.excess_bytes:
         yield from filter(None, [unavoidable_line(timeline.plan, {peak.memory: verdict.capacity[peak.memory]})])
@@ -141,6 +150,8 @@ def capacity_text(timeline: Timeline, peak: PeakProfile, verdict: Verdict) -> st
     if timeline.plan.runtime.resident_bytes is not None:
         limit = {peak.memory: verdict.capacity[peak.memory]}
         return " ".join(filter(None, (_process_text(peak.memory, verdict), unavoidable_line(timeline.plan, limit))))
+    if isinstance(verdict, TotalVerdict):
+        return next(excess_lines(verdict), "Its memories together fit in the capacity.")
     capacity, needed = verdict.capacity[peak.memory], verdict.needed_bytes.get(peak.memory, 0)
     if peak.memory not in verdict.excess_bytes:
         return f"The arena fits in {size_text(capacity)}, with {size_text(capacity - needed)} to spare."

@@ -6,6 +6,7 @@ from typing import Any
 
 from memplan.analysis.compare.wording import describe_arena_change, memory_cell, percent, signed
 from memplan.gate.results import BaselineChange, CheckResult, ModelResult, Review
+from memplan.model.plans import TotalVerdict
 from memplan.model.wording import EXPLANATORY_NOTES
 from memplan.util.errors import counted, log_text, quoted
 from memplan_viz.text import diff
@@ -114,8 +115,11 @@ def _memory_rows(result: ModelResult) -> Iterator[Row]:
         figures = {name: ("", size, "", "") for name, size in result.plan.needed_bytes.items()}
     else:
         yield ("",) * 7
+    limits = {} if isinstance(result.verdict, TotalVerdict) else _capacities(result)
     for name, row in figures.items():
-        yield memory_cell(name, figures), *row, _capacities(result).get(name, ""), _against_base(result.base, name)
+        yield memory_cell(name, figures), *row, limits.get(name, ""), _against_base(result.base, name)
+    if isinstance(total := result.verdict, TotalVerdict):
+        yield "all together", "", sum(total.needed_bytes.values()), "", "", sum(total.capacity.values()), ""
 
 
 def _against_base(base: BaselineChange | None, name: str) -> str:

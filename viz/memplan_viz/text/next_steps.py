@@ -1,6 +1,6 @@
 """What a summary tells its reader to do next. It promises no figure that was not computed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from memplan.formats import Format
 from memplan.formats.registry import all_formats
@@ -9,6 +9,7 @@ from memplan.model.plans import LadderStep, Plan
 from memplan.model.registry import ALWAYS, COPIES, ORDER, all_passes, flag_of
 from memplan.model.table import TablePlan
 from memplan.model.wording import INTERVALS, MODEL, nouns_of
+from memplan.util.units import size_text
 from memplan_viz.text.answer import Before, runtime_of, total_bytes, uses_arena
 from memplan_viz.text.ladder import bounded_bytes, flags_for
 from memplan_viz.text.terminal import joined, short_name
@@ -42,6 +43,8 @@ def _writing_lines(result: Plan | TablePlan, saving: int, output: str | None) ->
         if saving and output is None and uses_arena(runtime) and not runtime.advice:
             example = "offsets.csv" if _is_table(result) else "plan.json"
             yield f"To write the offsets for a runtime of your own, add `-o {example}`."
+    elif runtime.unmet_flags:
+        yield _unmet_line(runtime.unmet_flags, -saving, None if output and _holds_model(result, output) else suffix)
     elif output is not None and _holds_model(result, output):
         if runtime.placed_by == "the runtime":
             yield "No offsets were written. TFLite Micro will plan this model itself."
@@ -52,8 +55,17 @@ def _writing_lines(result: Plan | TablePlan, saving: int, output: str | None) ->
         )
     elif saving > 0:
         yield f"`-o planned{suffix}` writes the new Plan. `memplan oneflow` can train with one, but only on the CPU."
+    elif runtime.bounds_total and runtime.original_total_bytes is None:
+        return  # the file's own plan is unsafe, and a warning says what to do
     elif saving < 0:
         yield f"The input needs less as it is. If you want this plan all the same, write it with `-o planned{suffix}`."
+
+
+def _unmet_line(flags: Sequence[str], cost: int, suffix: str | None) -> str:
+    """The input is no alternative then, however little it needs. `suffix` is None once the model is written."""
+    start = f"Your options cost {size_text(cost)}, since the" if cost > 0 else "The"
+    action = f" Write this plan with `-o planned{suffix}`, and use it in place of the original." if suffix else ""
+    return f"{start} file's own plan does not meet {joined(flags, 'or')}.{action}"
 
 
 def _own_runtime_lines(plan: Plan, output: str | None) -> Iterator[str]:

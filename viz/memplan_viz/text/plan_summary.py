@@ -118,7 +118,10 @@ def _warnings(result: Plan | TablePlan, source: Source, stored: StoredPlan | Non
 
 
 def _is_below_floor(stored: StoredPlan, plan: Plan) -> bool:
-    """Blocks, and a plan with nothing in place, have a higher floor than the file's plan need respect."""
+    """An option that restricts the plan raises the floor above what the file's plan need respect."""
+    is_stricter = plan.options.keep_inputs > stored.plan.options.keep_inputs
+    if is_stricter or plan.graph.alignment > stored.plan.graph.alignment or plan.runtime.unmet_flags:
+        return False
     is_comparable = plan.options.mode == "offsets" and plan.options.inplace and answer.uses_arena(plan.runtime)
     return is_comparable and stored.plan.summary.arena_bytes < plan.summary.lower_bound_bytes
 
@@ -161,6 +164,8 @@ def _quality_lines(result: Plan | TablePlan, verdict: Verdict) -> Iterator[str]:
     if not verdict.capacity:  # with one, the search stops at the first plan that fits
         gap = size_text(summary.arena_bytes - summary.lower_bound_bytes)
         limit = "no layout is smaller" if summary.optimal else f"a layout could be at most {gap} smaller"
+        if not summary.optimal and summary.arena_bytes == summary.lower_bound_bytes:  # the file's plan was kept
+            limit = "memplan found no smaller layout"
         has_order = isinstance(result, Plan) and nouns_of(result.graph) != INTERVALS
         sentences.append(f"With {'this order and ' * has_order}these options, {limit}.")
     if sentences:

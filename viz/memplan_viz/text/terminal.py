@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from memplan.model.faults import Fault
-from memplan.model.plans import Assessment, Verdict
+from memplan.model.plans import Assessment, TotalVerdict, Verdict, verdict_as_given
 from memplan.util.errors import counted, printable
 from memplan.util.units import size_text
 
@@ -25,9 +25,16 @@ def short_name(text: str) -> str:
 
 
 def excess_lines(verdict: Verdict) -> Iterator[str]:
-    for name, excess in verdict.excess_bytes.items():
-        where = size_text(verdict.capacity[name]) + f" of memory {short_name(name)}" * (len(verdict.needed_bytes) > 1)
-        yield f"Does not fit in {where}: it needs {size_text(excess)} more."
+    for name, excess in verdict_as_given(verdict).excess_bytes.items():
+        yield f"Does not fit in {capacity_words(verdict, name)}: it needs {size_text(excess)} more."
+
+
+def capacity_words(verdict: Verdict, memory: str) -> str:
+    """Completes "it fits in ...". The memory is one of the verdict as it was given."""
+    size, count = size_text(verdict_as_given(verdict).capacity[memory]), len(verdict.needed_bytes)
+    if isinstance(verdict, TotalVerdict):
+        return f"{size} for its {count:,} memories together"
+    return size + f" of memory {short_name(memory)}" * (count > 1)
 
 
 def assumption_lines(assumptions: Iterable[str]) -> Iterator[str]:

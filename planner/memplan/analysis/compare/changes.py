@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,7 +50,10 @@ def find_changes(old: Footprint, new: Footprint, matching: Matching) -> list[Buf
     """The largest change in size comes first, and of equal ones the earliest, which the others follow from."""
     matched = set(matching.buffers.values())
     changes = [BufferChange("removed", buffer, None, buffer) for buffer in old.buffers if buffer not in matched]
-    old_steps, new_steps = _CommonSteps(old, set(matching.steps.values())), _CommonSteps(new, matching.steps)
+    old_steps, new_steps = (
+        _CommonSteps(old, {step: own for own, step in matching.steps.items()}),
+        _CommonSteps(new, matching.steps),
+    )
     for buffer in new.buffers:
         if (before := matching.buffers.get(buffer)) is None:
             changes.append(BufferChange("added", None, buffer, buffer, _shape_text(buffer)))
@@ -63,7 +66,8 @@ def find_changes(old: Footprint, new: Footprint, matching: Matching) -> list[Buf
 class _CommonSteps:
     """Measures a lifetime in the tasks that both plans have, so that a new layer lengthens no other lifetime."""
 
-    def __init__(self, footprint: Footprint, common: Collection[int]) -> None:
+    def __init__(self, footprint: Footprint, common: Mapping[int, int]) -> None:
+        """`common` maps those tasks to their counterparts in the other plan."""
         self.names, self.common = ShownNames(footprint), common
         self.by_chain: dict[int, list[int]] = defaultdict(list)
         for step in sorted(common):
@@ -112,12 +116,17 @@ def _lifetime_change(old: Buffer, new: Buffer, old_steps: _CommonSteps, new_step
 def _describe_lifetimes(old: Buffer, new: Buffer, old_steps: _CommonSteps, new_steps: _CommonSteps, longer: int) -> str:
     """Only what differs. After a reordering, that may be nothing but what runs between the two ends."""
     (old_first, old_last), (first, last) = old_steps.ends(old), new_steps.ends(new)
+    tasks = counted(abs(longer), f"{'more' if longer > 0 else 'fewer'} {new_steps.names.nouns.task}")
     if (first, last) == (old_first, old_last):
-        tasks = counted(abs(longer), f"{'more' if longer > 0 else 'fewer'} {new_steps.names.nouns.task}")
         return f"{tasks} between {first} and {last}"
-    if first == old_first:
+    # A task that is named by its number has another name once it has moved.
+    is_same_first = first == old_first or new_steps.common.get(new.first) == old.first
+    is_same_last = last == old_last or new_steps.common.get(new.last) == old.last
+    if is_same_first and is_same_last:
+        return f"live across {tasks}"
+    if is_same_first:
         return f"now until {last}, was until {old_last}"
-    if last == old_last:
+    if is_same_last:
         return f"now from {first}, was from {old_first}"
     return f"now from {first} to {last}, was from {old_first} to {old_last}"
 

@@ -13,4 +13,5 @@ FORMAT = Format(
     write=imported_late("memplan.formats.executorch.writing:write_back"),
     expresses=ALL_CHANGES - {TASKS, COPIES},
     is_written_back=True,
+    exported_by="ExecuTorch",
 )

@@ -96,6 +96,22 @@ def _merged(places: Sequence[Place]) -> list[Place]:
     return merged
 
 
+def keeps_state_if_shared(buffers: Mapping[str, Buffer]) -> bool:
+    """Whether, in the file, all state survives a run of another method that is given the same buffers."""
+    return all(
+        _spares(other, buffer.places[name])
+        for buffer in buffers.values()
+        for other in buffers.values()
+        if other is not buffer and other.memory_id == buffer.memory_id
+        for name in buffer.state
+    )
+
+
+def _spares(buffer: Buffer, state: Place) -> bool:
+    """It has nothing there, or else that very state."""
+    return all(name in buffer.state and buffer.places[name] == state for name in _registers_on(buffer, state))
+
+
 def lost_sharing(buffers: Mapping[str, Buffer], offsets: Mapping[str, int]) -> Iterator[tuple[str, str]]:
     """Each register of state, with a memory that shared or spared it in the file, and would not at these offsets."""
     for buffer in buffers.values():
@@ -106,9 +122,8 @@ def lost_sharing(buffers: Mapping[str, Buffer], offsets: Mapping[str, int]) -> I
             for name in sorted(buffer.state):
                 old, new = buffer.places[name], buffer.places[name]._replace(offset=offsets[name])
                 before = _registers_on(other, old)
-                survived = all(one in other.state and other.places[one] == old for one in before)
                 # A verified plan puts nothing on a method's own state but that state's next value, or a copy of it.
                 rivals = other.state if before else moved
                 after = {one: moved[one] for one in rivals if moved[one].overlaps(new)}
-                if survived and after != dict.fromkeys(before, new):
+                if _spares(other, old) and after != dict.fromkeys(before, new):
                     yield name, memory

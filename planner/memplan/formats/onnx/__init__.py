@@ -61,6 +61,7 @@ FORMAT = Format(
     write=imported_late("memplan.formats.onnx.writing:write_back"),
     expresses=ALL_CHANGES - {TASKS, COPIES},
     is_written_back=True,
+    exported_by="your framework",
     limits_order=True,
     check_output=imported_late("memplan.formats.onnx.writing:check_external_data"),
     keeps_weights_in=_keeps_weights_in,

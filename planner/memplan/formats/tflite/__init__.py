@@ -14,4 +14,5 @@ FORMAT = Format(
     write=imported_late("memplan.formats.tflite.writing:write_back"),
     expresses=ALL_CHANGES - {TASKS, COPIES},
     is_written_back=True,
+    exported_by="a TFLite converter",
 )

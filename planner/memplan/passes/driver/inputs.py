@@ -48,5 +48,8 @@ def plan_of_input(source: Source, given: Mapping[str, Any], as_is: bool = False,
 def _with_planned_bytes(plan: Plan, source: Source, given: Mapping[str, Any]) -> Plan:
     if plan.runtime.original_total_bytes is None:
         return plan
-    planned = sum(plan_graph(source.graph(), given).needed_bytes.values())
-    return evolve(plan, runtime=replace(plan.runtime, planned_total_bytes=planned))
+    new, warnings = plan_graph(source.graph(), given), plan.runtime.warnings
+    if flags := " or ".join(new.runtime.unmet_flags):
+        warnings += (f"Warning: the file's own plan does not meet {flags}. `memplan plan -o` writes one that does.",)
+    planned = sum(new.needed_bytes.values())
+    return evolve(plan, runtime=replace(plan.runtime, planned_total_bytes=planned, warnings=warnings))

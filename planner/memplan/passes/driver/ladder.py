@@ -8,9 +8,10 @@ from memplan.model.columns import evolve
 from memplan.model.graph import Graph
 from memplan.model.options import Options
 from memplan.model.plans import LadderStep, Plan
-from memplan.model.registry import ALWAYS, COPIES, LAYOUT, MODEL, ORDER, Pass, all_passes
+from memplan.model.registry import ALWAYS, COPIES, LAYOUT, MODEL, ORDER, TASKS, Pass, all_passes
 from memplan.passes.driver.placer import Assessor, Placer, TimeShares, Unplaceable
 from memplan.passes.driver.steps import SearchState, apply_pass, skip_pass, without_needless_waits
+from memplan.runtimes.registry import runtime_for
 from memplan.runtimes.verdict import judge, with_status
 from memplan.solve.budget import Budget
 
@@ -66,6 +67,8 @@ def _start(
         step.check_graph(graph)
     first = options.with_passes(set(options.passes) - {step.name for step in steps})
     placer = Placer(first, TimeShares(budget, is_shared=bool(steps)), assess, reserved, assesses_all)
+    if options.capacity:
+        placer = replace(placer, bounds_total=runtime_for(graph.origin, options.target).bounds_total)
     try:
         return SearchState(placer, placer.place(graph))
     except Unplaceable:  # pins may put a result on its operand
@@ -127,11 +130,11 @@ def _ladder_step(name: str, before: SearchState | None, reached: SearchState) ->
 
     plan = reached.plan
     words = [describe_price(before.plan, plan, reached.records[len(before.records) :])] if before else []
-    if before and plan.runtime.node_order is not None and plan.graph is not before.plan.graph:
-        words = words if plan.needed_bytes != before.plan.needed_bytes else ["no gain in the runtime"]
+    is_idle = before is not None and _is_lost_on_runtime(name, before.plan, plan)
+    words = ["no gain in the runtime"] if is_idle else words
     as_run = plan.runtime.head_bytes or plan.runtime.total_bytes
     has_layout = plan.runtime.resident_bytes is None
-    if has_layout and plan.runtime.placed_by != "memplan" and as_run != plan.summary.arena_bytes:
+    if has_layout and plan.runtime.placed_by != "memplan" and as_run != plan.summary.arena_bytes and not is_idle:
         words.append(f"with {plan.runtime.placed_by}'s own layout")
     needed, limits = plan.needed_bytes, plan.options.capacity
     row = LadderStep(name, sum(needed.values()), reached.fits, "; ".join(words))
@@ -139,6 +142,14 @@ def _ladder_step(name: str, before: SearchState | None, reached: SearchState) ->
         return row
     tightest = min(limits, key=lambda memory: limits[memory] - needed.get(memory, 0))
     return row._replace(memory=tightest, memory_bytes=needed.get(tightest, 0))
+
+
+def _is_lost_on_runtime(name: str, before: Plan, after: Plan) -> bool:
+    """The pass changed our graph, but a runtime that does not run that graph needs what it did."""
+    if after.graph is before.graph or after.needed_bytes != before.needed_bytes:
+        return False
+    changes_tasks = name in all_passes() and all_passes()[name].changes == TASKS
+    return after.runtime.node_order is not None or (changes_tasks and after.runtime.original_total_bytes is not None)
 
 
 def _finish(state: SearchState, steps: Sequence[Pass], ladder: tuple[LadderStep, ...]) -> Plan:

@@ -9,7 +9,7 @@ from memplan.model.columns import evolve
 from memplan.model.graph import Graph, task_columns
 from memplan.model.options import Options
 from memplan.model.plans import Assessment, Plan
-from memplan.runtimes.verdict import judge, with_status
+from memplan.runtimes.verdict import is_one_for_all, judge, with_status
 from memplan.solve.budget import Budget, Clock
 from memplan.solve.placing import place_graph
 from memplan.util.errors import InputError
@@ -65,6 +65,7 @@ class Placer:
     reserved: Mapping[str, int]  # by memory: what the runtime takes of the capacity
     assesses_all: bool = True  # if not, only plans for different models are told apart by the runtime
     merge_chains: bool = False
+    bounds_total: bool = False  # as in the runtime
     _recent: dict[object, Plan] = field(default_factory=dict)  # a pass packs its candidates, and then so would we
 
     def allowing(self, *passes: str) -> "Placer":
@@ -72,6 +73,8 @@ class Placer:
 
     @property
     def solver_options(self) -> Options:
+        if self.bounds_total and is_one_for_all(self.options.capacity, self.options.capacity):
+            return replace(self.options, capacity={})  # a solver would stop once its own memory was below the total
         room = {name: max(size - self.reserved.get(name, 0), 0) for name, size in self.options.capacity.items()}
         return replace(self.options, capacity=room)
 
@@ -86,9 +89,8 @@ class Placer:
             except InputError as error:
                 raise Unplaceable(str(error)) from None
             _refuse_stuck_repeats(plan)
-            self._recent[key] = with_status(
-                evolve(plan, options=self.options, runtime=Assessment(extra_bytes=self.reserved))
-            )
+            runtime = Assessment(extra_bytes=self.reserved, bounds_total=self.bounds_total)
+            self._recent[key] = with_status(evolve(plan, options=self.options, runtime=runtime))
         return self._recent[key]
 
     def place(self, graph: Graph) -> Plan:

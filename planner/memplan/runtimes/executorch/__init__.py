@@ -15,6 +15,7 @@ class ExecuTorchRuntime(Runtime):
     formats = (executorch.FORMAT.id,)
     versions = "ExecuTorch 1.4.1, portable and optimised kernels"
     checked = "run in that package"
+    bounds_total = True
 
     def adjust(self, graph: Graph) -> Graph:
         from memplan.runtimes.executorch.state import with_state_updated_in_place

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from memplan.formats import original_of
 from memplan.formats.executorch import xnnpack
+from memplan.formats.executorch.buffers import keeps_state_if_shared
 from memplan.formats.executorch.program import DELEGATE, Program
 from memplan.formats.executorch.reading import ProgramFile, program_file
 from memplan.formats.executorch.writing import buffer_sizes
@@ -36,20 +37,29 @@ def assess(plan: Plan) -> Plan:
         bounds_total=True,
         placed_by=plan.runtime.placed_by,
         not_counted=tuple(_not_counted(file.program)),
-        background=(_describe_total(file, sizes, sum(extra.values())),),
+        notes=tuple(_describe_methods(file, sizes)),
+        background=(_describe_total(sizes, sum(extra.values())),),
     )
     return replace(plan, runtime=assessment)
 
 
-def _describe_total(file: ProgramFile, sizes: Mapping[str, int], padding: int) -> str:
-    total, largest = sum(sizes.values()), defaultdict[int, int](int)
-    for name, buffer in file.lowered.buffers.items():
+def _describe_methods(file: ProgramFile, sizes: Mapping[str, int]) -> Iterator[str]:
+    buffers, largest = file.lowered.buffers, defaultdict[int, int](int)
+    for name, buffer in buffers.items():
         largest[buffer.memory_id] = max(largest[buffer.memory_id], sizes[name])
+    if (shared := sum(largest.values())) == sum(sizes.values()):
+        return
+    start = f"The figure is the sum over {len({buffer.method for buffer in buffers.values()}):,} methods."
+    if keeps_state_if_shared(buffers):
+        yield f"{start} If your application gives them the same buffers, it needs only {size_text(shared)}."
+    else:
+        yield f"{start} Give each its own buffers, since in shared ones a method could overwrite another's state."
+
+
+def _describe_total(sizes: Mapping[str, int], padding: int) -> str:
+    total = sum(sizes.values())
     subject = "planned buffer takes" if len(sizes) == 1 else f"{len(sizes):,} planned buffers take"
-    text = f"ExecuTorch's {subject} {size_text(total)}{f', of which {padding:,} B is padding' if padding else ''}."
-    if (shared := sum(largest.values())) < total:
-        text += f" If your program gives all methods the same buffers, those take {size_text(shared)}."
-    return text
+    return f"ExecuTorch's {subject} {size_text(total)}{f', of which {padding:,} B is padding' if padding else ''}."
 
 
 def _not_counted(program: Program) -> Iterator[str]:

@@ -31,7 +31,8 @@ def find_candidates(plan: Plan, place_again: PlaceAgain) -> list[Plan]:
         if any(lost_sharing(file.lowered.buffers, offsets_of(ours))):
             roomy = with_room_to_grow(file.lowered.graph, file.lowered.buffers)
             ours = _as_ours(_without(plan, roomy, place_again, TASKS, COPIES))
-        return [_with_outcome(ours, file)]
+        unmet = () if file.faults else _unmet_flags(plan)
+        return [_with_outcome(replace(ours, runtime=replace(ours.runtime, unmet_flags=unmet)), file)]
     return [_with_outcome(one, file) for one in ([own] if _is_worse_somewhere(ours, own, file) else [own, ours])]
 
 
@@ -71,14 +72,31 @@ def _plan_of_file(ours: Plan, file: ProgramFile) -> Plan | None:
     """None unless it is safe, and meets the user's options too."""
     stored = stored_plan(original_of(ours)).plan
     graph = _with_settings_of(ours, stored.graph)
-    if not ours.options.inplace:
-        graph = replace(graph, registers=tuple(replace(r, may_overwrite=(), copy_of=()) for r in graph.registers))
+    graph = graph if ours.options.inplace else _with_nothing_in_place(graph)
     floor = min(ours.summary.lower_bound_bytes, stored.summary.arena_bytes)
-    optimal = ours.summary.optimal and ours.summary.arena_bytes == stored.summary.arena_bytes
+    optimal = ours.summary.lower_bound_bytes == stored.summary.arena_bytes  # a higher floor proves nothing of it
     summary = replace(stored.summary, lower_bound_bytes=floor, optimal=optimal)
     options = ours.options.with_passes({"inplace"}.intersection(ours.options.passes))
     plan = replace(stored, graph=graph, summary=summary, options=options, made_by=ours.made_by)
     return None if file.faults or check_plan(plan).faults else assess(plan)
+
+
+def _with_nothing_in_place(graph: Graph) -> Graph:
+    return replace(graph, registers=tuple(replace(r, may_overwrite=(), copy_of=()) for r in graph.registers))
+
+
+def _unmet_flags(ours: Plan) -> tuple[str, ...]:
+    """The file's own plan is verified under each of the user's restrictions in turn."""
+    stored, options, settings = stored_plan(original_of(ours)).plan, ours.options, ours.graph
+    graph = stored.graph
+    trials = {
+        "--keep-inputs": replace(stored, options=replace(stored.options, keep_inputs=options.keep_inputs)),
+        "--no-inplace": stored if options.inplace else replace(stored, graph=_with_nothing_in_place(graph)),
+        f"--align {settings.alignment}": replace(stored, graph=replace(graph, alignment=settings.alignment)),
+        f"--mode {options.mode}": replace(stored, options=replace(stored.options, mode=options.mode)),
+        f"--execution {settings.execution}": replace(stored, graph=replace(graph, execution=settings.execution)),
+    }
+    return tuple(flag for flag, trial in trials.items() if trial != stored and check_plan(trial).faults)
 
 
 def _is_worse_somewhere(ours: Plan, own: Plan, file: ProgramFile) -> bool:
@@ -94,13 +112,11 @@ def _with_outcome(plan: Plan, file: ProgramFile) -> Plan:
         background.append("The file keeps its own plan: memplan found none that is smaller and lets no buffer grow.")
     elif file.faults:
         background.append(f"The file's own plan takes {size_text(file.stored.plan.runtime.total_bytes)}.")
-    if len(plan.memories) > 1 and len(plan.options.capacity) > 1 and len(set(plan.options.capacity.values())) == 1:
-        background.append("The capacity applies to the total of the planned buffers.")
     warnings = [f"Warning: the file's own plan is unsafe: {fault}." for fault in file.faults[:1]]
     if file.misleading_faults:
         warnings.append("Its views and its state may therefore have been misread, and it cannot be rewritten.")
     elif file.faults:
-        warnings.append("The new plan mends that, so its outputs may differ from the file's.")
+        warnings.append("The new plan mends that, so use the file that -o writes. Its outputs may differ.")
     if not plan.options.inplace and (ops := kernels_in_place_on_state(file.lowered.graph)):
         warnings.append(
             f"Warning: the file already runs {listed(ops)} in place on state, and --no-inplace does not undo that. "
