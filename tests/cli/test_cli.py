@@ -138,7 +138,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_best_plan(tmp_path, mode
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["train.py"], "give both the Python that has OneFlow and the script"),
+        (["train.py"], "name the Python that has OneFlow, and then the script"),
         ([SAMPLES, "train.py"], "this is a folder; name the Python in it"),
         (["--save", PIPELINE, "python", "train.py"], "the Plans need a folder"),
     ],

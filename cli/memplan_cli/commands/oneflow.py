@@ -11,6 +11,13 @@ from memplan_cli.exits import UnusableInput
 from memplan_cli.options import PATH, declared_option, option, quiet_option
 
 
+def _refuse_script(context: click.Context, parameter: click.Parameter, python: str) -> str:
+    """Or click would say that the script is missing, when it is the Python."""
+    if python.endswith(".py"):
+        raise UnusableInput(f"{python}: name the Python that has OneFlow, and then the script")
+    return python
+
+
 @click.command(
     cls=Command,
     short_help="Run a OneFlow script on the CPU with memplan's Plans.",
@@ -28,8 +35,8 @@ from memplan_cli.options import PATH, declared_option, option, quiet_option
     help="Also write each graph's Plan into this folder, as OneFlow made it and as memplan changed it.",
 )
 @quiet_option
-@click.argument("python", type=PATH)
-@click.argument("arguments", type=PATH, nargs=-1, metavar="SCRIPT [ARGUMENTS]...")
+@click.argument("python", type=PATH, callback=_refuse_script)
+@click.argument("arguments", type=PATH, nargs=-1, required=True, metavar="SCRIPT [ARGUMENTS]...")
 def oneflow(python: str, arguments: tuple[str, ...], save: str | None, **options: Any) -> None:
     """Run SCRIPT unchanged, and give each nn.Graph that it compiles a Plan in which regsts share memory.
 
@@ -46,8 +53,6 @@ def oneflow(python: str, arguments: tuple[str, ...], save: str | None, **options
     from memplan_cli.oneflow_hook.launching import run_with_hook
     from memplan_cli.oneflow_hook.version import require_supported_oneflow
 
-    if not arguments:
-        raise click.UsageError("give both the Python that has OneFlow and the script, as in `env/bin/python train.py`")
     if save is not None and Path(save).is_file():
         raise UnusableInput(f"--save: {save} is a file, and the Plans need a folder")
     edit = partial(_replan, check_options(options), None if save is None else Path(save), is_quiet())

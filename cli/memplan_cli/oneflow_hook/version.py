@@ -18,8 +18,6 @@ print("{_MARK}" + (runpy.run_path(os.path.join(folder, "version.py"))["__version
 
 def require_supported_oneflow(python: str) -> None:
     advice = "name the Python that has OneFlow, and then the script"
-    if python.endswith(".py"):  # the probe would run it
-        raise InputError(f"{python}: {advice}")
     if Path(python).is_dir():
         raise InputError(f"{python}: this is a folder; name the Python in it, such as {Path(python, 'bin', 'python')}")
     try:
