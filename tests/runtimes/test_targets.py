@@ -205,11 +205,11 @@ def test_a_plan_file_keeps_its_target(cli, tmp_path):
 
 def test_the_arena_chart_tells_the_head_from_the_whole_arena():
     chart = memplan.report(SMALL_CNN, view="arena", target="cortex-m4", capacity=38_000).text
-    assert "the head is 36.28 KiB" in chart and "On cortex-m4 the whole arena is 38,784 B (37.88 KiB)" in chart
+    assert "The head is 36.28 KiB" in chart and "On cortex-m4 the whole arena is 38,784 B (37.88 KiB)" in chart
     assert "capacity, 37.11 KiB" in chart and ">scratch</text>" in chart
     lifetimes = memplan.report(SMALL_CNN, view="lifetimes", target="cortex-m4", capacity=38_000).text
     assert "capacity left for the head, 35.52 KiB" in lifetimes
-    assert "the arena is 36.00 KiB" in memplan.report(SMALL_CNN, view="arena").text
+    assert "The arena is 36.00 KiB" in memplan.report(SMALL_CNN, view="arena").text
 
 
 def test_a_plan_for_a_target_can_be_pickled():
