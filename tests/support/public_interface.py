@@ -14,7 +14,7 @@ _MADE_BY_USERS = {"Arena", "Executor", "PlanCache", "StepAllocator", "TensorMeta
 # Attributes of exported types that the manual does not name, and that are therefore no promise.
 _UNDOCUMENTED = {
     "Assessment": "as_json bounds_total cannot_run caveats details extra_bytes headline may_add_bytes notes obstacle"
-    " node_order planned_total_bytes settings warnings",
+    " node_order planned_total_bytes settings unmet_flags warnings",
     "MemoryChange": "kept_alive packing_delta runtime_delta",
     "ModelResult": "accepts_growth base cannot_run is_orphan label messages only_version unfit_file updated",
 }
