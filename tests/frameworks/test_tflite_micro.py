@@ -448,3 +448,10 @@ def test_the_operator_codes_are_the_schemas():
     assert {code: getattr(schema.BuiltinOperator, name) for code, name in builtin_names().items()} == {
         code: code for code in builtin_names()
     }
+
+
+def test_another_model_is_not_taken_for_an_unsafe_plan(cli, tmp_path):
+    net = Net()
+    (other := tmp_path / "other.tflite").write_bytes(serialised(net.returning(net.op("NEG", net.input(ROW)))))
+    result = cli("verify", models.SAMPLE, "--against", other)
+    assert result.exit_code == 1 and "is a different model from" in result.stdout and "unsafe" not in result.stdout

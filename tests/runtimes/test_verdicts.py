@@ -139,7 +139,7 @@ def test_a_model_with_an_offline_plan_is_judged_as_it_stands(cli, tmp_path):
     out = tmp_path / "out.tflite"
     assert cli("plan", VWW, "--overlap", "--reorder", "-o", out).exit_code == 0
     result = cli("check", out, "--capacity", "40KiB")
-    assert result.exit_code == 0 and "36,880" in result.stdout and "55,296" in result.stdout
+    assert result.exit_code == 0 and "36,880" in result.stdout and "55,296" not in result.stdout
     assert memplan.diff(VWW, out).delta == 36880 - 55296
     assert_all_agree(cli, tmp_path, out)
     assert memplan.plan(memplan.load(out)).summary.arena_bytes == 55296  # overlap is kept only where it is needed

@@ -40,13 +40,16 @@ def verify(path: str, against: str | None, capacity: dict[str, str], target: str
     from memplan.api.verifying import verify_file
     from memplan.model.plans import Assessment
     from memplan_cli.output import say, say_if_quiet, say_json
-    from memplan_viz.text.answer import safety_lines, verdict_lines
-    from memplan_viz.text.interpreter import interpreter_entry, interpreter_output
+    from memplan_viz.text.answer import head_only_lines, safety_lines, verdict_lines
+    from memplan_viz.text.interpreter import interpreter_entry, interpreter_output, mismatch_lines
     from memplan_viz.text.quiet import runtime_warnings
     from memplan_viz.text.terminal import assumption_lines, excess_lines, runtime_entry, runtime_lines
 
     name, faults, assumptions, arena, verdict, runtime, measured = verify_file(path, against, capacity, target)
     findings = safety_lines(name, faults, arena, runtime, len(verdict.needed_bytes))
+    if measured and measured.mismatch:
+        own = [fault for fault in faults if fault.kind != "outputs"]
+        findings = mismatch_lines(name, against, measured) + safety_lines(name, own, arena, runtime, 1)
     assumed = list(assumption_lines(assumptions))
     if as_json:
         entry = {"safe": not faults, "fits": verdict.fits, "arena_bytes": arena, "assumptions": assumptions}
@@ -54,8 +57,8 @@ def verify(path: str, against: str | None, capacity: dict[str, str], target: str
         say_json(entry | {"faults": [asdict(fault) for fault in faults]})
     else:
         judged = Assessment() if measured else runtime  # a measured arena is whole, even with no target
-        say(*findings, *verdict_lines(verdict, judged), *assumed, *runtime_lines(runtime))
-        say(*(interpreter_output(measured) if measured else ()))
+        say(*findings, *verdict_lines(verdict, judged), *head_only_lines(runtime), *assumed, *runtime_lines(runtime))
+        say(*(interpreter_output(measured) if measured and not measured.mismatch else ()))
     say_if_quiet(
         (*(findings if faults else ()), *excess_lines(verdict)), (*assumed, *runtime_warnings(runtime, verdict))
     )

@@ -4,18 +4,20 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memplan.api.loading import Input, open_source, split_options
+from memplan.formats import tflite
 from memplan.formats.files import read_origin
 from memplan.formats.registry import unwrap
 from memplan.model.faults import Fault
 from memplan.model.measurements import InterpreterComparison
 from memplan.model.options import Capacity, capacity_by_memory
 from memplan.model.plans import Assessment, Plan, Verdict
-from memplan.model.source import Bindings
+from memplan.model.source import Bindings, Source
 from memplan.model.table import Table
 from memplan.passes.driver.inputs import plan_of_input
 from memplan.runtimes.verdict import judge, judge_bytes
 from memplan.util.activity import activity
 from memplan.util.errors import InputError, display_name, located
+from memplan.util.units import size_text
 from memplan.verifier import check_source
 
 if TYPE_CHECKING:
@@ -50,6 +52,8 @@ def verify_file(path: str, against: str | None, capacity: Capacity, target: str 
         faults, assumptions, needed, runtime = list(found), list(plan.assumptions), plan.needed_bytes, plan.runtime
         arena = sum(memory.bytes for memory in plan.memories.values())
         runtime = runtime if source.is_plan else replace(runtime, cannot_run=None)  # a fault or an assumption says so
+        if recorded := _recorded_target(source):
+            assumptions, runtime = _with_recorded_target(source, recorded, assumptions, runtime)
     limits, measured = capacity_by_memory(capacity, needed), None
     if against is not None and source.content.origin:
         from memplan.runtimes.tflite_micro.measuring import compare_in_interpreter
@@ -63,6 +67,34 @@ def verify_file(path: str, against: str | None, capacity: Capacity, target: str 
             needed = dict.fromkeys(needed, measured.planned.smallest_arena)
     verdict = judge_bytes(needed, limits, is_total=runtime.bounds_total)
     return VerifiedFile(source.name, faults, assumptions, arena, verdict, runtime, measured)
+
+
+def _recorded_target(source: Source) -> str | None:
+    origin = source.content.origin
+    if source.is_plan or origin is None or origin.format_id != tflite.FORMAT.id:
+        return None
+    from memplan.formats.tflite.model import parse_model, recorded_target
+
+    return recorded_target(parse_model(origin.data))
+
+
+def _with_recorded_target(
+    source: Source, recorded: str, assumptions: list[str], runtime: Assessment
+) -> tuple[list[str], Assessment]:
+    """What to check, and what to add, for a file that names its target. The verdict goes by --target alone."""
+    from memplan.formats.tflite.stored import target_assumption
+
+    if runtime.target:
+        return [one for one in assumptions if one != target_assumption(recorded)], runtime
+    try:
+        plan, faults, _ = plan_of_input(source, {"target": recorded}, as_is=True)
+    except InputError:  # as for a target of a newer memplan; the assumption still names it
+        return assumptions, runtime
+    if faults:
+        note = f"Warning: it is unsafe on {recorded}, which it was planned for. `--target {recorded}` shows why."
+        return assumptions, replace(runtime, notes=(note,))
+    note = f"On {recorded}, which it was planned for, the whole arena is {size_text(plan.runtime.total_bytes)}."
+    return list(plan.assumptions), replace(runtime, notes=(note, *plan.runtime.not_counted, *plan.runtime.warnings))
 
 
 class Trial(NamedTuple):

@@ -22,6 +22,7 @@ def write_header(plan: Plan, path: Path) -> bytes:
         "/* Made by memplan, and verified. Offsets are bytes from the start of the arena. */",
         f"/* It is safe only under {plan.graph.execution} execution, with the tasks in the order of {prefix}_TASKS. */",
         *_rewrite_lines(plan),
+        *_head_lines(plan, prefix),
         *(f"/* {_comment(note)} */" for note in (*plan.graph.notes, *(f"Check that {a}." for a in plan.assumptions))),
         f"#ifndef {prefix}_H",
         f"#define {prefix}_H",
@@ -45,6 +46,13 @@ def _rewrite_lines(plan: Plan) -> Iterator[str]:
         )
     if any(one.changes == MODEL for one in passes):
         yield "/* They are for the model that the same command writes with -o tiled.tflite. */"
+
+
+def _head_lines(plan: Plan, prefix: str) -> Iterator[str]:
+    runtime, origin = plan.runtime, plan.graph.origin
+    if origin and origin.format_id == "tflite" and runtime.target != "custom":
+        whole = "is larger" if runtime.tail_bytes is None else f"takes {runtime.total_bytes} bytes"
+        yield f"/* {prefix}_ARENA_BYTES is the head alone. TFLite Micro's whole tensor_arena {whole}. */"
 
 
 def _memory_lines(plan: Plan, prefix: str) -> Iterator[str]:

@@ -39,3 +39,4 @@ class InterpreterComparison:
     difference: str | None  # all that differs, in one sentence
     tensors: TensorComparison
     alternate: AlternateMemoryRun | None = None  # for a model with compressed weights
+    mismatch: str | None = None  # what shows that the two files are not the same model

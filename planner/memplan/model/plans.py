@@ -52,6 +52,9 @@ class CtrlRegister(NamedTuple):
     reason: str = "memory"
 
 
+_ARENA_ALIGNMENT = 16  # of TFLite Micro
+
+
 class Memory(NamedTuple):
     bytes: int
     alignment: int  # what the arena's own address must be a multiple of
@@ -103,7 +106,9 @@ class Assessment:
         if (head := self.head_bytes) is None or (tail := self.tail_bytes) is None:
             return None
         parts = f"a head of {head:,} B for tensors and scratch, and a tail of {tail:,} B for the runtime's records"
-        rest = f", plus {spare:,} B to start" if (spare := self.total_bytes - head - tail) else ""
+        spare = self.total_bytes - head - tail
+        use = "of padding" if spare < _ARENA_ALIGNMENT else "that it needs only while it starts"
+        rest = f", plus {spare:,} B {use}" if spare else ""
         return f"On {self.target} the whole arena is {size_text(self.total_bytes)}: {parts}{rest}."
 
     @property
@@ -124,7 +129,9 @@ class Assessment:
         stands, once = size_text(now), size_text(planned)
         if self.total_bytes == planned:
             return (f"The file as it stands needs {stands}. It needs {once} only once `memplan plan -o` writes it.",)
-        return (f"The file is judged as it stands, and needs {stands}. A new plan from memplan would need {once}.",)
+        if planned > now:  # the file's plan may have had passes that this command was not given
+            return ()
+        return (f"The file as it stands needs {stands}. A new plan from memplan would need only {once}.",)
 
 
 class Verdict(NamedTuple):

@@ -46,6 +46,8 @@ def runtime_for(origin: Origin | None, target: str | None) -> Runtime:
     targets = {name: runtime for runtime in all_targets() for name in (runtime.name, *runtime.aliases) if name}
     if (runtime := targets.get(target)) is None:
         advice = suggestion(target, targets) or ";"
+        if advice == ";" and format_id == "tflite":
+            advice = "; for an Arm chip, name its core, such as cortex-m4 for an STM32F4, and"
         raise InputError(f"there is no target {quoted(target)}{advice} `memplan targets` lists them")
     if runtime.formats and format_id not in runtime.formats:
         raise InputError(

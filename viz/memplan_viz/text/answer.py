@@ -49,6 +49,13 @@ def is_head_only(runtime: Assessment) -> bool:
     return runtime.target is None and runtime.original_total_bytes is not None
 
 
+def head_only_lines(runtime: Assessment) -> tuple[str, ...]:
+    """For `verify`, whose figure could be taken for the arena. The notes give that for a file that names its target."""
+    if not is_head_only(runtime) or runtime.obstacle:
+        return ()
+    return runtime.notes or runtime.not_counted
+
+
 def cannot_run_lines(runtime: Assessment) -> list[str]:
     """One line for each reason."""
     if not runtime.cannot_run:
@@ -71,7 +78,8 @@ def verdict_lines(verdict: Verdict, runtime: Assessment) -> Iterator[str]:
         where = capacity_words(verdict, name)
         scope = ", counting only its tensors" * is_head_only(runtime)
         others = " The other memories fit too." * (len(spare) > 1)
-        yield f"Fits in {where}, with {size_text(spare[name])} to spare{scope}.{others}"
+        fits = "If it could run, what is counted would fit" if runtime.cannot_run else "Fits"
+        yield f"{fits} in {where}, with {size_text(spare[name])} to spare{scope}.{others}"
 
 
 def unavoidable_line(result: Plan | TablePlan, capacity: Mapping[str, int]) -> str | None:

@@ -30,7 +30,27 @@ def short_explanation(plan: Plan, verdict: Verdict) -> Iterator[str]:
         yield proof_line(plan)
     elif plan.status == "infeasible":
         yield "No layout can fit with this order and these options."
+    yield from _float_input_lines(plan, peak)
     yield from (next_peak_text(timeline, peak), "`memplan explain` tells more about the peak.")
+
+
+def _float_input_lines(plan: Plan, peak: PeakProfile) -> Iterator[str]:
+    """TFLite's converter gives even an int8 model a float32 input, unless it is told otherwise."""
+    graph = plan.graph
+    if graph.origin is None or graph.origin.format_id != "tflite":
+        return
+    large = (register for register in graph.registers if 2 * register.bytes >= peak.bytes)
+    floats = {r.id for r in large if r.id in graph.inputs and r.dtype == "float32"}
+    readers = set()
+    for task in graph.tasks:
+        if floats.intersection(task.reads):
+            readers.add(task.op)
+            floats.update(task.writes if task.op == "SLICE" else ())  # --tile quantises a few rows at a time
+    if readers - {"SLICE"} == {"QUANTIZE"}:
+        yield (
+            "The float32 input is only quantised. An int8 input would take a quarter of its bytes: "
+            "convert the model with `converter.inference_input_type = tf.int8`."
+        )
 
 
 def _is_explained_otherwise(plan: Plan, peak: PeakProfile, verdict: Verdict) -> bool:

@@ -30,7 +30,14 @@ def interpreter_output(result: InterpreterComparison) -> Output:
         if not _outputs_vary(result):
             yield "But the outputs did not vary with the input, so that is weak evidence."
     yield from (*_tensor_lines(result), *_alternate_lines(result.alternate))
-    yield "This was measured on this computer, with the reference kernels. For your chip's figure, use --target."
+    yield "The table is for this computer and the reference kernels. It does not give a chip's arena."
+
+
+def mismatch_lines(name: str | None, against: str | None, result: InterpreterComparison) -> list[str]:
+    return [
+        f"{name} is a different model from {against}: {result.mismatch}.",
+        "Give --against the file from which this one was planned.",
+    ]
 
 
 def _tensor_lines(result: InterpreterComparison) -> Iterator[str]:

@@ -66,6 +66,8 @@ def price_lines(plan: Plan) -> Iterator[str]:
             saved = 0 if plan.runtime.may_add_bytes else record["bytes_before"] - record["bytes_after"]
             used = f"{flag} saves {size_text(saved)}" if saved > 0 else f"The plan uses {flag}"
             yield f"{used}, at no cost." if price == "free" else f"{used}. The price: {price}."
+        elif record["pass"] == "overlap" and any("overlap their inputs" in one for one in plan.assumptions):
+            yield f"{flag} saves nothing by itself, but the plan uses it together with the other passes."
         elif not (plan.ladder and all_passes()[record["pass"]].default == IN_FIT):
             is_tried = price.startswith(_NO_GAIN)
             yield f"{flag} saves nothing{price.removeprefix(_NO_GAIN)}." if is_tried else f"{flag} was {price}."

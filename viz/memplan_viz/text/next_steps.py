@@ -10,7 +10,7 @@ from memplan.model.registry import ALWAYS, COPIES, ORDER, all_passes, flag_of
 from memplan.model.table import TablePlan
 from memplan.model.wording import INTERVALS, MODEL, nouns_of
 from memplan.util.units import size_text
-from memplan_viz.text.answer import Before, runtime_of, total_bytes, uses_arena
+from memplan_viz.text.answer import Before, is_head_only, runtime_of, total_bytes, uses_arena
 from memplan_viz.text.ladder import bounded_bytes, flags_for
 from memplan_viz.text.terminal import joined, short_name
 
@@ -22,9 +22,12 @@ def after_success(result: Plan | TablePlan, before: Before | None, output: str |
     """`fits` is true if there was a capacity, which the plan meets."""
     runtime, saving = runtime_of(result), before.bytes - total_bytes(result) if before else 0
     if output is not None:
-        yield f"Wrote {output}."
+        yield f"Wrote {output}{', which cannot run either' * bool(runtime.cannot_run)}."
     if runtime.cannot_run:
+        yield from _ways_to_run(runtime.cannot_run)
         return
+    if output is not None and _is_header_of_model(result, output):
+        yield f"{output} holds only offsets, and no model. For the model as a C array, use `-o NAME.cc`."
     yield from (*_writing_lines(result, saving, output), *runtime.advice)
     if not isinstance(result, Plan):
         return
@@ -35,6 +38,20 @@ def after_success(result: Plan | TablePlan, before: Before | None, output: str |
         yield "The search stopped at the first plan that fits. For the smallest, run `memplan plan` with no --capacity."
     elif saving <= 0 and not (fits or runtime.advice) and (flags := _untried_flags(result)):
         yield f"A pass may lower it: try {joined(flags, 'or')}, or run `memplan fit` with a --capacity."
+
+
+def _ways_to_run(reasons: str) -> Iterator[str]:
+    if "no kernel for a hybrid" in reasons or " on uint8" in reasons:
+        yield "Convert the model again with full int8 quantisation, of its activations as well as its weights."
+    elif "no kernel for" in reasons:
+        yield "Convert the model again without those operators, or register kernels of your own for them."
+
+
+def _is_header_of_model(result: Plan | TablePlan, output: str) -> bool:
+    runtime = runtime_of(result)
+    is_for_micro = runtime.head_bytes is not None or is_head_only(runtime)
+    is_header = output.lower().removesuffix(".gz").endswith(".h")
+    return isinstance(result, Plan) and is_for_micro and is_header and not _holds_model(result, output)
 
 
 def _writing_lines(result: Plan | TablePlan, saving: int, output: str | None) -> Iterator[str]:
@@ -79,6 +96,7 @@ def _own_runtime_lines(plan: Plan, output: str | None) -> Iterator[str]:
 
 def after_miss(result: Plan | TablePlan, output: str | None, unavoidable: str | None) -> Iterator[str]:
     runtime, could_search_more = runtime_of(result), not unavoidable and _could_search_more(result)
+    yield from _ways_to_run(runtime.cannot_run or "")
     if unavoidable:
         yield unavoidable
     elif runtime.advice and runtime.placed_by != "memplan":  # then no pass of ours reaches the layout

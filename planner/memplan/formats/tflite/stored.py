@@ -32,11 +32,15 @@ def read_stored(model: Model, origin: Origin | None = None) -> StoredPlan:
             f"your firmware registers kernels of its own, since without them {support.cannot_run_message(missing)}",
         )
     if target := recorded_target(model):
-        assumptions += (
-            f"the model runs on the target {quoted(target)}, which it was planned for; "
-            "--target verifies it for that target or another",
-        )
+        assumptions += (target_assumption(target),)
     return replace(stored, faults=tuple(faults), assumptions=assumptions)
+
+
+def target_assumption(target: str) -> str:
+    return (
+        f"the model runs on the target {quoted(target)}, which it was planned for; "
+        "--target verifies it for that target or another"
+    )
 
 
 def plan_of_layout(

@@ -36,7 +36,7 @@ def assess_head(plan: Plan, build: Build, head: int, file_head: int | None, plac
     )
     if build.kernels is None:
         return replace(plan, runtime=assessment)
-    settings = (f"constexpr int kTensorArenaSize = {needs.total};", *resolver_lines(build.model))
+    settings = (_size_line(needs.total, kernel_sums_bytes(build.model, build.kernels)), *resolver_lines(build.model))
     assessment = replace(
         assessment,
         head_bytes=head,
@@ -47,6 +47,12 @@ def assess_head(plan: Plan, build: Build, head: int, file_head: int | None, plac
         settings=() if assessment.cannot_run else settings,
     )
     return replace(plan, runtime=assessment)
+
+
+def _size_line(total: int, more_for_speed: int) -> str:
+    """It must work in the Makefile's default build, which is the one for speed."""
+    remark = f"  // {total} is enough with KERNELS_OPTIMIZED_FOR_SIZE" if more_for_speed else ""
+    return f"constexpr int kTensorArenaSize = {total + more_for_speed};{remark}"
 
 
 def _original_plan(model: Model) -> str:

@@ -167,7 +167,7 @@ class Build:
             yield "To count those, name your chip, as in `--target cortex-m4`. `memplan targets` lists the names."
             return
         if support.missing_kernels(self.model):
-            yield "Not counted: what the kernels that TFLite Micro lacks would need. Leave room for that."
+            yield "Not counted: what the kernels that TFLite Micro lacks would need, if you wrote them yourself."
         if operators := dict.fromkeys(operation.op for operation in self.unknown_scratch):
             yield f"Not counted: the scratch of {listed(operators, 50)}, whose size is not known. Leave room for it."
         if second := resource_arena_bytes(self.model, self.kernels):

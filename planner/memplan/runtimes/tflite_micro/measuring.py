@@ -49,7 +49,21 @@ def compare_in_interpreter(planned: Origin, original: Origin) -> InterpreterComp
     models = parse_model(planned.data), parse_model(original.data)
     tensors, alternate = _compare_tensors(*models, found.head), _try_alternate_memory(*models, expected)
     differences = (_first_difference(found, expected), tensors.difference, alternate.difference if alternate else None)
-    return InterpreterComparison(expected, found, "; ".join(filter(None, differences)) or None, tensors, alternate)
+    difference = "; ".join(filter(None, differences)) or None
+    return InterpreterComparison(expected, found, difference, tensors, alternate, difference and mismatch(*models))
+
+
+def mismatch(planned: Model, original: Model) -> str | None:
+    """No pass changes what a model takes or returns."""
+    for verb, ours, theirs in zip(("takes", "returns"), _interface(planned), _interface(original), strict=True):
+        if ours != theirs:
+            return f"it {verb} {', '.join(ours) or 'nothing'}, and the other {verb} {', '.join(theirs) or 'nothing'}"
+    return None
+
+
+def _interface(model: Model) -> list[list[str]]:
+    sides = model.subgraphs[0].inputs, model.subgraphs[0].outputs
+    return [[f"{model.tensors[key].type}{list(model.tensors[key].shape)}" for key in keys] for keys in sides]
 
 
 def measure(data: bytes, *, smallest: bool = True, decompression_memory: int = 0) -> Measurement:
