@@ -79,3 +79,8 @@ def test_an_overlap_that_only_tiles_use_is_not_called_useless(cli):
     model = CORPUS / "tflite" / "person_detect.tflite"
     text = cli("fit", model, "--target", "cortex-m33", "--capacity", "64K", "--overlap", "--tile").stdout
     assert "--overlap saves nothing by itself, but the plan uses it" in text
+
+
+def test_a_tiled_plan_says_where_its_copies_have_run(cli):
+    text = cli("fit", SMALL_CNN, "--target", "cortex-m4", "--capacity", "20K", "--overlap", "--tile").stdout
+    assert "onto themselves. The stock ones did so correctly in an emulator" in text

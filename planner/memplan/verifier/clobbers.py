@@ -190,6 +190,9 @@ def _kernel_assumptions(uses: MemoryUses, overlapping: Collection[int]) -> list[
     ]
 
 
+_COPIES_OF_TILES = {"SLICE", "CONCATENATION"}
+
+
 def _copy_assumptions(uses: MemoryUses, values: Values) -> list[str]:
     """In C, memcpy onto itself is undefined."""
     copiers = set(values.born[values.is_same].tolist())
@@ -201,6 +204,11 @@ def _copy_assumptions(uses: MemoryUses, values: Values) -> list[str]:
             f"{kernels} can copy bytes onto themselves, or plan with --no-inplace",
             "your device gives the same outputs as before. With such copies, ExecuTorch's own kernels gave identical "
             "results on x86-64, the only processor tried",
+        ]
+    if origin and origin.format_id == "tflite" and {uses.tasks["op"][at] for at in copiers} <= _COPIES_OF_TILES:
+        return [
+            f"{kernels} can copy bytes onto themselves. The stock ones did so correctly in an emulator for the "
+            "Cortex-M targets and esp32, but have not run for esp32-s3 or on hardware"
         ]
     return [f"{kernels} can copy bytes onto themselves, which memmove allows and memcpy does not"]
 
