@@ -1,5 +1,6 @@
 """The capture and the backend on the device that --device names."""
 
+import itertools
 from functools import partial
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 
 import memplan
 import memplan.torch
-from memplan.torch.backend import workspaces
+from memplan.torch.backend import step_graph, workspaces
 from memplan.torch.backend.program import read_program
 from memplan.torch.backend.steps import Sizes
 from memplan.torch.operators import tensors_in
@@ -73,6 +74,28 @@ def test_operators_run_on_zeros_unless_their_integers_have_a_meaning(device):
     for one in runnable:
         found, expected = ([x.shape for x in tensors_in(value)] for value in (runner.on_zeros(one)(), one.value))
         assert found == expected
+
+
+@pytest.mark.parametrize("name", ["encoder", "resnet"])
+def test_measuring_a_real_step_changes_no_result(name, monkeypatch, device):
+    """On the CPU too, where only the allocator's counters are made up: each reading is a gibibyte higher."""
+    readings, found = itertools.count(), {}
+    monkeypatch.setattr(workspaces, "_allocated_so_far", lambda device: (next(readings) << 30, 0))
+    monkeypatch.setattr(workspaces, "_measured", {})
+    add_operation = step_graph._CallLowering._add_operation
+
+    def measure_too(lowering, operation):
+        found[operation.op] = lowering._workspaces.bytes_of(operation, torch.device("cpu"))
+        add_operation(lowering, operation)
+
+    monkeypatch.setattr(step_graph._CallLowering, "_add_operation", measure_too)
+    eager, planned = (make_case(name, layers=1, batch=2) for _ in range(2))
+    expected = results_of(eager.model, eager.model, eager.loss_fn, *eager.batch)
+    assert are_identical(
+        results_of(planned.model, compiled(planned.model, 1 << 40), eager.loss_fn, *eager.batch), expected
+    )
+    wanted = ("sum", "embedding_dense_backward") if name == "encoder" else ("convolution", "convolution_backward")
+    assert all(found[op] for op in wanted) and not found["add"]
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])

@@ -61,7 +61,7 @@ class Workspaces:
 
     def _can_make(self, node: Node, reader: Operation) -> bool:
         if not isinstance(value := node.meta.get("val"), torch.Tensor):
-            return self._program.is_size(node)
+            return self._program.is_size(node) or isinstance(value, int)  # as attention returns its lengths
         if value.is_floating_point() or value.dtype == torch.bool or reader.op in _TAKE_ZERO_INDICES:
             return True
         return (maker := self._makers.get(node)) is not None and self.can_run(maker)
