@@ -88,19 +88,20 @@ def _preview(state: SearchState, steps: Sequence[Pass]) -> list[LadderStep]:
     start = replace(state, placer=replace(state.placer, time=replace(time, budget=time.budget.share(share))))
     ends = {step.name: apply_pass(start, step) for step in steps if not time.is_up()}
     useful = [step for step in steps if step.name in ends and _has_moved(start, ends[step.name])]
-    helpers = []  # passes that gain nothing alone, but that the row for all of them rests on
+    needed_together = set()  # passes that gain nothing alone, but change the combined result
     if len(useful) > 1 and not any(end.fits for end in ends.values()):
         last = ends[useful[0].name]
         for step in steps[steps.index(useful[0]) + 1 :]:
             before, last = last, last if last.fits or time.is_up() else apply_pass(last, step)
-            helpers += [step.name] * (step not in useful and _has_moved(before, last))
+            if step not in useful and _has_moved(before, last):
+                needed_together.add(step.name)
         if last.fits or _needed_bytes(last) < min(map(_needed_bytes, ends.values())):
             ends["all"] = last
     previews = []
     for name, end in ends.items():
         row = _ladder_step(name, start, end)._replace(allowed=False)
         is_rough = share < 1 and not end.fits and _has_moved(start, end)
-        if name in helpers and "all" in ends:
+        if name in needed_together and "all" in ends:
             row = row._replace(price="helps only together with the others")
         previews.append(row._replace(price=f"{row.price}; from a quick search") if is_rough else row)
     return previews

@@ -120,7 +120,8 @@ def _advice(parts: Mapping[str, int], capacity: int | None) -> str:
     if capacity is None or room <= 0 or sum(parts.values()) <= capacity:
         return f"To run it in less memory, use {_BACKEND}."
     return (
-        f'Recomputing may make it fit. Try {_BACKEND[:-1]}, options={{"capacity": {room}}}), '
+        "Recomputing may make it fit. "
+        f'Try torch.compile(model, backend="memplan", options={{"capacity": {room}}}), '
         "which leaves room for the weights, the optimizer's state and the batch."
     )
 

@@ -36,7 +36,7 @@ class Workspaces:
 
     def bytes_of(self, operation: Operation, device: torch.device) -> int:
         """All its allocations together, since reading their peak would reset the one that torch keeps for the user."""
-        if not self.can_run(operation) or torch.Tag.pointwise in getattr(operation.target, "tags", ()):
+        if torch.Tag.pointwise in getattr(operation.target, "tags", ()) or not self.can_run(operation):
             return 0
         key = (operation.target, repr(map_aggregate((operation.args, operation.kwargs), self._describe)), _settings())
         if key not in _measured:
