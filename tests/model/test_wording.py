@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -88,3 +89,14 @@ def test_a_tile_is_shown_without_the_id_of_its_tensor():
 def test_a_later_call_of_a_subgraph_is_said_in_words():
     names = Names(graph := memplan.load(SAMPLES / "tflite/branch_and_loop.tflite"))
     assert names.task(replace(graph.tasks[0], id="s1.ADD#0@2")) == "s1.ADD#0 (call 2)"
+
+
+@pytest.mark.parametrize("sample", ["paddle/lenet_train.json.gz", "executorch/unet.pte"])
+def test_what_only_a_baseline_has_is_shown_without_ids(sample, cli, tmp_path):
+    baseline, other = tmp_path / "old.json", tmp_path / "new.json"
+    cli("check", SAMPLES / sample, "--baseline", baseline, "--update")
+    cli("check", SAMPLES / "paddle/tiny_mlp_infer.json", "--baseline", other, "--update")
+    for new in (SAMPLES / "paddle/tiny_mlp_infer.json", other):
+        printed = cli("diff", baseline, new).stdout
+        assert "Tensors that changed" in printed and re.search("removed .* output of ", printed)
+        assert not re.search(r"\bv\d+\b", printed)

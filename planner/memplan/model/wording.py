@@ -198,6 +198,27 @@ class Names:
         return users
 
 
+class _ModelOutlineNames(Names):
+    """A baseline keeps a model's names as its ids, and calls a numbered operator after a layer or tensor: "add(v7)"."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.nouns = graph, MODEL
+
+    def task(self, task: Task | str) -> str:
+        return re.sub(rf"\(({_INDEX}|{_LABELLED_INDEX})\)$", "", super().task(task))
+
+    def _is_nameless(self, register: Register) -> bool:
+        return bool(re.fullmatch(f"{_INDEX}|{_LABELLED_INDEX}", register.id))
+
+
+def names_in_comparison(graph: Graph) -> Names:
+    """Either side of a comparison may be a baseline."""
+    may_be_outline = graph.origin is None and graph.execution == "sequential"
+    if may_be_outline and any(task.op and task.id.startswith(f"{task.op}(") for task in graph.tasks):
+        return _ModelOutlineNames(graph)
+    return Names(graph)
+
+
 def kernels_to_add(operators: Iterable[str], target: str | None) -> str:
     """Only TFLite Micro has a resolver."""
     names = ", ".join(operators)

@@ -5,12 +5,12 @@ from functools import cached_property
 from memplan.analysis.compare.footprint import Buffer, Footprint, NamedStep
 from memplan.analysis.layers import register_name
 from memplan.lifetimes.index import START
-from memplan.model.wording import Names
+from memplan.model.wording import names_in_comparison
 
 
 class ShownNames:
     def __init__(self, footprint: Footprint) -> None:
-        self._footprint, self._names = footprint, Names(footprint.plan.graph)
+        self._footprint, self._names = footprint, names_in_comparison(footprint.plan.graph)
         self.nouns = self._names.nouns
 
     def register(self, name: str) -> str:
