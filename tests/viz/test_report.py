@@ -69,6 +69,11 @@ def test_as_is_shows_the_frameworks_own_placement(report):
     assert "optimal" not in page.text
 
 
+def test_a_runtime_of_ones_own_is_not_compared_with_tflite_micros_plan(report):
+    assert "Against the runtime's plan" in Page(report(SMALL_CNN, "--overlap")).text
+    assert "the runtime's plan" not in Page(report(SMALL_CNN, "--target", "custom")).text
+
+
 def test_an_unsafe_plan_is_drawn_and_called_unsafe(cli, report, tmp_path):
     cli("plan", saved(tmp_path, line_of_tasks([8, 8])), "-o", tmp_path / "plan.json")
     plan = json.loads((tmp_path / "plan.json").read_text())

@@ -141,11 +141,15 @@ def _kind_of(output: str | os.PathLike[str] | None, view: str | None, has_baseli
 
 def _page(found: Explanation, baseline: Plan | None) -> str:
     from memplan_viz.html.page import report_html
+    from memplan_viz.text.answer import layout_to_compare
 
     source = found._source
-    has_scratch = found.plan.runtime.head_bytes is not None and not found._is_kept  # the file's layout has none
-    stored = None if source.is_plan or has_scratch else source.stored_plan_if_any()
-    stored = replace(stored, plan=found.plan) if stored and found._is_kept else stored
+    if source.is_plan:
+        stored = None
+    elif found._is_kept:
+        stored = (own := source.stored_plan_if_any()) and replace(own, plan=found.plan)
+    else:
+        stored = layout_to_compare(found.plan.runtime, source)
     return report_html(with_usage(_subject(found)), baseline=baseline, stored=stored)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from memplan.model.faults import Fault
 from memplan.model.plans import Assessment, Plan, Verdict, verdict_as_given
 from memplan.model.registry import COPIES, MODEL, TASKS, all_passes
-from memplan.model.source import StoredPlan
+from memplan.model.source import Source, StoredPlan
 from memplan.model.table import TablePlan
 from memplan.model.wording import Names, nouns_of
 from memplan.util.errors import counted
@@ -111,6 +111,15 @@ def need_text(total: int, runtime: Assessment, memories: int) -> str:
 
 def need_line(name: str | None, result: Plan | TablePlan) -> str:
     return f"{name or 'The plan'} needs {need_text(total_bytes(result), runtime_of(result), len(result.memories))}."
+
+
+def layout_to_compare(runtime: Assessment, source: Source) -> StoredPlan | None:
+    """The input's own layout, if it is one that this target would otherwise use."""
+    if runtime.head_bytes is not None:
+        return None  # it would need the chip's scratch added, and the runtime has a figure for that
+    stored = source.stored_plan_if_any()
+    is_the_frameworks = stored is not None and stored.maker == "the runtime"
+    return None if is_the_frameworks and runtime.target == "custom" else stored
 
 
 def before_of(result: Plan | TablePlan, stored: StoredPlan | None) -> Before | None:

@@ -55,10 +55,7 @@ def plan_output(
     result: Plan | TablePlan, source: Source, verdict: Verdict, shown: Collection[str], output: str | None
 ) -> Output:
     runtime = answer.runtime_of(result)
-    # With a chip, the file's own layout would need its scratch added, and the runtime has a figure for that.
-    stored = None if runtime.head_bytes is not None else source.stored_plan_if_any()
-    if runtime.target == "custom" and stored and stored.maker == "the runtime":
-        stored = None  # that is the framework's runtime, which will not run the model
+    stored = answer.layout_to_compare(runtime, source)
     before, unavoidable = answer.before_of(result, stored), answer.unavoidable_line(result, verdict.capacity)
     yield from (*answer.cannot_run_lines(runtime), *answer.verdict_lines(verdict, runtime))
     yield answer.need_line(source.name, result)
