@@ -147,7 +147,8 @@ def _page(found: Explanation, baseline: Plan | None) -> str:
     if source.is_plan:
         stored = None
     elif found._is_kept:
-        stored = (own := source.stored_plan_if_any()) and replace(own, plan=found.plan)
+        own = source.stored_plan_if_any()
+        stored = replace(own, plan=found.plan) if own else None
     else:
         stored = layout_to_compare(found.plan.runtime, source)
     return report_html(with_usage(_subject(found)), baseline=baseline, stored=stored)

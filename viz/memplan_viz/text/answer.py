@@ -118,8 +118,9 @@ def layout_to_compare(runtime: Assessment, source: Source) -> StoredPlan | None:
     if runtime.head_bytes is not None:
         return None  # it would need the chip's scratch added, and the runtime has a figure for that
     stored = source.stored_plan_if_any()
-    is_the_frameworks = stored is not None and stored.maker == "the runtime"
-    return None if is_the_frameworks and runtime.target == "custom" else stored
+    if runtime.target == "custom" and stored and stored.maker == "the runtime":
+        return None  # that is the framework's runtime, which will not run the model
+    return stored
 
 
 def before_of(result: Plan | TablePlan, stored: StoredPlan | None) -> Before | None:
